@@ -70,16 +70,26 @@ class Browser:
         with ExitStack() as stack:
             home = Path(tempfile.mkdtemp(prefix="pqsk-browser-"))
             stack.callback(shutil.rmtree, home, ignore_errors=True)
-            hidraw = stack.enter_context(Hidraw(key_socket))
+            self._hidraw = stack.enter_context(Hidraw(key_socket))
             self._screen = stack.enter_context(closing(Screen(home)))
-            environment = _isolated(hidraw.environment(), home) | self._screen.environment
+            environment = _isolated(self._hidraw.environment(), home) | self._screen.environment
             launch = stack.enter_context(sync_playwright())[name].launch
-            browser = launch(headless=False, env={**environment}, timeout=_PATIENCE_MS, **options)
-            stack.callback(browser.close)
-            self.version: str = browser.version
-            self.page: Page = browser.new_page(no_viewport=True)
-            self.page.context.set_default_timeout(_PATIENCE_MS)
+            self._browser = launch(
+                headless=False, env={**environment}, timeout=_PATIENCE_MS, **options
+            )
+            stack.callback(self._browser.close)
+            self.version: str = self._browser.version
+            self.page: Page = self._new_page()
             self._resources = stack.pop_all()
+
+    def plug_in(self, key_socket: str | os.PathLike[str]) -> None:
+        """Swaps the key for the one at `key_socket`. Call it between ceremonies."""
+        self._hidraw.key_socket = key_socket
+
+    def start_over(self) -> None:
+        """Replaces `page` with one that has no cookies, so that tests can share a browser."""
+        self.page.context.close()
+        self.page = self._new_page()
 
     def enter_pin(self, pin: str) -> None:
         """Waits for the browser to ask for the key's PIN, and answers."""
@@ -107,6 +117,11 @@ class Browser:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _new_page(self) -> "Page":
+        page = self._browser.new_page(no_viewport=True)
+        page.context.set_default_timeout(_PATIENCE_MS)
+        return page
 
 
 def _launch_options(name: str) -> dict[str, Any]:

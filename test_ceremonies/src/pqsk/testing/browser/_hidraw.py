@@ -33,13 +33,14 @@ class Hidraw:
 
     :raises MissingTool: Without umockdev or a C compiler.
     :ivar path: The device's node, as those programs see it.
+    :ivar key_socket: Set it to put another key in the port, for programs that open it afterwards.
     """
 
     path = "/dev/hidraw0"
 
     def __init__(self, key_socket: str | os.PathLike[str]) -> None:
         find_tool("umockdev-wrapper", package="umockdev")
-        self._key_socket = os.fspath(key_socket)
+        self.key_socket = key_socket
         with ExitStack() as stack:
             self._folder = Path(tempfile.mkdtemp(prefix="pqsk-hidraw-"))
             stack.callback(shutil.rmtree, self._folder, ignore_errors=True)
@@ -89,7 +90,7 @@ class Hidraw:
     def _relay(self, program: socket.socket) -> None:
         """Carries reports both ways until the program closes the node or the key is unplugged."""
         with program, socket.socket(socket.AF_UNIX) as key, suppress(OSError):
-            key.connect(self._key_socket)
+            key.connect(os.fspath(self.key_socket))
             while ready := self._readable(program, key):
                 if program in ready:
                     # A write to hidraw starts with a report ID, which CTAPHID does not use.

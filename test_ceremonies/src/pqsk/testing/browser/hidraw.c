@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <linux/hidraw.h>
 #include <linux/input.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,6 +30,18 @@ static const unsigned char descriptor[] = {DESCRIPTOR};
 enum { REMEMBERED = 256 };
 static _Atomic ino64_t inodes[REMEMBERED];
 static _Atomic unsigned opened;
+
+/* umockdev's preload holds these locks across calls such as open, and knows nothing of fork. A child
+ * forked while another thread held one would wait for it for ever. Chromium starts its network
+ * process that way, and would then never load a page. */
+extern pthread_mutex_t trap_path_lock __attribute__((weak)), ioctl_lock __attribute__((weak));
+
+static void free_locks(void) {
+    if (&trap_path_lock) pthread_mutex_init(&trap_path_lock, NULL);
+    if (&ioctl_lock) pthread_mutex_init(&ioctl_lock, NULL);
+}
+
+__attribute__((constructor)) static void survive_forks(void) { pthread_atfork(NULL, NULL, free_locks); }
 
 static int is_device(mode_t mode, ino64_t inode) {
     for (int i = 0; S_ISSOCK(mode) && i < REMEMBERED; i++)
