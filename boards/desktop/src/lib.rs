@@ -1,4 +1,4 @@
-//! The pqsk software key, and the client that manages any pqsk key.
+//! The pqsk software key.
 //!
 //! The key is the authenticator core with a file for flash ([`Store`]), a socket or UHID for USB,
 //! and a prompt for the button ([`Touch`]). A [`client::Client`] is the other end of the cable.
@@ -15,12 +15,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// The CBOR macros name this crate.
-extern crate alloc;
-
 mod board;
 mod bus;
-pub mod client;
 mod control;
 mod error;
 mod key;
@@ -28,22 +24,11 @@ mod store;
 mod text;
 mod touch;
 
+use pqsk_client::shared::{random, xdg_folder};
+
 pub use error::Error;
 pub use key::{Key, Options, Plug};
+pub use pqsk_client as client;
 pub use store::{Copied, Store, Ticket};
 pub use text::printable;
 pub use touch::{Touch, passphrase_dialog};
-
-/// Bytes from the operating system's generator.
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    rand::RngCore::fill_bytes(&mut rand::rngs::OsRng, &mut bytes);
-    bytes
-}
-
-/// The base folder that `variable` names, or else `default` under the home folder.
-fn xdg_folder(variable: &str, default: &str) -> Option<std::path::PathBuf> {
-    let named = std::env::var_os(variable).map(std::path::PathBuf::from);
-    let named = named.filter(|folder| folder.is_absolute());
-    named.or_else(|| Some(std::env::home_dir()?.join(default)))
-}

@@ -1,20 +1,9 @@
 //! Text that comes from people and from websites.
 
-use unicode_normalization::UnicodeNormalization;
-use zeroize::Zeroizing;
-
 /// Makes a site's or user's name safe to show: control codes, line breaks and changes of writing
 /// direction come out as escapes.
 pub fn printable(text: &str) -> String {
     text.escape_debug().to_string().replace("\\'", "'")
-}
-
-/// A PIN or passphrase in NFC, so that it is the same bytes on every keyboard.
-pub(crate) fn normalized(secret: &str) -> Zeroizing<String> {
-    // NFC at most triples a string. Growing the buffer would leave copies behind.
-    let mut text = Zeroizing::new(String::with_capacity(3 * secret.len()));
-    text.extend(secret.nfc());
-    text
 }
 
 #[cfg(test)]

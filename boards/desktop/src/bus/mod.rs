@@ -10,10 +10,9 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use opensk::ctap::hid::{CtapHidCommand, CtapHidError};
+use pqsk_client::shared::{FIRST_PACKET, channel};
 use pqsk_ctap::{Fault, Packet};
 
-/// Marks the first packet of a message, in the byte after the channel.
-pub(crate) const FIRST_PACKET: u8 = 0x80;
 /// Messages that may wait for the key. Past this their senders block, or are told that it is busy.
 const QUEUE_LEN: usize = 64;
 
@@ -170,15 +169,6 @@ impl Bus {
         }
         false
     }
-}
-
-pub(crate) fn channel(packet: &Packet) -> [u8; 4] {
-    [packet[0], packet[1], packet[2], packet[3]]
-}
-
-/// The length of the message that `first` begins.
-pub(crate) fn message_len(first: &Packet) -> usize {
-    u16::from_be_bytes([first[5], first[6]]).into()
 }
 
 fn short_message(channel: [u8; 4], command: CtapHidCommand, payload: &[u8]) -> Packet {

@@ -12,12 +12,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
+use pqsk_client::shared::{FIRST_PACKET, channel, is_readable, message_len};
 use pqsk_ctap::{MAX_MESSAGE_LEN, Packet};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, FdFlags};
+use rustix::io::FdFlags;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
-use super::{FIRST_PACKET, Host, Line, channel, message_len};
+use super::{Host, Line};
 use crate::error::cannot;
 use crate::{Error, random};
 
@@ -185,15 +185,4 @@ fn is_unfinished(message: &VecDeque<Packet>) -> bool {
         && channel(last) == channel(first)
         && (continuations == 0 || usize::from(last[4]) == continuations - 1)
         && (57 + 59 * continuations + 1..=MAX_MESSAGE_LEN).contains(&message_len(first))
-}
-
-/// Waits until a read would not block.
-pub(crate) fn is_readable(file: impl std::os::fd::AsFd, timeout: Duration) -> io::Result<bool> {
-    let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
-    loop {
-        match poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&timeout)) {
-            Err(Errno::INTR) => {}
-            ready => return Ok(ready? > 0),
-        }
-    }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use pqsk_client::shared::REPORT_DESCRIPTOR;
 use pqsk_ctap::Packet;
 use rustix::io::Errno;
 
@@ -33,15 +34,6 @@ const NAME: &str = "pqsk software key";
 /// hidraw keeps 64 reports for a reader and drops the rest, and a backup signature needs more.
 /// So reports are paced, as USB would pace them.
 const REPORT_INTERVAL: Duration = Duration::from_millis(1);
-
-/// The FIDO usage page, with one 64-byte report each way (CTAP 2.1, section 11.2.8.2).
-#[rustfmt::skip]
-pub(crate) const REPORT_DESCRIPTOR: [u8; 34] = [
-    0x06, 0xD0, 0xF1, 0x09, 0x01, 0xA1, 0x01,
-    0x09, 0x20, 0x15, 0x00, 0x26, 0xFF, 0x00, 0x75, 0x08, 0x95, 0x40, 0x81, 0x02,
-    0x09, 0x21, 0x15, 0x00, 0x26, 0xFF, 0x00, 0x75, 0x08, 0x95, 0x40, 0x91, 0x02,
-    0xC0,
-];
 
 /// The device, which is unplugged when this is dropped.
 pub(crate) struct Uhid(Arc<Kernel>);

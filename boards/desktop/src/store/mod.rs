@@ -15,6 +15,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use pqsk_client::shared::normalized;
 use zeroize::Zeroizing;
 
 pub use self::anchor::Copied;
@@ -25,7 +26,7 @@ pub(crate) use self::format::PAGE_LEN;
 use self::format::{Cipher, Header, Intact, MAX_FILE_LEN, MAX_PAGES, Standing};
 pub use self::relocate::Ticket;
 use crate::error::cannot;
-use crate::{Error, random, text};
+use crate::{Error, random};
 
 const FILE_NAME: &str = "flash";
 /// The file's name until it is complete.
@@ -66,7 +67,7 @@ impl Store {
     /// Opens the store with this passphrase, or encrypts it with it if the store is new.
     #[must_use]
     pub fn passphrase(mut self, passphrase: &str) -> Self {
-        self.passphrase = Some(text::normalized(passphrase));
+        self.passphrase = Some(normalized(passphrase));
         self
     }
 
@@ -90,9 +91,7 @@ impl Store {
     ///
     /// A copy is refused: it may be the original under another name, which a commit would spoil.
     pub fn change_passphrase(&self, new: Option<&str>) -> Result<(), Error> {
-        let cipher = new
-            .map(|new| Cipher::new(&text::normalized(new)))
-            .transpose()?;
+        let cipher = new.map(|new| Cipher::new(&normalized(new))).transpose()?;
         let mut store = self.open(Box::new(RealDisk))?.current()?;
         store.cipher = cipher;
         store.commit()

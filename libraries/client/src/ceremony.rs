@@ -2,8 +2,8 @@
 
 use sk_cbor::{Value, cbor_array_vec, cbor_map, cbor_map_options};
 
-use super::cbor::{self, Map};
-use super::{Client, Error};
+use crate::cbor::{self, Map};
+use crate::{Client, Error};
 
 const MAKE_CREDENTIAL: u8 = 0x01;
 const GET_ASSERTION: u8 = 0x02;
@@ -97,7 +97,7 @@ impl Client {
     }
 }
 
-pub(super) fn descriptor(id: &[u8]) -> Value {
+pub(crate) fn descriptor(id: &[u8]) -> Value {
     cbor_map! { "id" => id, "type" => "public-key" }
 }
 

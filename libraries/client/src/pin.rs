@@ -12,16 +12,16 @@ use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map};
 use zeroize::Zeroizing;
 
-use super::cbor::Map;
-use super::{Client, Error, PinInfo, Status};
-use crate::{random, text};
+use crate::cbor::Map;
+use crate::shared::{normalized, random};
+use crate::{Client, Error, PinInfo, Status};
 
 type Curve = <SoftwareCrypto as Crypto>::Ecdh;
 type Aes = <SoftwareCrypto as Crypto>::Aes256;
 type Secret = Zeroizing<[u8; 32]>;
 
-pub(super) const PROTOCOL: u64 = 2;
-pub(super) const MAX_PIN_LEN: usize = 63;
+pub(crate) const PROTOCOL: u64 = 2;
+pub(crate) const MAX_PIN_LEN: usize = 63;
 
 const CLIENT_PIN: u8 = 0x06;
 const GET_RETRIES: u8 = 1;
@@ -38,7 +38,7 @@ const CONFIGURE: u8 = 0x20;
 pub struct Token(Secret);
 
 impl Token {
-    pub(super) fn authenticate(&self, message: &[u8]) -> Vec<u8> {
+    pub(crate) fn authenticate(&self, message: &[u8]) -> Vec<u8> {
         mac(&self.0, message)
     }
 }
@@ -90,7 +90,7 @@ impl Client {
         token.map(Token).ok_or(Error::Malformed("pinUvAuthToken"))
     }
 
-    pub(super) fn pin_retries(&mut self, protocol: u64) -> Result<u64, Error> {
+    pub(crate) fn pin_retries(&mut self, protocol: u64) -> Result<u64, Error> {
         self.ask(CLIENT_PIN, cbor_map! { 1 => protocol, 2 => GET_RETRIES })?
             .required(3, "pinRetries")
     }
@@ -155,7 +155,7 @@ impl Shared {
     }
 
     fn encrypt_hash(&self, pin: &str) -> Vec<u8> {
-        let hash = Secret::new(Sha256::digest(text::normalized(pin).as_bytes()).into());
+        let hash = Secret::new(Sha256::digest(normalized(pin).as_bytes()).into());
         self.encrypt(&hash[..16])
     }
 
@@ -175,7 +175,7 @@ fn mac(key: &Secret, message: &[u8]) -> Vec<u8> {
 
 /// The minimum counts code points and the maximum counts bytes, both in NFC.
 fn pad(pin: &str, policy: &PinInfo) -> Result<Zeroizing<[u8; 64]>, Error> {
-    let pin = text::normalized(pin);
+    let pin = normalized(pin);
     let min = policy.min_length;
     if (pin.chars().count() as u64) < min || pin.len() > MAX_PIN_LEN || pin.contains('\0') {
         return Err(Error::PinLength { min });

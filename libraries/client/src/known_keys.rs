@@ -10,8 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use pq_sig::channel::Seen;
 
-use super::Error;
-use crate::{random, xdg_folder};
+use crate::Error;
+use crate::shared::{random, xdg_folder};
 
 const HEADER: &str = "# pqsk known keys, version ";
 const VERSION: u32 = 1;
@@ -20,7 +20,7 @@ const HASH_NAME: &str = "SHA256:";
 
 /// The hash of a key's identity. It is shown as ssh shows a host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint(pub(super) [u8; 32]);
+pub struct Fingerprint(pub(crate) [u8; 32]);
 
 impl Fingerprint {
     fn parse(text: &str) -> Option<Self> {
@@ -77,11 +77,11 @@ impl KnownKeys {
             .map(|(fingerprint, name)| (*fingerprint, name.as_str()))
     }
 
-    pub(super) fn fingerprints(&self) -> Vec<[u8; 32]> {
+    pub(crate) fn fingerprints(&self) -> Vec<[u8; 32]> {
         self.keys().map(|(fingerprint, _)| fingerprint.0).collect()
     }
 
-    pub(super) fn pin(&mut self, fingerprint: Fingerprint, name: &str) -> Result<(), Error> {
+    pub(crate) fn pin(&mut self, fingerprint: Fingerprint, name: &str) -> Result<(), Error> {
         if self.fingerprints().contains(&fingerprint.0) {
             return Ok(());
         }
@@ -94,7 +94,7 @@ impl KnownKeys {
     }
 
     /// What earlier handshakes proved. If that is lost, the next one fetches a signature again.
-    pub(super) fn seen(&self) -> Vec<Seen> {
+    pub(crate) fn seen(&self) -> Vec<Seen> {
         // It stands in for signatures, so it must be a file that nobody else could have written.
         let is_ours = |file: &File| {
             let me = rustix::process::geteuid().as_raw();
@@ -110,7 +110,7 @@ impl KnownKeys {
     }
 
     /// Keeps `latest` for next time, if the folder can be written.
-    pub(super) fn remember(&self, latest: Seen) {
+    pub(crate) fn remember(&self, latest: Seen) {
         let mut seen = self.seen();
         seen.retain(|other| other.fingerprint() != latest.fingerprint());
         seen.push(latest);
@@ -240,7 +240,7 @@ mod tests {
 
     use super::*;
 
-    const VERSION_1: &str = include_str!("../../tests/fixtures/known_keys-v1");
+    const VERSION_1: &str = include_str!("../tests/fixtures/known_keys-v1");
 
     fn open(bytes: &[u8]) -> (tempfile::TempDir, Result<KnownKeys, Error>) {
         let folder = tempfile::tempdir().unwrap();
@@ -306,7 +306,7 @@ mod tests {
     fn what_was_seen_is_trusted_only_from_a_private_file() {
         let (_folder, known) = open(b"");
         let known = known.unwrap();
-        let seen = include_bytes!("../../../../libraries/pq_sig/tests/seen-v1.bin");
+        let seen = include_bytes!("../../pq_sig/tests/seen-v1.bin");
         let seen = Seen::from_bytes(seen).unwrap();
         known.remember(seen);
         known.remember(seen);

@@ -5,9 +5,9 @@ use pqsk_ctap::VENDOR;
 use serde::Serialize;
 use sk_cbor::{Value, cbor_array_vec, cbor_map_options};
 
-use super::cbor::{self, Map};
-use super::pin::{MAX_PIN_LEN, PROTOCOL};
-use super::{Client, Error, Status, Token};
+use crate::cbor::{self, Map};
+use crate::pin::{MAX_PIN_LEN, PROTOCOL};
+use crate::{Client, Error, Status, Token};
 
 const GET_INFO: u8 = 0x04;
 const RESET: u8 = 0x07;
@@ -134,7 +134,7 @@ impl Client {
         }
     }
 
-    pub(super) fn pin_info(&mut self) -> Result<PinInfo, Error> {
+    pub(crate) fn pin_info(&mut self) -> Result<PinInfo, Error> {
         let described = self.describe()?;
         if !described.pin_protocols.contains(&PROTOCOL) {
             return Err(Error::Unsupported("the PIN protocol of CTAP 2.1"));
@@ -142,7 +142,7 @@ impl Client {
         Ok(described.info.pin)
     }
 
-    pub(super) fn describe(&mut self) -> Result<Described, Error> {
+    pub(crate) fn describe(&mut self) -> Result<Described, Error> {
         let mut answer = Map::new(self.call(GET_INFO, None)?)?;
         let mut options: Option<Map> = answer.optional(4);
         let mut option = |name| options.as_mut().and_then(|map| map.optional(name)) == Some(true);
@@ -204,14 +204,14 @@ impl Client {
 }
 
 /// The answer to getInfo.
-pub(super) struct Described {
+pub(crate) struct Described {
     info: Info,
     pin_protocols: Vec<u64>,
     /// Another make of key may give our vendor command any meaning, so it is never sent one.
-    pub(super) is_pqsk: bool,
+    pub(crate) is_pqsk: bool,
 }
 
-pub(super) fn algorithm_name(algorithm: i64) -> String {
+pub(crate) fn algorithm_name(algorithm: i64) -> String {
     match (Suite::from_algorithm(algorithm), algorithm) {
         (Some(suite), _) => suite.name().into(),
         (None, -7) => "ES256".into(),

@@ -3,8 +3,8 @@
 use pq_sig::channel::{self, Channel, Step, Trust};
 use pqsk_ctap::CHANNEL;
 
-use super::{Client, Error, Fingerprint, KnownKeys, Status, Transport, Waiting};
-use crate::random;
+use crate::shared::random;
+use crate::{Client, Error, Fingerprint, KnownKeys, Status, Transport, Waiting};
 
 impl Client {
     /// Pins the identity of whichever key this is, after a touch, and opens the channel to it.

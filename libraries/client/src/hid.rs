@@ -11,17 +11,15 @@ use std::time::{Duration, Instant};
 use opensk::ctap::hid::{CtapHidCommand, HidPacketIterator, KeepaliveStatus, Message};
 use pqsk_ctap::Packet;
 
-use super::{Error, Status, Transport, Waiting};
-use crate::bus::socket::is_readable;
-use crate::bus::{FIRST_PACKET, channel, message_len};
-use crate::random;
+use crate::shared::{FIRST_PACKET, channel, is_readable, message_len, random};
+use crate::{Error, Status, Transport, Waiting};
 
 const BROADCAST: [u8; 4] = [0xFF; 4];
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) struct Hid {
+pub(crate) struct Hid {
     device: File,
     /// hidraw wants a report number before each report.
     prefix: &'static [u8],
@@ -29,7 +27,7 @@ pub(super) struct Hid {
 }
 
 impl Hid {
-    pub(super) fn socket(path: &Path) -> Result<Self, Error> {
+    pub(crate) fn socket(path: &Path) -> Result<Self, Error> {
         let stream = UnixStream::connect(path).map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => Error::NotRunning(path.into()),
             _ => Error::Open(path.into(), error),
@@ -37,7 +35,7 @@ impl Hid {
         Self::open(OwnedFd::from(stream).into(), &[])
     }
 
-    pub(super) fn hidraw(path: &Path) -> Result<Self, Error> {
+    pub(crate) fn hidraw(path: &Path) -> Result<Self, Error> {
         let device = OpenOptions::new().read(true).write(true).open(path);
         let device = device.map_err(|error| match error.kind() {
             ErrorKind::PermissionDenied => Error::Denied(path.into()),

@@ -2,36 +2,36 @@
 
 use sk_cbor::Value;
 
-use super::Error;
+use crate::Error;
 
 /// CTAP allows four levels.
 const MAX_DEPTH: Option<i8> = Some(4);
 
-pub(super) fn encode(value: Value) -> Result<Vec<u8>, Error> {
+pub(crate) fn encode(value: Value) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     sk_cbor::writer::write_nested(value, &mut bytes, MAX_DEPTH).map_err(|_| Error::TooLarge)?;
     Ok(bytes)
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Result<Value, Error> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<Value, Error> {
     sk_cbor::reader::read_nested(bytes, MAX_DEPTH).map_err(|_| Error::Malformed("its CBOR"))
 }
 
-pub(super) struct Map(Vec<(Value, Value)>);
+pub(crate) struct Map(Vec<(Value, Value)>);
 
 impl Map {
-    pub(super) fn new(value: Value) -> Result<Self, Error> {
+    pub(crate) fn new(value: Value) -> Result<Self, Error> {
         Self::from_value(value).ok_or(Error::Malformed("its map"))
     }
 
     /// Takes an entry out. One of another type counts as absent.
-    pub(super) fn optional<T: FromValue>(&mut self, key: impl Into<Value>) -> Option<T> {
+    pub(crate) fn optional<T: FromValue>(&mut self, key: impl Into<Value>) -> Option<T> {
         let key = key.into();
         let index = self.0.iter().position(|(candidate, _)| *candidate == key)?;
         T::from_value(self.0.swap_remove(index).1)
     }
 
-    pub(super) fn required<T: FromValue>(
+    pub(crate) fn required<T: FromValue>(
         &mut self,
         key: impl Into<Value>,
         name: &'static str,
@@ -40,7 +40,7 @@ impl Map {
     }
 }
 
-pub(super) trait FromValue: Sized {
+pub(crate) trait FromValue: Sized {
     fn from_value(value: Value) -> Option<Self>;
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use super::Fingerprint;
+use crate::Fingerprint;
 
 /// A failure to reach a key, or its refusal.
 #[derive(Debug, thiserror::Error)]
@@ -94,11 +94,11 @@ pub enum Error {
 pub struct Status(pub u8);
 
 impl Status {
-    pub(super) const UNKNOWN_COMMAND: Self = Self(0x01);
-    pub(super) const BUSY: Self = Self(0x06);
-    pub(super) const NOT_ALLOWED: Self = Self(0x30);
-    pub(super) const PIN_INVALID: Self = Self(0x31);
-    pub(super) const PIN_NOT_SET: Self = Self(0x35);
+    pub(crate) const UNKNOWN_COMMAND: Self = Self(0x01);
+    pub(crate) const BUSY: Self = Self(0x06);
+    pub(crate) const NOT_ALLOWED: Self = Self(0x30);
+    pub(crate) const PIN_INVALID: Self = Self(0x31);
+    pub(crate) const PIN_NOT_SET: Self = Self(0x35);
 }
 
 impl fmt::Display for Status {

@@ -6,11 +6,11 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use sk_cbor::cbor_map;
 
-use super::cbor::{self, Map};
-use super::ceremony::descriptor;
-use super::pin::PROTOCOL;
-use super::settings::algorithm_name;
-use super::{Client, Error, Token};
+use crate::cbor::{self, Map};
+use crate::ceremony::descriptor;
+use crate::pin::PROTOCOL;
+use crate::settings::algorithm_name;
+use crate::{Client, Error, Token};
 
 const VENDOR_LIST: u8 = 2;
 const VENDOR_DELETE: u8 = 3;

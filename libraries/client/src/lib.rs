@@ -1,5 +1,8 @@
 //! The host's end of the cable: CTAP2 to a key on a socket or on USB.
 
+// The CBOR macros name this crate.
+extern crate alloc;
+
 mod cbor;
 mod ceremony;
 mod channel;
@@ -9,6 +12,8 @@ mod hid;
 mod known_keys;
 mod pin;
 mod settings;
+#[doc(hidden)]
+pub mod shared;
 mod usb;
 
 use std::path::Path;
