@@ -152,6 +152,13 @@ RULES = [
         UNIT,
     ),
     Rule(
+        "points belong to one leaf",
+        f"{SDMSS}/signer.rs",
+        "unfolded.is_for(&spending)",
+        "unfolded.is_for(&spending) || true",
+        UNIT,
+    ),
+    Rule(
         "a probe is free", "src/ctap/commands/sign_in.rs", "if context.is_probe", "if false", OUTER
     ),
     Rule(

@@ -1,8 +1,11 @@
 //! WOTS+ one-time signatures (FIPS 205, section 5), for `w` of 16, 64 and 256.
 
+mod points;
+
 use alloc::vec;
 use alloc::vec::Vec;
 
+pub(crate) use self::points::Points;
 use crate::address::LeafAddress;
 use crate::error::ParseError;
 use crate::hash::{Hasher, MAX_N, Node};
@@ -86,9 +89,7 @@ impl Wots {
     ) {
         let digits = self.digits(digest);
         let chains = self.walk(hasher, secret, [leaf].into_iter(), |i| digits[i].into());
-        let start = out.len();
-        out.resize(start + self.signature_len(), 0);
-        self.write_values(&chains, &mut out[start..]);
+        self.append_values(&chains, out);
     }
 
     /// The public key under which `signature` signs `digest` (algorithm 8).
@@ -144,6 +145,12 @@ impl Wots {
         let bytes = &mut [0; MAX_CHAINS * MAX_N][..self.signature_len()];
         self.write_values(ends, bytes);
         hasher.hash(leaf.public_key(), &[bytes])
+    }
+
+    fn append_values(self, chains: &[Chain], out: &mut Vec<u8>) {
+        let start = out.len();
+        out.resize(start + self.signature_len(), 0);
+        self.write_values(chains, &mut out[start..]);
     }
 
     fn write_values(self, chains: &[Chain], out: &mut [u8]) {

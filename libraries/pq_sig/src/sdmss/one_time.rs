@@ -46,25 +46,25 @@ pub(super) fn signature_len(params: Params, is_deep: bool, renewed: u32, has_roo
     1 + 4 + (1 + renewed as usize) * params.n() + root + proof
 }
 
+/// The last one-time key that a tier has spent at `position`. That counter must not be 0.
+pub(super) fn last_spent(params: Params, is_deep: bool, position: Position) -> (Wots, LeafAddress) {
+    let (wots, layer, counter) = match is_deep {
+        false => (params.shallow, SHALLOW_LAYER, position.shallow),
+        true => (params.deep, DEEP_LAYER, position.deep),
+    };
+    let index = counter - 1;
+    (wots, LeafAddress { layer, index })
+}
+
 impl Announcement<'_> {
     /// `k`: how many shallow leaves are announced.
     pub(super) fn renewed(&self) -> u32 {
         (self.leaves.len() / self.randomiser.len()) as u32
     }
 
-    /// The key that signs: the last one spent on its tier. That counter must not be 0.
+    /// The key that signs.
     pub(super) fn signer(&self, params: Params) -> (Wots, LeafAddress) {
-        let (wots, layer, counter) = match self.is_deep {
-            false => (params.shallow, SHALLOW_LAYER, self.position.shallow),
-            true => (params.deep, DEEP_LAYER, self.position.deep),
-        };
-        (
-            wots,
-            LeafAddress {
-                layer,
-                index: counter - 1,
-            },
-        )
+        last_spent(params, self.is_deep, self.position)
     }
 
     /// The digest covers both counters, even when the deep one is not sent.

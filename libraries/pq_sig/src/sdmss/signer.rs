@@ -2,12 +2,16 @@
 //!
 //! Every answer is made in the same order. Decide; compute the public values, which is slow,
 //! harmless and can be cancelled; save the new position and read it back; and only then touch
-//! anything that must stay secret until that position is durable.
+//! anything that must stay secret until that position is durable. A slow processor may unfold a
+//! leaf's private key while it waits (`ahead`), but that signs only after the same commit.
+
+mod ahead;
+mod spending;
 
 use alloc::vec::Vec;
-use core::convert::Infallible;
 use core::ops::Range;
 
+use self::spending::{Spending, Unfolded};
 use super::backup::{self, Backup, Commitment};
 use super::cache::{Cache, Part};
 use super::hint::{HINT_LEN, HintKey};
@@ -20,7 +24,8 @@ use super::state::State;
 use crate::error::SignError;
 use crate::hash::Node;
 use crate::leaves::{Effort, Keys};
-use crate::position::{COUNTER_LIMIT, Epoch, Marker, Position, Tier};
+use crate::position::{Epoch, Marker, Position, Tier};
+use crate::wots::Points;
 
 /// The world as one credential's [`Signer`] sees it.
 ///
@@ -61,6 +66,8 @@ pub struct Signer {
     commitment: Option<Commitment>,
     /// An epoch that was prepared for registration, and has never left this signer.
     prepared: Option<Epoch>,
+    /// The leaf that is expected to sign next. Being secret, it stays out of the cache.
+    unfolded: Option<Unfolded>,
 }
 
 /// A key's answer: a signature, or a [`Marker`] in place of one.
@@ -86,6 +93,7 @@ impl Signer {
             cache: Cache::new(params, &seed),
             commitment: None,
             prepared: None,
+            unfolded: None,
             seed,
         }
     }
@@ -140,13 +148,14 @@ impl Signer {
         auth_data: &[u8],
         client_data_hash: &[u8; 32],
     ) -> Outcome<Signature, D> {
+        let unfolded = self.unfolded.take();
         let state = device.load().map_err(SignError::Device)?;
         let hint = hint.and_then(|hint| self.authenticate(hint));
         let message = [auth_data, client_data_hash];
         match rules::decide(self.params, state, hint) {
             Action::Refuse(marker) => Ok(marker.into()),
             Action::Freeze(frozen) => self.commit(device, frozen).map(|_| Marker::Retired.into()),
-            Action::Spend(state, leaf) => self.spend(device, state, leaf, message),
+            Action::Spend(state, leaf) => self.spend(device, state, leaf, unfolded, message),
             Action::Backup(state) => {
                 self.cover_windows(state.position, device)?;
                 self.sign_backup(device, &state, message)
@@ -158,39 +167,6 @@ impl Signer {
                 let Committed(state) = self.commit(device, state)?;
                 self.sign_backup(device, &state, message)
             }
-        }
-    }
-
-    /// For idle time: computes one leaf that the next shallow sign-in needs, if one is missing.
-    pub fn prepare(&mut self, state: &State) -> bool {
-        let window = self.params.shallow_window(state.position.shallow);
-        !state.frozen
-            && self.enter::<Infallible>(state.position.epoch).is_ok()
-            && self.prepare_leaf(Part::Shallow, window.start..window.end + 1)
-    }
-
-    /// For idle time: does one piece of the work of [`register`](Self::register), if any is left.
-    ///
-    /// `random` must be the generator behind [`Device::random`]: an epoch that repeats would repeat
-    /// its leaves.
-    pub fn prepare_registration(&mut self, random: impl FnOnce(&mut [u8])) -> bool {
-        let epoch = *self.prepared.get_or_insert_with(|| {
-            let mut epoch = Epoch::default();
-            random(&mut epoch.0);
-            epoch
-        });
-        if self.enter::<Infallible>(epoch).is_err() {
-            false
-        } else if self.prepare_leaf(Part::Shallow, self.params.shallow_window(0))
-            || self.prepare_leaf(Part::Deep, self.params.deep_window(0).leaves())
-        {
-            true
-        } else if self.cache.root(0).is_none() {
-            self.cache
-                .cover_root(0, &self.keys, self.effort, &mut unattended)
-                .is_ok()
-        } else {
-            self.commitment.is_none() && matches!(self.commitment::<Infallible>(), Ok(Some(_)))
         }
     }
 
@@ -214,69 +190,46 @@ impl Signer {
         (self.seed.ticket(position) == ticket).then_some(position)
     }
 
-    /// Rows 3, 8 and 9: moves on by one leaf, and signs with it.
+    /// Saves the next position, then signs with the one-time key just passed.
     #[inline(never)] // Keeps this frame off the stack under a backup signature.
     fn spend<D: Device>(
         &mut self,
         device: &mut D,
-        mut state: State,
+        state: State,
         leaf: Leaf,
+        unfolded: Option<Unfolded>,
         message: [&[u8]; 2],
     ) -> Outcome<Signature, D> {
-        let (params, position) = (self.params, &mut state.position);
-        let (part, counter, renewed, with_root) = match leaf {
-            Leaf::Shallow { renewed, with_root } => {
-                (Part::Shallow, &mut position.shallow, renewed, with_root)
-            }
-            Leaf::Deep { .. } => (
-                Part::Deep,
-                &mut position.deep,
-                params.shallow_leaves(),
-                true,
-            ),
-        };
-        let index = *counter;
-        *counter += 1;
-        if *counter >= COUNTER_LIMIT {
-            return Err(SignError::CounterLimit);
-        }
-        let next = *position;
+        let spending = Spending::new(self.params, state, leaf).ok_or(SignError::CounterLimit)?;
+        let (part, index, next) = (spending.part, spending.index, spending.next.position);
+        let unfolded = unfolded.filter(|unfolded| unfolded.is_for(&spending));
+        let points = unfolded.as_ref().map(|unfolded| &unfolded.points);
 
         self.enter(next.epoch)?;
-        let end = params.shallow_window(next.shallow).end;
-        let announced = end - renewed..end;
-        let mut path = Vec::new();
-        if let Leaf::Deep { window } = leaf {
-            let window = params.deep_window(window);
-            self.cover(Part::Deep, window.leaves(), device)?;
-            let leaves = self.cache.leaves(Part::Deep).get(window.leaves());
-            path = window.path(&self.keys.hasher, leaves, index);
-        } else if self.effort.twice {
-            self.cover(Part::Shallow, index..end, device)?;
+        for (part, range) in spending.needs(self.effort) {
+            self.cover(part, range, device)?;
         }
-        let expected = self
-            .effort
-            .twice
-            .then(|| Node::new(self.cache.leaves(part).get(index..index + 1)));
-        self.cover(Part::Shallow, announced.clone(), device)?;
-        let root = with_root
+        let leaves = self.cache.leaves(part);
+        let path = spending.proof.map_or_else(Vec::new, |window| {
+            window.path(&self.keys.hasher, leaves.get(window.leaves()), index)
+        });
+        let twice = self.effort.twice;
+        let expected = twice.then(|| Node::new(leaves.get(index..index + 1)));
+        let root = spending
+            .with_root
             .then(|| self.cover_root(next.deep, device))
             .transpose()?;
 
-        let committed = self.commit(device, state)?;
-        let mut bytes = self.sign_one_time(committed, part, announced, root, message)?;
+        let committed = self.commit(device, spending.next)?;
+        let mut bytes = self.sign_one_time(committed, &spending, root, points, message)?;
         bytes.extend(path);
 
-        if let Some(expected) = expected {
-            let signature = OneTime::parse(params, next, &bytes).map_err(|_| SignError::Glitch)?;
-            if signature.recover(params, &self.keys.hasher, message) != expected {
-                return Err(SignError::Glitch);
-            }
+        if twice && self.recover(next, &bytes, points, message) != expected {
+            return Err(SignError::Glitch);
         }
-        let tier = if part == Part::Deep {
-            Tier::Deep
-        } else {
-            Tier::Shallow
+        let tier = match part {
+            Part::Shallow => Tier::Shallow,
+            Part::Deep => Tier::Deep,
         };
         Ok(Signature {
             bytes,
@@ -284,17 +237,19 @@ impl Signer {
         })
     }
 
-    /// The one place where a leaf signs. It is the last one spent at the committed position.
+    /// The one place where a leaf signs. It is the last one spent at the committed position, and
+    /// `points` must be that leaf's.
     fn sign_one_time<E>(
         &self,
         Committed(state): Committed,
-        part: Part,
-        announced: Range<u32>,
+        spending: &Spending,
         root: Option<Node>,
+        points: Option<&Points>,
         message: [&[u8]; 2],
     ) -> Result<Vec<u8>, SignError<E>> {
+        let announced = spending.announced.clone();
         let announcement = Announcement {
-            is_deep: part == Part::Deep,
+            is_deep: spending.part == Part::Deep,
             position: state.position,
             randomiser: &self
                 .effort
@@ -304,15 +259,32 @@ impl Signer {
         };
         let Keys { hasher, secret, .. } = &self.keys;
         let (wots, leaf) = announcement.signer(self.params);
+        let digest = announcement.digest(hasher, message);
         let mut bytes = announcement.encode(self.params);
-        wots.sign(
-            hasher,
-            secret,
-            leaf,
-            &announcement.digest(hasher, message),
-            &mut bytes,
-        );
+        match points {
+            Some(points) => points.sign(hasher, &digest, &mut bytes),
+            None => wots.sign(hasher, secret, leaf, &digest, &mut bytes),
+        }
         Ok(bytes)
+    }
+
+    /// The leaf that a verifier would find behind our own signature.
+    fn recover(
+        &self,
+        position: Position,
+        signature: &[u8],
+        points: Option<&Points>,
+        message: [&[u8]; 2],
+    ) -> Option<Node> {
+        let hasher = &self.keys.hasher;
+        let signature = OneTime::parse(self.params, position, signature).ok()?;
+        match points {
+            Some(points) => {
+                let digest = signature.announcement.digest(hasher, message);
+                points.recover(hasher, &digest, signature.chains)
+            }
+            None => Some(signature.recover(self.params, hasher, message)),
+        }
     }
 
     /// Announces `state`, which is durable and whose windows are covered, under the backup keys.
@@ -395,23 +367,6 @@ impl Signer {
             .cover_root(deep, &self.keys, self.effort, &mut || device.progress())
     }
 
-    fn prepare_leaf(&mut self, part: Part, range: Range<u32>) -> bool {
-        self.cache
-            .leaves(part)
-            .next_missing(range)
-            .is_some_and(|leaf| {
-                self.cache
-                    .cover(
-                        part,
-                        leaf..leaf + 1,
-                        &self.keys,
-                        self.effort,
-                        &mut unattended,
-                    )
-                    .is_ok()
-            })
-    }
-
     fn shallow_window(&self, position: Position) -> &[u8] {
         self.cache
             .leaves(Part::Shallow)
@@ -459,9 +414,4 @@ fn random<const LEN: usize>(device: &mut impl Device) -> [u8; LEN] {
     let mut bytes = [0; LEN];
     device.random(&mut bytes);
     bytes
-}
-
-/// The progress of idle work, which nobody waits for.
-fn unattended() -> Result<(), Infallible> {
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! A key and a verifier in memory, for the tests of sd-MSS.
 
+mod ahead;
 #[cfg(feature = "std")]
 mod estimates;
 mod signing;

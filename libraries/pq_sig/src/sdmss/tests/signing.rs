@@ -296,11 +296,13 @@ fn no_single_fault_gets_a_wrong_value_past_the_glitch_checks() {
         pair.reboot(true);
         pair
     };
-    let sign_in = |pair: &mut Pair| {
+    let sign_in = |pair: &mut Pair, waits: bool| {
         // The verifier's own work is not glitched.
         let left = crate::hash::GLITCH_IN.take();
         let hint = pair.record.hint([0; 12]);
         crate::hash::GLITCH_IN.set(left);
+        let state = pair.device.state.unwrap();
+        while waits && pair.signer.prepare_signature(&state, Some(&hint)) {}
         let signature = pair.ask(Some(hint))?;
         let left = crate::hash::GLITCH_IN.take();
         let verdict = pair.verify(signature.as_bytes());
@@ -315,7 +317,8 @@ fn no_single_fault_gets_a_wrong_value_past_the_glitch_checks() {
         Ok(())
     };
     for losses in [0, 1, 3] {
-        assert!(glitch_each_run(|| after(losses), sign_in) >= 4);
+        assert!(glitch_each_run(|| after(losses), |pair| sign_in(pair, false)) >= 4);
+        assert!(glitch_each_run(|| after(losses), |pair| sign_in(pair, true)) >= 2);
     }
     let register = |pair: &mut Pair| {
         let before = pair.device.state;
