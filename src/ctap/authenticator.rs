@@ -36,6 +36,9 @@ pub struct Config {
     pub pool: usize,
     /// For how many recently used credentials to compute the next leaves ahead, in RAM only.
     pub ready_signers: usize,
+    /// While waiting for a touch, do the part of an sd-MSS registration or signature that needs
+    /// neither the message nor the commit. For `sdmss-128` that holds 9 KB of heap.
+    pub work_while_asking: bool,
     /// Compact the flash while idle when the next sign-in would otherwise wait for an erase.
     pub idle_compaction: bool,
     /// The store was copied or restored, so its positions may be stale: drop them all. Credentials
@@ -56,6 +59,7 @@ impl Default for Config {
             max_message_len: MAX_MESSAGE_LEN,
             pool: 2,
             ready_signers: 4,
+            work_while_asking: false,
             idle_compaction: false,
             restored: false,
             provisioning: false,

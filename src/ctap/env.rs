@@ -1,9 +1,12 @@
 //! A board, as OpenSK sees it.
 
 use alloc::string::String;
+use alloc::vec::Vec;
 
 use opensk::api::customization::{CustomizationImpl, DEFAULT_CUSTOMIZATION};
 use opensk::api::key_store::{self, CBOR_CREDENTIAL_ID_SIZE, KeyStore};
+use opensk::api::persist::Persist;
+use opensk::ctap::data_formats::{CredentialProtectionPolicy, PublicKeyCredentialDescriptor};
 use opensk::ctap::status_code::CtapResult;
 use opensk::env::Env;
 use sha2::{Digest, Sha256};
@@ -12,7 +15,7 @@ use crate::authenticator::Config;
 use crate::board::Board;
 use crate::handle::{Handle, WithHandles};
 use crate::host::Host;
-use crate::store::Flash;
+use crate::store::{Flash, decode_credential};
 
 /// The length of a discoverable credential's ID, which is random.
 pub(crate) const DISCOVERABLE_ID_LEN: usize = 32;
@@ -64,6 +67,40 @@ impl<B: Board> Platform<B> {
         }
         let credential = self.flash.discoverable(id)?.filter(|c| c.rp_id == site);
         Ok(credential.and_then(|c| Handle::from_private_key(c.wrapped_private_key)))
+    }
+
+    /// The base ID and handle of the credential that OpenSK will pick for a sign-in, if it is
+    /// post-quantum: of those that credProtect allows, the first in `list`, or else the newest.
+    pub(crate) fn first_choice(
+        &mut self,
+        site: &str,
+        list: Option<&[PublicKeyCredentialDescriptor]>,
+        has_uv: bool,
+    ) -> CtapResult<Option<(Vec<u8>, Handle)>> {
+        let choice = |id, key| Ok(Handle::from_private_key(key).map(|handle| (id, handle)));
+        let Some(list) = list else {
+            let stored = self.flash.iter_credentials()?;
+            let newest = stored
+                .filter_map(|entry| decode_credential(entry.ok()?.1))
+                .filter(|c| c.rp_id == site && (has_uv || c.is_discoverable()))
+                .max_by_key(|c| c.creation_order);
+            return newest.map_or(Ok(None), |c| choice(c.credential_id, c.wrapped_private_key));
+        };
+        for PublicKeyCredentialDescriptor { key_id: id, .. } in list {
+            let found = if id.len() == DISCOVERABLE_ID_LEN {
+                let credential = self.flash.discoverable(id)?.filter(|c| c.rp_id == site);
+                credential.map(|c| (c.cred_protect_policy, c.wrapped_private_key))
+            } else {
+                let credential = self.unwrap_credential(id, &Sha256::digest(site))?;
+                credential.map(|c| (c.cred_protect_policy, c.wrapped_private_key))
+            };
+            if let Some((policy, key)) = found
+                && (has_uv || policy != Some(CredentialProtectionPolicy::UserVerificationRequired))
+            {
+                return choice(id.clone(), key);
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn wrapped_handle(

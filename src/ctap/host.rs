@@ -16,6 +16,7 @@ use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
 use crate::board::{Action, Answer, Board, Fault, Packet, Prompt};
 use crate::env::Platform;
 use crate::handle::Handle;
+use crate::waiting::Waiting;
 
 /// The channel of a command that came without CTAPHID framing. No client can be given it.
 pub(crate) const UNFRAMED: ChannelID = [0; 4];
@@ -33,6 +34,8 @@ pub(crate) struct Host<B> {
     pub(crate) fault: Option<Fault>,
     /// The handle that OpenSK will get when it next makes an ES256 key.
     pub(crate) staged: Option<Handle>,
+    /// What to do if this request comes to wait for a touch.
+    pub(crate) waiting: Option<Waiting>,
     /// A CTAPHID_INIT on the request's own channel, which is answered in place of the request.
     pub(crate) resync: Option<Packet>,
     pub(crate) channel: ChannelID,
@@ -48,6 +51,7 @@ impl<B: Board> Host<B> {
             board,
             fault: None,
             staged: None,
+            waiting: None,
             resync: None,
             channel: UNFRAMED,
             next_keepalive_ms: 0,
@@ -132,13 +136,19 @@ impl<B: Board> UserPresence for Host<B> {
 
     fn wait_with_timeout(&mut self, _: &mut Packet, timeout_ms: usize) -> UserPresenceWaitResult {
         let deadline = self.board.now_ms() + timeout_ms as u64;
+        // A touch that only selects a key comes before the checks of the PIN.
+        let mut has_work = self.action != Action::Select;
         let outcome = loop {
             match self.board.answer() {
                 Some(Answer::Approved) => break Ok(self.say_processing()?),
                 Some(Answer::Denied) => break Err(UserPresenceError::Declined),
                 None => match deadline.saturating_sub(self.board.now_ms()) {
                     0 => break Err(UserPresenceError::Timeout),
-                    left => self.listen(left as u32)?,
+                    left => {
+                        let waiting = self.waiting.as_mut().filter(|_| has_work);
+                        has_work = waiting.is_some_and(|waiting| waiting.work(&mut self.board));
+                        self.listen(if has_work { 0 } else { left as u32 })?;
+                    }
                 },
             }
         };

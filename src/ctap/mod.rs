@@ -30,6 +30,7 @@ mod signers;
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod waiting;
 
 pub use authenticator::{Authenticator, Config};
 pub use board::{Action, Answer, Board, Event, Fault, Packet, Prompt};

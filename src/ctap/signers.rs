@@ -13,12 +13,13 @@ use crate::board::{Board, Event};
 use crate::env::Platform;
 use crate::handle::{Algorithm, Handle, RecordId};
 use crate::store::{Discoverable, Found, Label, Record};
+use crate::waiting::{ExpectedSignIn, Waiting};
 
 /// A seed that no credential has had. It is not `Clone`, so it becomes at most one.
 pub(crate) struct NewCredential {
     pub(crate) handle: Handle,
-    /// From the pool, with some or all of its key generated.
-    signer: Option<Box<Signer>>,
+    /// With some or all of its key generated, in the pool or during the wait for the touch.
+    pub(crate) signer: Option<Box<Signer>>,
 }
 
 /// An approved sign-in.
@@ -92,11 +93,48 @@ impl Signers {
         })
     }
 
-    /// Returns to the pool a credential whose seed was never used.
+    /// Returns to the pool a credential whose seed was never used, if it belongs there.
     pub(crate) fn put_back(&mut self, credential: NewCredential) {
-        if credential.signer.is_some() {
+        if credential.signer.is_some()
+            && credential.handle.suite() == Some(Suite::DEFAULT)
+            && self.pool.len() < self.max_pool
+        {
             self.pool.push_front(credential);
         }
+    }
+
+    /// Lends the key generation of an sd-MSS credential to the wait for the touch.
+    #[inline(never)]
+    pub(crate) fn expect_registration(&self, credential: &mut NewCredential) -> Option<Waiting> {
+        let NewCredential { handle, signer } = credential;
+        let suite = handle.suite()?;
+        let signer = signer.take();
+        Some(Waiting::Registration(
+            signer.unwrap_or_else(|| self.new_signer(handle, suite)),
+        ))
+    }
+
+    /// Lends the signer of an sd-MSS credential that has a position to the wait for the touch.
+    #[inline(never)]
+    pub(crate) fn expect_sign_in<B: Board>(
+        &mut self,
+        env: &mut Platform<B>,
+        handle: &Handle,
+        hint: Option<[u8; HINT_LEN]>,
+    ) -> CtapResult<Option<Waiting>> {
+        let Some(suite) = handle.suite() else {
+            return Ok(None);
+        };
+        let mut slot = Slot::new(env, handle, suite, Place::Lost, Label::default());
+        let signer = self.resume(&mut slot, handle, None)?;
+        Ok(slot.load()?.map(|state| {
+            Waiting::SignIn(ExpectedSignIn {
+                id: slot.id,
+                signer,
+                state,
+                hint,
+            })
+        }))
     }
 
     /// Wipes the seeds in use from RAM, since a credential was deleted.
@@ -131,6 +169,7 @@ impl Signers {
         handle: &Handle,
         suite: Suite,
         challenge: &Challenge<'_>,
+        expected: Option<ExpectedSignIn>,
     ) -> CtapResult<Vec<u8>> {
         let site = challenge.site;
         let label = if challenge.discoverable {
@@ -139,7 +178,7 @@ impl Signers {
             Label::new(site, "")
         };
         let mut slot = Slot::new(env, handle, suite, Place::Lost, label);
-        let mut signer = self.resume(&mut slot, handle)?;
+        let mut signer = self.resume(&mut slot, handle, expected)?;
         let signature = signer
             .sign(
                 &mut slot,
@@ -178,7 +217,7 @@ impl Signers {
         suite: Suite,
     ) -> CtapResult<Vec<u8>> {
         let mut slot = Slot::new(env, handle, suite, Place::Lost, Label::default());
-        let mut signer = self.resume(&mut slot, handle)?;
+        let mut signer = self.resume(&mut slot, handle, None)?;
         Ok(match signer.public_key(&mut slot).map_err(status)? {
             Some(record) => record.to_bytes(),
             None => suite.params().to_bytes().to_vec(),
@@ -191,11 +230,14 @@ impl Signers {
         &mut self,
         slot: &mut Slot<'_, B>,
         handle: &Handle,
+        expected: Option<ExpectedSignIn>,
     ) -> CtapResult<Box<Signer>> {
         let found = slot.env.flash.find_record(&slot.id)?;
         let index = self.ready.iter().position(|ready| ready.id == slot.id);
-        let signer = match index.and_then(|index| self.ready.remove(index)) {
-            Some(ready) => ready.signer,
+        let ready = index.and_then(|index| self.ready.remove(index));
+        let expected = expected.filter(|expected| expected.id == slot.id);
+        let signer = match expected.map(|e| e.signer).or(ready.map(|r| r.signer)) {
+            Some(signer) => signer,
             None => {
                 self.ready.truncate(self.max_ready.saturating_sub(1));
                 let mut signer = self.new_signer(handle, slot.suite);

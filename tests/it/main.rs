@@ -15,3 +15,4 @@ mod sd_mss;
 mod support;
 mod transport;
 mod u2f;
+mod waiting;

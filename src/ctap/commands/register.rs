@@ -19,6 +19,7 @@ use crate::cbor;
 use crate::handle::Algorithm;
 use crate::signers::NewCredential;
 use crate::store::{Discoverable, Label};
+use crate::waiting::Waiting;
 
 /// In authenticator data, the length of the credential ID follows the site's hash, the flags, the
 /// counter and the AAGUID. After the ID come the COSE key and any extension outputs.
@@ -92,11 +93,17 @@ impl<B: Board> Authenticator<B> {
         };
         params.pub_key_cred_params = alloc::vec![ES256_CRED_PARAM];
 
-        let credential = self
+        let mut credential = self
             .signers
             .new_credential(algorithm, &mut self.env.host.board);
         self.env.host.staged = Some(credential.handle.clone());
+        if self.config.work_while_asking {
+            self.env.host.waiting = self.signers.expect_registration(&mut credential);
+        }
         let response = self.process_registration(params);
+        if let Some(Waiting::Registration(signer)) = self.env.host.waiting.take() {
+            credential.signer = Some(signer);
+        }
         let discoverable = self.env.flash.held.take();
         if self.env.host.staged.take().is_some() {
             // Refused before OpenSK saw the seed, so the next registration can have it.

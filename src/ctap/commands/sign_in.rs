@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use opensk::api::rng::Rng;
-use opensk::ctap::command::Command;
+use opensk::ctap::command::{AuthenticatorGetAssertionParameters, Command};
 use opensk::ctap::data_formats::{PublicKeyCredentialDescriptor, PublicKeyCredentialType};
 use opensk::ctap::response::{AuthenticatorGetAssertionResponse, ResponseData};
 use opensk::ctap::status_code::CtapResult;
@@ -18,6 +18,7 @@ use crate::cbor;
 use crate::env::{DISCOVERABLE_ID_LEN, WRAPPED_ID_LEN};
 use crate::handle::{Algorithm, Handle};
 use crate::signers::Challenge;
+use crate::waiting::{ExpectedSignIn, Waiting};
 
 /// What getNextAssertion needs of the getAssertion before it. OpenSK decides for how long.
 #[derive(Clone)]
@@ -37,14 +38,19 @@ struct Hinted {
 impl<B: Board> Authenticator<B> {
     #[inline(never)]
     pub(super) fn get_assertion(&mut self, request: Vec<u8>) -> CtapResult<Vec<u8>> {
-        let (response, hinted) = self.approve_sign_in(request)?;
-        self.sign(response, hinted)
+        let approved = self.approve_sign_in(request);
+        let expected = match self.env.host.waiting.take() {
+            Some(Waiting::SignIn(expected)) => Some(expected),
+            _ => None,
+        };
+        let (response, hinted) = approved?;
+        self.sign(response, hinted, expected)
     }
 
     #[inline(never)]
     pub(super) fn get_next_assertion(&mut self) -> CtapResult<Vec<u8>> {
         let response = self.process_assertion(Command::AuthenticatorGetNextAssertion)?;
-        self.sign(response, None)
+        self.sign(response, None, None)
     }
 
     /// Lets OpenSK pick a credential, check the PIN, ask for a touch and run the extensions.
@@ -74,10 +80,29 @@ impl<B: Board> Authenticator<B> {
             client_data_hash: params.client_data_hash.clone(),
             is_probe: !params.options.up,
         });
+        if self.config.work_while_asking && params.options.up {
+            self.env.host.waiting = self.expect_sign_in(&params, &hinted)?;
+        }
         let response = self.process_assertion(Command::AuthenticatorGetAssertion(params))?;
         let id = response.credential.as_ref().map(|c| &c.key_id);
         let hinted = hinted.into_iter().find(|entry| Some(&entry.base_id) == id);
         Ok((response, hinted))
+    }
+
+    #[inline(never)]
+    fn expect_sign_in(
+        &mut self,
+        params: &AuthenticatorGetAssertionParameters,
+        hinted: &[Hinted],
+    ) -> CtapResult<Option<Waiting>> {
+        // OpenSK asks for the touch only if the proof of the PIN is right.
+        let has_uv = params.pin_uv_auth_param.is_some();
+        let list = params.allow_list.as_deref();
+        let Some((id, handle)) = self.env.first_choice(&params.rp_id, list, has_uv)? else {
+            return Ok(None);
+        };
+        let hint = hinted.iter().find(|h| h.base_id == id).map(|h| h.hint);
+        self.signers.expect_sign_in(&mut self.env, &handle, hint)
     }
 
     fn process_assertion(
@@ -135,6 +160,7 @@ impl<B: Board> Authenticator<B> {
         &mut self,
         mut response: AuthenticatorGetAssertionResponse,
         hinted: Option<Hinted>,
+        expected: Option<ExpectedSignIn>,
     ) -> CtapResult<Vec<u8>> {
         if response.signature.is_empty() {
             let context = self.sign_in.clone().ok_or(INTERNAL)?;
@@ -162,7 +188,7 @@ impl<B: Board> Authenticator<B> {
                         client_data_hash,
                     };
                     self.signers
-                        .sign(&mut self.env, &handle, suite, &challenge)?
+                        .sign(&mut self.env, &handle, suite, &challenge, expected)?
                 }
             };
         }

@@ -18,6 +18,8 @@ pub struct TestBoard {
     pub tick_ms: u64,
     /// What the user answers; `None` is nobody there. At first, approval.
     pub answer: Option<Answer>,
+    /// How often the key looks for the answer to a prompt before it is there. At first 0.
+    pub hesitation: usize,
     /// Makes [`Board::commit`] fail.
     pub fail_commits: bool,
     /// Packets for the key.
@@ -28,6 +30,7 @@ pub struct TestBoard {
     pub last_prompt: Option<(Action, Option<String>)>,
     /// Whether a prompt is showing.
     pub is_asking: bool,
+    looks: usize,
     rng: ChaCha8Rng,
 }
 
@@ -38,11 +41,13 @@ impl TestBoard {
             now_ms: 0,
             tick_ms: 0,
             answer: Some(Answer::Approved),
+            hesitation: 0,
             fail_commits: false,
             incoming: VecDeque::new(),
             outgoing: VecDeque::new(),
             last_prompt: None,
             is_asking: false,
+            looks: 0,
             rng: ChaCha8Rng::seed_from_u64(seed),
         }
     }
@@ -75,12 +80,13 @@ impl Board for TestBoard {
 
     fn ask(&mut self, prompt: &Prompt<'_>) {
         assert!(!self.is_asking, "asked again before dismissing");
-        self.is_asking = true;
+        (self.is_asking, self.looks) = (true, 0);
         self.last_prompt = Some((prompt.action, prompt.site.map(String::from)));
     }
 
     fn answer(&mut self) -> Option<Answer> {
-        self.answer
+        self.looks += 1;
+        self.answer.filter(|_| self.looks > self.hesitation)
     }
 
     fn dismiss(&mut self) {

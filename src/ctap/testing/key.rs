@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use opensk::ctap::hid::{ChannelID, CtapHidCommand, HidPacketIterator, Message};
+use opensk::ctap::hid::{ChannelID, CtapHidCommand, HidPacketIterator, KeepaliveStatus, Message};
 use pq_sig::VerifyError;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
@@ -49,6 +49,8 @@ pub struct TestKey {
     pub channel: ChannelID,
     /// How many keepalives came before the latest response.
     pub keepalives: usize,
+    /// How many of those said that the key was working, and not waiting for a touch.
+    pub busy_keepalives: usize,
     pub(super) rng: ChaCha8Rng,
 }
 
@@ -73,6 +75,7 @@ impl TestKey {
             config,
             channel: BROADCAST,
             keepalives: 0,
+            busy_keepalives: 0,
             rng,
         };
         key.channel = key.new_channel()?;
@@ -145,7 +148,7 @@ impl TestKey {
         while !self.board().incoming.is_empty() || self.authenticator.env.host.resync.is_some() {
             self.authenticator.step(0)?;
         }
-        self.keepalives = 0;
+        (self.keepalives, self.busy_keepalives) = (0, 0);
         loop {
             let first = self.take_packet(channel);
             let len = usize::from(u16::from_be_bytes([first[5], first[6]]));
@@ -155,7 +158,11 @@ impl TestKey {
             }
             payload.truncate(len);
             match CtapHidCommand::from(first[4] & !INIT_BIT) {
-                CtapHidCommand::Keepalive => self.keepalives += 1,
+                CtapHidCommand::Keepalive => {
+                    self.keepalives += 1;
+                    self.busy_keepalives +=
+                        usize::from(payload == [KeepaliveStatus::Processing as u8]);
+                }
                 CtapHidCommand::Error => return Err(Error::Hid(payload[0])),
                 _ => return Ok(payload),
             }
