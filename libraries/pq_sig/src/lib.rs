@@ -63,6 +63,7 @@ mod position;
 mod reader;
 mod sdmss;
 mod storage;
+pub mod ticket;
 mod window;
 mod wots;
 
