@@ -86,6 +86,17 @@ impl Hasher {
 
     /// Applies `F` to each chain until it reaches its end.
     pub(crate) fn advance(&self, chains: &mut [Chain]) {
+        self.run_kernel(self.n(), chains);
+    }
+
+    /// Applies `H` to the two nodes in each chain's value, for `n = 16`. There `H` is one
+    /// compression too, of the same form as `F` on 32 bytes, so the kernels can do many at once.
+    pub(crate) fn join(&self, pairs: &mut [Chain]) {
+        debug_assert_eq!(self.n(), 16);
+        self.run_kernel(32, pairs);
+    }
+
+    fn run_kernel(&self, value_len: usize, chains: &mut [Chain]) {
         #[cfg(test)]
         {
             CALLS.set(
@@ -97,7 +108,7 @@ impl Hasher {
             );
             chains[0].value[0] ^= u32::from(glitches());
         }
-        self.kernel.advance(&self.midstate, self.n(), chains);
+        self.kernel.advance(&self.midstate, value_len, chains);
     }
 
     /// `H` of two nodes, or `T_l` of the ends of chains.

@@ -13,7 +13,7 @@ use crate::position::Epoch;
 use crate::wots::Wots;
 
 /// How many leaves share the kernel's lanes. A microcontroller has no lanes and little RAM.
-const BATCH: usize = if cfg!(target_pointer_width = "64") {
+pub(crate) const BATCH: usize = if cfg!(target_pointer_width = "64") {
     8
 } else {
     1
@@ -186,10 +186,7 @@ impl Leaves {
             });
         }
         for (index, out) in (first..).step_by(BATCH).zip(out.chunks_mut(BATCH * n)) {
-            let first = LeafAddress {
-                layer: self.layer,
-                index,
-            };
+            let first = LeafAddress::new(self.layer, index);
             self.wots.leaves(&keys.hasher, &keys.secret, first, out);
         }
     }

@@ -62,6 +62,8 @@ pub mod ml_dsa;
 mod position;
 mod reader;
 mod sdmss;
+#[allow(dead_code)] // No suite signs with it yet.
+mod slh_dsa;
 mod storage;
 pub mod ticket;
 mod window;

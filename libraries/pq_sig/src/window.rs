@@ -13,6 +13,8 @@ use crate::hash::{Hasher, Node};
 #[derive(Clone, Copy)]
 pub(crate) struct Window {
     pub(crate) layer: u8,
+    /// Which of a layer's trees this is in SLH-DSA, where windows never slide. Otherwise 0.
+    pub(crate) tree: u64,
     pub(crate) height: u8,
     pub(crate) start: u32,
 }
@@ -70,9 +72,9 @@ impl Window {
         let holds_seam = !self.start.is_multiple_of(1 << height)
             && self.slot(leaf) >> height == self.slot(self.start) >> height;
         if holds_seam {
-            Address::node(self.layer, self.start, height, self.start >> height)
+            Address::node(self.layer, self.start.into(), height, self.start >> height)
         } else {
-            Address::node(self.layer, 0, height, leaf >> height)
+            Address::node(self.layer, self.tree, height, leaf >> height)
         }
     }
 
@@ -91,6 +93,7 @@ mod tests {
         (0..40).chain((1 << 31) - 20..1 << 31).map(|start| {
             let window = Window {
                 layer: 1,
+                tree: 0,
                 height: 4,
                 start,
             };

@@ -38,6 +38,7 @@ impl BatchSize {
     pub(super) fn window(self) -> Window {
         Window {
             layer: LAYER,
+            tree: 0,
             height: self.height,
             start: 0,
         }
@@ -84,7 +85,7 @@ impl Batch {
 /// Its address has another type than an inner node's, so neither can pass for the other.
 pub(super) fn leaf(hasher: &Hasher, index: u32, key: &kem::PublicKey) -> Node {
     let layer = LAYER;
-    hasher.hash(LeafAddress { layer, index }.public_key(), &[key])
+    hasher.hash(LeafAddress::new(layer, index).public_key(), &[key])
 }
 
 /// A key for one handshake, which consumes it.

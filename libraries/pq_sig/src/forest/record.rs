@@ -136,7 +136,7 @@ impl Record {
         let digest = digest(&hasher, randomiser, &next.counters, announcement, message);
         let leaf = tier
             .wots
-            .recover(&hasher, LeafAddress { layer, index }, &digest, chains);
+            .recover(&hasher, LeafAddress::new(layer, index), &digest, chains);
         let (found, place, name) = match tier.held {
             Held::Leaves => (leaf, (index - window.start) as usize * n, Tier::Shallow),
             Held::Root => (window.climb(&hasher, index, leaf, path), 0, Tier::Deep),

@@ -120,6 +120,7 @@ impl Tier {
     pub(super) fn window(self, start: u32) -> Window {
         Window {
             layer: self.layer,
+            tree: 0,
             height: self.height,
             start,
         }

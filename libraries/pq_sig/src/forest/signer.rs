@@ -136,10 +136,7 @@ impl Signer {
         let randomiser = self.randomiser(&counters);
         let digest = digest(hasher, &randomiser, &counters, &announcement, message);
         let mut signature = [&randomiser[..], &announcement].concat();
-        let leaf = LeafAddress {
-            layer: tier.layer,
-            index,
-        };
+        let leaf = LeafAddress::new(tier.layer, index);
         tier.wots
             .sign(hasher, secret, leaf, &digest, &mut signature);
         signature.extend(path);

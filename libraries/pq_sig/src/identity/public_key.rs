@@ -65,6 +65,7 @@ impl PublicKey {
         let path = reader.rest();
         let window = Window {
             layer: LAYER,
+            tree: 0,
             height: self.height,
             start: 0,
         };
@@ -139,8 +140,5 @@ fn secret(once: &Once) -> Once {
 }
 
 fn address(index: u32) -> LeafAddress {
-    LeafAddress {
-        layer: LAYER,
-        index,
-    }
+    LeafAddress::new(LAYER, index)
 }

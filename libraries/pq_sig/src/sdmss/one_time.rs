@@ -52,8 +52,7 @@ pub(super) fn last_spent(params: Params, is_deep: bool, position: Position) -> (
         false => (params.shallow, SHALLOW_LAYER, position.shallow),
         true => (params.deep, DEEP_LAYER, position.deep),
     };
-    let index = counter - 1;
-    (wots, LeafAddress { layer, index })
+    (wots, LeafAddress::new(layer, counter - 1))
 }
 
 impl Announcement<'_> {

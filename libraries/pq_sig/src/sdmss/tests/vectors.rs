@@ -164,16 +164,14 @@ fn nist_slh_dsa_roots_match_on_every_kernel() {
             let wots = Wots::new(number("n"), number("lgW")).unwrap();
             let window = Window {
                 layer: number("layer"),
+                tree: 0,
                 height: number("treeHeight"),
                 start: 0,
             };
             for test in list(&group["tests"]) {
                 let hasher = Hasher::new(&bytes(&test["pkSeed"]));
                 let mut leaves = vec![0; window.leaves().len() * wots.n()];
-                let first = LeafAddress {
-                    layer: window.layer,
-                    index: 0,
-                };
+                let first = LeafAddress::new(window.layer, 0);
                 wots.leaves(&hasher, &bytes(&test["skSeed"]), first, &mut leaves);
                 assert_eq!(
                     *window.root(&hasher, &leaves),
