@@ -1,16 +1,22 @@
 #!/usr/bin/env bash
 # Runs every test suite whose tools are here, and names each one that it skips.
-# It installs Python packages in .venv, and asks rustup for the firmware's target.
+# It installs Python packages in .venv, and asks rustup for the targets that it needs.
+#
+#   ./run_tests.sh                        every suite
+#   ./run_tests.sh --list                 their names
+#   ./run_tests.sh SUITE [ARGUMENT...]    one suite; the arguments go to cargo test, node or pytest
 #
 #   PQSK_VECTORS=DIR   where other people's test vectors are (docs/protocol.md, section 13)
 #   PQSK_NO_SKIP=1     a skip is a failure
 set -uo pipefail
 cd "$(dirname "$0")"
 
+# Each is a function below, with `suite_` before its name.
+suites=(rust vectors postgres web python firmware)
 report=()
 status=0
 
-suite() { # suite NAME COMMAND...
+run() { # run NAME COMMAND...
     local name=$1 start=$SECONDS outcome=passed
     shift
     printf '\n== %s\n' "$name"
@@ -54,58 +60,98 @@ pytest_suite() {
     local name=$1 log=target/pytest.log reason
     shift
     logged() { .venv/bin/pytest -q -n 2 "$@" | tee "$log"; }
-    suite "$name" logged "$@"
+    run "$name" logged "$@"
     while read -r reason; do
         skip "part of $name" "$reason"
     done < <(sed -n 's/^SKIPPED \[[0-9]*\] [^ ]* //p' "$log" | sort -u)
 }
 
+# Makes .venv, unless it is newer than every list of requirements.
 python_environment() {
+    local lists=(test_ceremonies/pyproject.toml boards/tock/requirements.txt) stamp=.venv/installed
+    [[ -f $stamp && -z $(find "${lists[@]}" -newer $stamp) ]] && return
     python3 -m venv .venv &&
-        .venv/bin/pip install --quiet --editable './test_ceremonies[test,browser]' -r boards/tock/requirements.txt
+        .venv/bin/pip install --quiet --editable './test_ceremonies[test,browser]' -r "${lists[1]}" &&
+        touch $stamp
 }
 
+# Sets up the Python kit and the pqsk that it drives, once. Without Python, skips the suite $1.
+needs_kit() {
+    [[ -z ${has_kit:-} ]] || return 0
+    if ! python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+        skip "$1" "needs Python 3.11 or later, with venv"
+        return 1
+    fi
+    run "the Python environment" python_environment
+    run "the pqsk command" cargo_test --quiet --no-run
+    export PATH=$PWD/.venv/bin:$PATH PQSK_BIN=${CARGO_TARGET_DIR:-$PWD/target}/debug/pqsk
+    has_kit=1
+}
+
+suite_rust() { run "Rust" cargo_test --no-fail-fast "$@"; }
+
+suite_vectors() {
+    local name="NIST's vectors and other authenticators' captures"
+    if [[ -f ${PQSK_VECTORS:-}/acvp-slh-dsa-sha2-keygen.json ]]; then
+        PQSK_VECTORS=$(realpath "$PQSK_VECTORS")
+        run "$name" ignored nist_ captures_ "$@"
+    else
+        skip "$name" "PQSK_VECTORS does not name their folder"
+    fi
+}
+
+suite_postgres() {
+    postgres=$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -V | tail -n 1)
+    [[ -x $postgres ]] || postgres=$(command -v initdb)
+    postgres=${postgres%/initdb}
+    if [[ -n $postgres ]] && has python3; then
+        run "the store on PostgreSQL" with_postgres ignored postgres_ "$@"
+    else
+        skip "the store on PostgreSQL" "needs PostgreSQL's initdb, and python3"
+    fi
+}
+
+suite_web() {
+    if has node; then
+        run "the browser module" node --test "$@" relying_party/web/test/*.js
+    else
+        skip "the browser module" "needs node"
+    fi
+}
+
+suite_python() {
+    local name="the ceremonies, browsers and guides"
+    needs_kit "$name" && pytest_suite "$name" test_ceremonies "$@"
+}
+
+suite_firmware() {
+    needs_kit "the firmware" || return
+    if [[ -z ${PQSK_RUST_SRC:-} ]] && ! rustup target add thumbv7em-none-eabi 2>/dev/null; then
+        skip "the firmware" "needs rustup's thumbv7em-none-eabi target, or PQSK_RUST_SRC"
+        return
+    fi
+    run "the firmware's build" ./deploy.py build --board nrf52840dk
+    pytest_suite "the firmware and its emulator" boards/tock "$@"
+    (($#)) || PQSK_KEY_COMMAND="./deploy.py emulate --image boards/tock/target/pqsk.tbf" \
+        pytest_suite "the ceremonies on the emulated firmware" test_ceremonies -m any_key
+}
+
+if [[ ${1:-} == --list ]]; then
+    printf '%s\n' "${suites[@]}"
+    exit
+elif (($#)); then
+    if ! declare -F "suite_$1" >/dev/null; then
+        echo "usage: $0 [--list | SUITE [ARGUMENT...]], where SUITE is one of: ${suites[*]}" >&2
+        exit 2
+    fi
+    suites=("$1")
+    shift
+fi
 has cargo || { echo "error: cargo is missing. Install Rust with rustup." >&2; exit 1; }
 
-suite "Rust" cargo_test --no-fail-fast
-
-if [[ -f ${PQSK_VECTORS:-}/acvp-slh-dsa-sha2-keygen.json ]]; then
-    PQSK_VECTORS=$(realpath "$PQSK_VECTORS")
-    suite "NIST's vectors and other authenticators' captures" ignored nist_ captures_
-else
-    skip "NIST's vectors and other authenticators' captures" "PQSK_VECTORS does not name their folder"
-fi
-
-postgres=$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -V | tail -n 1)
-[[ -x $postgres ]] || postgres=$(command -v initdb)
-postgres=${postgres%/initdb}
-if [[ -n $postgres ]] && has python3; then
-    suite "the store on PostgreSQL" with_postgres ignored postgres_
-else
-    skip "the store on PostgreSQL" "needs PostgreSQL's initdb, and python3"
-fi
-
-if has node; then
-    suite "the browser module" node --test relying_party/web/test/*.js
-else
-    skip "the browser module" "needs node"
-fi
-
-if python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
-    suite "the Python environment" python_environment
-    export PATH=$PWD/.venv/bin:$PATH PQSK_BIN=${CARGO_TARGET_DIR:-$PWD/target}/debug/pqsk
-    pytest_suite "the ceremonies, browsers and guides" test_ceremonies
-    if [[ -n ${PQSK_RUST_SRC:-} ]] || rustup target add thumbv7em-none-eabi 2>/dev/null; then
-        suite "the firmware's build" ./deploy.py build --board nrf52840dk
-        pytest_suite "the firmware and its emulator" boards/tock
-        PQSK_KEY_COMMAND="./deploy.py emulate --image boards/tock/target/pqsk.tbf" \
-            pytest_suite "the ceremonies on the emulated firmware" test_ceremonies -m any_key
-    else
-        skip "the firmware" "needs rustup's thumbv7em-none-eabi target, or PQSK_RUST_SRC"
-    fi
-else
-    skip "the ceremonies, browsers, guides and firmware" "needs Python 3.11 or later, with venv"
-fi
+for suite in "${suites[@]}"; do
+    "suite_$suite" "$@"
+done
 
 printf '\n'
 printf '%s\n' "${report[@]}"
