@@ -3,14 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::database::{Database, Stored, Transaction, transact};
-use crate::model::{Account, Credential, Enrolment, FORMAT, Format, Owner};
-use crate::store::{Store, StoreError};
+use crate::database::{Database, Document, Stored, Transaction, transact};
+use crate::index::UserId;
+use crate::model::{Account, Credential, Enrolment, Owner};
+use crate::store::Store;
 use crate::text::{self, Username};
 use crate::{AccountInfo, Error, Event, EventKind, Result, Token};
-
-/// How many events are read at a time when looking for those of one account.
-const EVENT_PAGE: u32 = 500;
 
 /// The accounts in a store, for a settings page or an operator's tool.
 ///
@@ -32,20 +30,23 @@ pub struct Accounts {
     pub(crate) db: Database,
 }
 
+/// One line of [`Accounts::survey`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The account's name in the form that is compared. It names the account even if that is damaged.
+    pub key: String,
+    /// The account, unless its entry is damaged.
+    pub account: Option<AccountInfo>,
+}
+
 impl Accounts {
-    /// Opens the accounts in `store`, for a tool that runs no ceremonies. Refuses a store that a
-    /// later release has written.
+    /// Opens the accounts in `store`, for a tool that runs no ceremonies. It migrates a store that
+    /// an earlier release has written, and refuses that of a later one.
     pub async fn open(store: impl Store) -> Result<Self> {
-        let accounts = Self {
-            db: Database::new(store),
-        };
-        transact!(accounts.db, tx => {
-            if !accounts.has_format().await? {
-                tx.insert(Format::KEY, &Format { version: FORMAT }, None);
-            }
-            Ok(())
-        })?;
-        Ok(accounts)
+        let db = Database::new(store);
+        db.migrate().await?;
+        Ok(Self { db })
     }
 
     /// Makes an account without credentials, whatever the policy, for
@@ -53,11 +54,11 @@ impl Accounts {
     pub async fn create(&self, username: &str) -> Result<AccountInfo> {
         let name = Username::parse(username)?;
         transact!(self.db, tx => {
-            if self.db.get::<Account>(&name.key).await?.is_some() {
+            if self.db.find::<Account>(&name.key).await?.is_some() {
                 return Err(Error::UsernameTaken);
             }
             let account = Account::new(name.shown.clone(), Account::new_handle());
-            tx.insert(&name.key, &account, None);
+            Self::insert(tx, &name.key, &account);
             let detail = "the account was made without a key";
             tx.audit(Event::new(EventKind::AccountCreated, &account.name, None, detail));
             AccountInfo::of(&account)
@@ -70,16 +71,32 @@ impl Accounts {
     }
 
     /// Up to `limit` accounts in the order of their names. For the next page, pass the last name.
+    /// It passes over damaged accounts, which [`survey`](Self::survey) shows.
     pub async fn list(&self, after: Option<&str>, limit: u32) -> Result<Vec<AccountInfo>> {
-        let after = after.map(Username::parse).transpose()?.map(|name| name.key);
-        let accounts = self
+        let mut after = after.map(Username::parse).transpose()?.map(|name| name.key);
+        let mut accounts = Vec::new();
+        while let wanted @ 1.. = limit - accounts.len() as u32 {
+            let page = self.survey(after.as_deref(), wanted).await?;
+            let Some(last) = page.last() else { break };
+            after = Some(last.key.clone());
+            accounts.extend(page.into_iter().filter_map(|listing| listing.account));
+        }
+        Ok(accounts)
+    }
+
+    /// Like [`list`](Self::list), with the damaged accounts too. For the next page, pass the last key.
+    pub async fn survey(&self, after: Option<&str>, limit: u32) -> Result<Vec<Listing>> {
+        let entries = self
             .db
-            .list::<Account>(&after.unwrap_or_default(), limit)
+            .scan::<Account>(after.unwrap_or_default(), limit)
             .await?;
-        accounts
-            .iter()
-            .map(|account| AccountInfo::of(account))
-            .collect()
+        let listing = |entry: Stored<Option<Account>>| Listing {
+            account: entry
+                .as_ref()
+                .and_then(|account| AccountInfo::of(account).ok()),
+            key: entry.key,
+        };
+        Ok(entries.into_iter().map(listing).collect())
     }
 
     /// Gives one of an account's credentials a label, or with an empty one takes it away.
@@ -121,16 +138,20 @@ impl Accounts {
     }
 
     /// Deletes an account with its credentials, ends its sessions and frees its name. Its events
-    /// stay in the audit trail until they expire.
+    /// stay in the audit trail until they expire. A damaged account can be deleted too.
     pub async fn delete(&self, username: &str) -> Result<()> {
+        let name = Username::parse(username)?;
         transact!(self.db, tx => {
-            let account = self.named(username).await?;
-            tx.delete(&account);
-            for credential in &account.credentials {
-                self.disown(tx, credential).await?;
+            let entry = self.db.find::<Account>(&name.key).await?.ok_or(Error::UnknownAccount)?;
+            if entry.is_some() {
+                return self.erase(tx, &entry.intact()?).await;
             }
-            let detail = "the account was deleted";
-            tx.audit(Event::new(EventKind::AccountDeleted, &account.name, None, detail));
+            // The entry no longer says what leads to it, so that has to be searched for.
+            tx.delete(&entry);
+            self.discard_all(tx, |owner: &Owner| owner.account == name.key).await?;
+            self.discard_all(tx, |index: &UserId| index.account == name.key).await?;
+            let detail = "the account was damaged, and was deleted";
+            tx.audit(Event::new(EventKind::AccountDeleted, &name.shown, None, detail));
             Ok(())
         })
     }
@@ -138,61 +159,80 @@ impl Accounts {
     /// Issues a token with which its bearer can register one credential for this account, through
     /// [`Registrant::enrolment`](crate::Registrant::enrolment). It cancels any earlier token.
     pub async fn create_enrolment(&self, username: &str, lifetime: Duration) -> Result<Token> {
-        transact!(self.db, tx => {
-            let mut account = self.named(username).await?;
-            let (token, digest) = Token::generate();
-            account.enrolment = Some(digest.clone());
-            tx.replace(&account);
-            tx.insert(&digest, &Enrolment { account: account.key.clone() }, Some(lifetime));
-            let detail = format!("an enrolment link was issued for {} seconds", lifetime.as_secs());
-            tx.audit(Event::new(EventKind::EnrolmentIssued, &account.name, None, detail));
-            Ok(token)
-        })
+        transact!(self.db, tx => Ok(Self::invite(tx, self.named(username).await?, lifetime)))
     }
 
-    /// Up to `limit` events of the audit trail, newest first. For the next page, pass the last ID.
-    ///
-    /// Picking out one user's events reads through everyone's, so keep that for operators.
-    pub async fn events(
+    /// Stages an enrolment link for `account`.
+    pub(crate) fn invite(
+        tx: &mut Transaction,
+        mut account: Stored<Account>,
+        lifetime: Duration,
+    ) -> Token {
+        let (token, digest) = Token::generate();
+        account.enrolment = Some(digest.clone());
+        tx.replace(&account);
+        let link = Enrolment {
+            account: account.key.clone(),
+        };
+        tx.insert(&digest, &link, Some(lifetime));
+        let detail = format!(
+            "an enrolment link was issued for {} seconds",
+            lifetime.as_secs()
+        );
+        tx.audit(Event::new(
+            EventKind::EnrolmentIssued,
+            &account.name,
+            None,
+            detail,
+        ));
+        token
+    }
+
+    /// Stages a new account, whose user handle must be new too.
+    fn insert(tx: &mut Transaction, key: &str, account: &Account) {
+        tx.insert(key, account, None);
+        let index = UserId {
+            account: key.to_owned(),
+        };
+        tx.insert(&account.user_id(), &index, None);
+    }
+
+    /// Stages the deletion of an account, and of what leads to it.
+    pub(crate) async fn erase(
         &self,
-        username: Option<&str>,
-        after: Option<&str>,
-        limit: u32,
-    ) -> Result<Vec<Event>> {
-        let mut after = after.unwrap_or_default().to_owned();
-        let Some(wanted) = username.map(Username::parse).transpose()? else {
-            let events = self.db.list(&after, limit).await?;
-            return Ok(events.into_iter().map(Stored::into_inner).collect());
-        };
-        let is_theirs = |event: &Event| {
-            Username::parse(&event.username).is_ok_and(|name| name.key == wanted.key)
-        };
-        let mut events = Vec::new();
-        while events.len() < limit as usize {
-            let page = self.db.list::<Event>(&after, EVENT_PAGE).await?;
-            let Some(last) = page.last() else { break };
-            after.clone_from(&last.key);
-            events.extend(page.into_iter().map(Stored::into_inner).filter(is_theirs));
+        tx: &mut Transaction,
+        account: &Stored<Account>,
+    ) -> Result<()> {
+        tx.delete(account);
+        self.db.discard::<UserId>(tx, &account.user_id()).await?;
+        for credential in &account.credentials {
+            self.db.discard::<Owner>(tx, &credential.id()).await?;
         }
-        events.truncate(limit as usize);
-        Ok(events)
+        let detail = "the account was deleted";
+        tx.audit(Event::new(
+            EventKind::AccountDeleted,
+            &account.name,
+            None,
+            detail,
+        ));
+        Ok(())
     }
 
-    /// Whether the store has been marked with a format. A newer format is an error.
-    pub(crate) async fn has_format(&self) -> Result<bool> {
-        match self
-            .db
-            .get::<Format>(Format::KEY)
-            .await?
-            .map(|format| format.version)
-        {
-            Some(found) if found > FORMAT => Err(StoreError::Newer {
-                found,
-                supported: FORMAT,
-            }
-            .into()),
-            found => Ok(found.is_some()),
+    /// Reads through a whole kind, and stages the deletion of the entries that are `doomed`.
+    async fn discard_all<T: Document>(
+        &self,
+        tx: &mut Transaction,
+        doomed: impl Fn(&T) -> bool,
+    ) -> Result<()> {
+        const PAGE: u32 = 1000;
+        let mut page = self.db.list::<T>("", PAGE).await?;
+        while let Some(last) = page.last() {
+            page.iter()
+                .filter(|entry| doomed(entry))
+                .for_each(|entry| tx.delete(entry));
+            page = self.db.list(&last.key, PAGE).await?;
         }
+        Ok(())
     }
 
     pub(crate) async fn named(&self, username: &str) -> Result<Stored<Account>> {
@@ -242,7 +282,7 @@ impl Accounts {
         account.credentials.push(credential);
         let (key, account) = match holder {
             Holder::New(key, account) => {
-                tx.insert(&key, &account, None);
+                Self::insert(tx, &key, &account);
                 (key, account)
             }
             Holder::Existing(account) => {
@@ -264,7 +304,7 @@ impl Accounts {
     ) -> Result<()> {
         let credential = account.credentials.remove(index);
         tx.replace(account);
-        self.disown(tx, &credential).await?;
+        self.db.discard::<Owner>(tx, &credential.id()).await?;
         let detail = format!("a key for {} was {kind}", credential.algorithm);
         tx.audit(Event::new(
             kind,
@@ -272,13 +312,6 @@ impl Accounts {
             Some(&credential.id()),
             detail,
         ));
-        Ok(())
-    }
-
-    async fn disown(&self, tx: &mut Transaction, credential: &Credential) -> Result<()> {
-        if let Some(owner) = self.db.get::<Owner>(&credential.id()).await? {
-            tx.delete(&owner);
-        }
         Ok(())
     }
 }

@@ -5,8 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use crate::database::{Document, now};
-use crate::random;
+use crate::database::{Document, Stored, now};
+use crate::index::UserEvent;
+use crate::model::Account;
+use crate::text::Username;
+use crate::{Accounts, Result, random};
+
+/// How many index entries are read at a time when looking for one account's events.
+const INDEX_PAGE: u32 = 100;
 
 /// Something that happened to an account. Each is also logged, with the target `pqsk::audit`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +62,10 @@ pub enum EventKind {
     AccountCreated,
     /// An account was deleted.
     AccountDeleted,
+    /// An account was given another name. The event is recorded under both.
+    AccountRenamed,
+    /// An account was signed out everywhere.
+    SessionsEnded,
 }
 
 impl EventKind {
@@ -74,6 +84,8 @@ impl EventKind {
             Self::EnrolmentIssued => "enrolment_issued",
             Self::AccountCreated => "account_created",
             Self::AccountDeleted => "account_deleted",
+            Self::AccountRenamed => "account_renamed",
+            Self::SessionsEnded => "sessions_ended",
         }
     }
 }
@@ -81,6 +93,74 @@ impl EventKind {
 impl fmt::Display for EventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+impl Accounts {
+    /// Up to `limit` events of the audit trail, newest first. For the next page, pass the last ID.
+    ///
+    /// A user's events are all those under that name, and those that the account had under its
+    /// last ten former names.
+    pub async fn events(
+        &self,
+        username: Option<&str>,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
+        let after = after.unwrap_or_default();
+        let Some(name) = username.map(Username::parse).transpose()? else {
+            let events = self.db.list(after, limit).await?;
+            return Ok(events.into_iter().map(Stored::into_inner).collect());
+        };
+        let mut events = self.events_of(&name.key, after, "~", limit).await?;
+        let account = self.db.find::<Account>(&name.key).await?;
+        for former in account
+            .and_then(Stored::into_inner)
+            .into_iter()
+            .flat_map(|account| account.former_names)
+        {
+            let after = after.max(&former.until);
+            events.extend(
+                self.events_of(&former.key, after, &former.since, limit)
+                    .await?,
+            );
+        }
+        events.sort_by(|a, b| a.id.cmp(&b.id));
+        events.dedup();
+        events.truncate(limit as usize);
+        Ok(events)
+    }
+
+    /// The first `limit` events under an account's key whose IDs lie between the two bounds.
+    async fn events_of(
+        &self,
+        key: &str,
+        after: &str,
+        before: &str,
+        limit: u32,
+    ) -> Result<Vec<Event>> {
+        let prefix = UserEvent::prefix(key);
+        let (mut after, mut events) = (prefix.clone() + after, Vec::new());
+        loop {
+            let page = self.db.scan::<UserEvent>(&after, INDEX_PAGE).await?;
+            if page.is_empty() {
+                return Ok(events);
+            }
+            for entry in page {
+                match entry.key.strip_prefix(&prefix) {
+                    Some(id) if id < before && events.len() < limit as usize => {
+                        events.extend(
+                            self.db
+                                .find::<Event>(id)
+                                .await?
+                                .and_then(Stored::into_inner),
+                        );
+                    }
+                    _ => return Ok(events),
+                }
+                after = entry.key;
+            }
+        }
     }
 }
 
@@ -110,6 +190,11 @@ impl Event {
             credential_id: credential_id.map(str::to_owned),
             detail: detail.into(),
         }
+    }
+
+    /// A bound that lies after the IDs of all events from this second on, and before the older.
+    pub(crate) fn id_before(seconds: u64) -> String {
+        format!("{:016x}~", !seconds.saturating_mul(1_000_000))
     }
 
     pub(crate) fn log(&self) {

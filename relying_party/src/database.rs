@@ -2,13 +2,16 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::index::UserEvent;
 use crate::store::{Change, Entry, Store, StoreError};
+use crate::upkeep::Upkeep;
 use crate::{Error, Event, Result, random};
 
 /// How often a transaction runs before it gives up. A round is lost only to another that won, so
@@ -20,6 +23,11 @@ pub(crate) trait Document: Serialize + DeserializeOwned {
     const KIND: &str;
 }
 
+/// An entry that may be damaged, and is then `None`. It can still be replaced or deleted.
+impl<T: Document> Document for Option<T> {
+    const KIND: &str = T::KIND;
+}
+
 /// A document as it was read, with what is needed to write it back.
 pub(crate) struct Stored<T> {
     pub(crate) key: String,
@@ -29,43 +37,97 @@ pub(crate) struct Stored<T> {
 }
 
 #[derive(Clone)]
-pub(crate) struct Database(Arc<dyn DynStore>);
+pub(crate) struct Database {
+    store: Arc<dyn DynStore>,
+    pub(crate) upkeep: Arc<Upkeep>,
+}
 
 impl Database {
     pub(crate) fn new(store: impl Store) -> Self {
-        Self(Arc::new(store))
+        Self {
+            store: Arc::new(store),
+            upkeep: Arc::default(),
+        }
     }
 
     /// The document under `key`, unless it has expired.
     pub(crate) async fn get<T: Document>(&self, key: &str) -> Result<Option<Stored<T>>> {
-        let entry = self.0.boxed_get(T::KIND, key).await?;
-        let live = |entry: &Entry| entry.expires.is_none_or(|expires| expires > millis(now()));
-        entry.filter(live).map(Stored::parse).transpose()
+        let live = |stored: &Stored<_>| stored.expires.is_none_or(|at| at > millis(now()));
+        self.find(key)
+            .await?
+            .filter(live)
+            .map(Stored::intact)
+            .transpose()
     }
 
+    /// The entry under `key`, even if it has expired or is damaged.
+    pub(crate) async fn find<T: Document>(&self, key: &str) -> Result<Option<Stored<Option<T>>>> {
+        Ok(self.store.boxed_get(T::KIND, key).await?.map(Stored::parse))
+    }
+
+    /// The first `limit` documents after the key `after`. It logs and passes over damaged ones.
     pub(crate) async fn list<T: Document>(
         &self,
         after: &str,
         limit: u32,
     ) -> Result<Vec<Stored<T>>> {
-        self.0
-            .boxed_list(T::KIND, after, limit)
-            .await?
-            .into_iter()
-            .map(Stored::parse)
-            .collect()
+        let (mut after, mut documents) = (after.to_owned(), Vec::new());
+        loop {
+            let wanted = limit - documents.len() as u32;
+            let page = self.scan::<T>(&after, wanted).await?;
+            let is_last = page.len() < wanted as usize;
+            for entry in page {
+                after.clone_from(&entry.key);
+                match entry.intact() {
+                    Ok(document) => documents.push(document),
+                    Err(_) => tracing::warn!(kind = T::KIND, key = after, "an entry is damaged"),
+                }
+            }
+            if is_last || documents.len() >= limit as usize {
+                return Ok(documents);
+            }
+        }
     }
 
-    /// Deletes the documents that expired at least `grace` ago, and any in excess of `keep`.
+    /// The first `limit` entries after the key `after`, damaged ones included.
+    pub(crate) async fn scan<T: Document>(
+        &self,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<Stored<Option<T>>>> {
+        let entries = self.store.boxed_list(T::KIND, after, limit).await?;
+        Ok(entries.into_iter().map(Stored::parse).collect())
+    }
+
+    /// Stages `value` in place of the entry under `key`, if there is one.
+    pub(crate) async fn overwrite<T: Document>(
+        &self,
+        tx: &mut Transaction,
+        key: &str,
+        value: T,
+    ) -> Result<()> {
+        if let Some(mut entry) = self.find(key).await? {
+            *entry = Some(value);
+            tx.replace(&entry);
+        }
+        Ok(())
+    }
+
+    /// Stages the deletion of the entry under `key`, if there is one.
+    pub(crate) async fn discard<T: Document>(&self, tx: &mut Transaction, key: &str) -> Result<()> {
+        if let Some(entry) = self.find::<T>(key).await? {
+            tx.delete(&entry);
+        }
+        Ok(())
+    }
+
+    /// Deletes the documents that had expired at `time`, and any in excess of `keep`.
     pub(crate) async fn sweep<T: Document>(
         &self,
-        grace: Duration,
+        time: Duration,
         keep: Option<u32>,
     ) -> Result<u64> {
-        Ok(self
-            .0
-            .boxed_sweep(T::KIND, millis(now().saturating_sub(grace)), keep)
-            .await?)
+        Ok(self.store.boxed_sweep(T::KIND, millis(time), keep).await?)
     }
 
     /// Ends one round of [`transact!`]: the outcome if it stands, or `None` to go round again.
@@ -77,7 +139,7 @@ impl Database {
         if tx.changes.is_empty() || matches!(outcome, Err(Error::Store(_))) {
             return Some(outcome);
         }
-        match self.0.boxed_commit(&tx.changes).await {
+        match self.store.boxed_commit(&tx.changes).await {
             Ok(true) => {
                 tx.events.iter().for_each(Event::log);
                 Some(outcome)
@@ -92,7 +154,10 @@ impl Database {
             Ok(false) => Some(Err(
                 StoreError::unavailable("too many writes to one entry").into()
             )),
-            Err(error) => Some(Err(error.into())),
+            Err(error) => {
+                self.upkeep.commit_failed.store(true, Ordering::Relaxed);
+                Some(Err(error.into()))
+            }
         }
     }
 }
@@ -129,6 +194,10 @@ pub(crate) struct Transaction {
 impl Transaction {
     pub(crate) fn insert<T: Document>(&mut self, key: &str, value: &T, lifetime: Option<Duration>) {
         let expires = lifetime.map(|lifetime| millis(now().saturating_add(lifetime)));
+        self.insert_until(key, value, expires);
+    }
+
+    pub(crate) fn insert_until<T: Document>(&mut self, key: &str, value: &T, expires: Option<i64>) {
         self.changes
             .push(Change::Insert(entry(key, value, expires)));
     }
@@ -154,11 +223,11 @@ impl Transaction {
     pub(crate) fn audit(&mut self, event: Event) {
         // An event "expires" when it happens, and is swept once that is long enough ago. So the
         // retention in force is that of the sweep, whichever program wrote the event.
-        self.changes.push(Change::Insert(entry(
-            &event.id,
-            &event,
-            Some(millis(now())),
-        )));
+        let expires = Some(millis(now()));
+        self.insert_until(&event.id, &event, expires);
+        if let Some(key) = UserEvent::key(&event) {
+            self.insert_until(&key, &UserEvent {}, expires);
+        }
         self.events.push(event);
     }
 }
@@ -174,25 +243,27 @@ fn entry<T: Document>(key: &str, value: &T, expires: Option<i64>) -> Entry {
     }
 }
 
-impl<T: Document> Stored<T> {
-    fn parse(
-        Entry {
-            key,
-            version,
-            expires,
-            value,
-            ..
-        }: Entry,
-    ) -> Result<Self> {
-        let value = serde_json::from_str(&value).map_err(|_| StoreError::Damaged(T::KIND))?;
-        Ok(Self {
-            key,
-            expires,
-            version,
-            value,
-        })
+impl<T: Document> Stored<Option<T>> {
+    fn parse(entry: Entry) -> Self {
+        Self {
+            value: serde_json::from_str(&entry.value).ok(),
+            key: entry.key,
+            expires: entry.expires,
+            version: entry.version,
+        }
     }
 
+    pub(crate) fn intact(self) -> Result<Stored<T>> {
+        Ok(Stored {
+            value: self.value.ok_or(StoreError::Damaged(T::KIND))?,
+            key: self.key,
+            expires: self.expires,
+            version: self.version,
+        })
+    }
+}
+
+impl<T> Stored<T> {
     pub(crate) fn into_inner(self) -> T {
         self.value
     }

@@ -23,7 +23,7 @@ pub enum Error {
     #[error("Touch your key once more to finish signing in.")]
     Retry(Box<Challenge>),
     /// The store failed. The source says how, and is for the log only.
-    #[error("The service cannot reach its database. Try again in a moment.")]
+    #[error("{}", store_advice(.0))]
     Store(#[from] StoreError),
     /// The settings cannot work.
     #[error(transparent)]
@@ -111,8 +111,8 @@ pub enum Error {
     #[error("This key is suspended, as it may have been copied. Ask the site's operator.")]
     Suspended,
 
-    /// No account has that name.
-    #[error("There is no account with that name.")]
+    /// No account has that name or user ID.
+    #[error("There is no account with that name or ID.")]
     UnknownAccount,
     /// No credential has that ID.
     #[error("There is no key with that ID.")]
@@ -134,12 +134,18 @@ macro_rules! codes {
         impl Error {
             /// A name for the error that will never change, such as `retry`.
             pub fn code(&self) -> &'static str {
-                match self { $($(Self::$variant { .. } => $code,)+)+ }
+                match self {
+                    Self::Store(StoreError::Damaged(_)) => "store_damaged",
+                    $($(Self::$variant { .. } => $code,)+)+
+                }
             }
 
             /// The HTTP status that fits. Only [`Retry`](Self::Retry) has 409.
             pub fn status(&self) -> u16 {
-                match self { $($(Self::$variant { .. })|+ => $status,)+ }
+                match self {
+                    Self::Store(StoreError::Damaged(_)) => 500,
+                    $($(Self::$variant { .. })|+ => $status,)+
+                }
             }
         }
     };
@@ -184,6 +190,16 @@ pub(crate) fn excerpt(text: impl fmt::Display) -> String {
         }
     };
     text.to_string().chars().take(160).map(mask).collect()
+}
+
+fn store_advice(error: &StoreError) -> &'static str {
+    match error {
+        StoreError::Damaged(_) => {
+            "An entry in the service's database is damaged. Tell the site's operator."
+        }
+        StoreError::Newer { .. } => "The service is older than its database, and needs an upgrade.",
+        _ => "The service cannot reach its database. Try again in a moment.",
+    }
 }
 
 fn signature_advice(marker: &Option<Marker>) -> &'static str {

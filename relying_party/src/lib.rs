@@ -44,9 +44,11 @@ mod config;
 mod database;
 mod decoy;
 mod error;
+mod format;
 #[cfg(feature = "axum")]
 pub mod http;
 mod import;
+mod index;
 mod info;
 mod login;
 mod model;
@@ -59,9 +61,11 @@ pub mod server;
 mod session;
 pub mod store;
 mod text;
+mod upkeep;
+mod users;
 mod webauthn;
 
-pub use accounts::Accounts;
+pub use accounts::{Accounts, Listing};
 pub use algorithm::Algorithm;
 pub use audit::{Event, EventKind};
 pub use config::{Config, ConfigError, OnClone, Policy, PostQuantum, Requirement};

@@ -1,7 +1,7 @@
 //! Accounts and credentials as they are stored.
 //!
 //! The JSON of every [`Document`] is a stored format. A later release may add members that have
-//! defaults; any other change needs a new [`FORMAT`].
+//! defaults; any other change needs a new [format](crate::format).
 
 use pq_sig::Record;
 use serde::{Deserialize, Serialize};
@@ -10,11 +10,10 @@ use crate::database::{Document, now};
 use crate::public_key::PublicKey;
 use crate::store::StoreError;
 use crate::text::{self, Bytes};
+use crate::users::FormerName;
 use crate::webauthn::sha256;
 use crate::{Algorithm, Error, Policy, Result, SignIn, random};
 
-/// The version of the documents, in any store.
-pub(crate) const FORMAT: i64 = 1;
 /// The most credentials in one account.
 pub(crate) const MAX_CREDENTIALS: usize = 20;
 /// How many of a credential's sign-ins are remembered.
@@ -34,6 +33,9 @@ pub(crate) struct Account {
     /// The digest of the one enrolment link that may be used.
     pub(crate) enrolment: Option<String>,
     pub(crate) credentials: Vec<Credential>,
+    /// Newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) former_names: Vec<FormerName>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,16 +76,6 @@ pub(crate) struct Enrolment {
     pub(crate) account: String,
 }
 
-/// The format of all the other documents. It is the one entry of its kind.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Format {
-    pub(crate) version: i64,
-}
-
-impl Format {
-    pub(crate) const KEY: &str = "format";
-}
-
 impl Document for Account {
     const KIND: &str = "account";
 }
@@ -94,10 +86,6 @@ impl Document for Owner {
 
 impl Document for Enrolment {
     const KIND: &str = "enrolment";
-}
-
-impl Document for Format {
-    const KIND: &str = "format";
 }
 
 /// The name of a credential in pages, logs and commands: short, and of no use to a key.
@@ -114,6 +102,7 @@ impl Account {
             post_quantum: false,
             enrolment: None,
             credentials: Vec::new(),
+            former_names: Vec::new(),
         }
     }
 

@@ -3,21 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::database::{Database, Document, Stored, Transaction};
+use crate::database::{Database, Document, Stored, Transaction, now};
 use crate::decoy::Decoys;
-use crate::model::{Credential, Enrolment};
-use crate::session::StoredSession;
+use crate::model::Credential;
 use crate::store::Store;
 use crate::text::{self, Bytes};
 use crate::webauthn::{Expected, PUBLIC_KEY};
 use crate::{
-    Accounts, Algorithm, Config, Error, Event, Requirement, Result, Token, login, random,
-    registration,
+    Accounts, Algorithm, Config, Error, Requirement, Result, Token, login, random, registration,
 };
 
 /// A WebAuthn relying party. Clones are cheap, and share everything.
@@ -87,22 +84,6 @@ impl RelyingParty {
         &self.0.accounts
     }
 
-    /// Whether the store answers, and still has a format that this release reads.
-    pub async fn health(&self) -> Result<()> {
-        self.accounts().has_format().await.map(drop)
-    }
-
-    /// Deletes the ceremonies, sessions, enrolment links and events that have expired, and returns
-    /// how many. Call it about once a minute; it only frees space, as expiry does not wait for it.
-    pub async fn sweep(&self) -> Result<u64> {
-        let db = self.db();
-        Ok(self.sweep_ceremonies().await?
-            + db.sweep::<StoredSession>(Duration::ZERO, None).await?
-            + db.sweep::<Enrolment>(Duration::ZERO, None).await?
-            + db.sweep::<Event>(self.config().audit_retention, None)
-                .await?)
-    }
-
     pub(crate) fn db(&self) -> &Database {
         &self.0.accounts.db
     }
@@ -125,9 +106,9 @@ impl RelyingParty {
         Ok(())
     }
 
-    async fn sweep_ceremonies(&self) -> Result<u64> {
+    pub(crate) async fn sweep_ceremonies(&self) -> Result<u64> {
         self.db()
-            .sweep::<Ceremony>(Duration::ZERO, Some(self.config().max_ceremonies))
+            .sweep::<Ceremony>(now(), Some(self.config().max_ceremonies))
             .await
     }
 

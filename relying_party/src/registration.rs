@@ -199,13 +199,17 @@ impl RelyingParty {
         {
             return Err(Error::PostQuantumRequired(algorithm));
         }
+        let cap = match &pending.authority {
+            Authority::Session(digest) => Some(self.strength(digest).await?),
+            _ => None,
+        };
         let key = holder.key().to_owned();
         let account = self.accounts().add(tx, holder, credential).await?;
         let added = account
             .credentials
             .last()
             .expect("a credential was just added");
-        let session = self.open_session(tx, &key, added, attested.user_verified);
+        let session = self.open_capped_session(tx, &key, added, attested.user_verified, cap);
 
         let how = match pending.authority {
             Authority::FreeName { .. } => "for a new account",

@@ -3,13 +3,14 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::database::{Document, Stored, Transaction, now, transact};
 use crate::model::{Account, Credential};
+use crate::store::StoreError;
 use crate::text::{self, Bytes};
-use crate::webauthn::sha256;
-use crate::{Error, EventKind, RelyingParty, Result, random};
+use crate::{Algorithm, Error, EventKind, RelyingParty, Result, random};
 
 /// A secret that stands for a session or an enrolment link: 43 characters, safe in a cookie or a
 /// URL. The store holds only its digest.
@@ -32,7 +33,15 @@ impl Token {
     /// The key under which a token's entry is stored. The time that a look-up takes can then tell
     /// nothing about any token.
     pub(crate) fn digest(token: &str) -> String {
-        text::b64(&sha256(token.trim().as_bytes()))
+        text::b64(&Sha256::digest(token.trim()))
+    }
+
+    /// The token that proves this session to the gate, and is good for nothing else: the key of the
+    /// session's entry, a dot and a secret. Neither part leads back to this token.
+    pub(crate) fn for_gate(&self) -> Self {
+        let secret = Sha256::new_with_prefix("pqsk gate token\0").chain_update(self.as_str());
+        let (key, secret) = (Self::digest(self.as_str()), text::b64(&secret.finalize()));
+        Self(format!("{key}.{secret}").into())
     }
 }
 
@@ -53,7 +62,10 @@ pub struct Session {
     pub username: String,
     /// The credential that opened the session.
     pub credential_id: String,
-    /// Whether the key checked a PIN or a fingerprint then.
+    /// That credential's algorithm. A session opened by adding a key is no stronger than the one
+    /// that added it, so if that one was not post-quantum, this is that one's.
+    pub algorithm: Algorithm,
+    /// Whether the key checked a PIN or a fingerprint then, and so did any that it was added with.
     pub user_verified: bool,
     /// When that was, in seconds since 1970.
     pub created_at: u64,
@@ -71,6 +83,60 @@ pub(crate) struct StoredSession {
     stamp: Bytes,
     user_verified: bool,
     created_at: u64,
+    /// The COSE number of [`Session::algorithm`]. Sessions of format 1 lack it.
+    algorithm: Option<i32>,
+    /// The digest of the gate's token. Sessions of format 1 lack it.
+    gate: Option<String>,
+}
+
+/// What a session has shown of its user.
+#[derive(Clone, Copy)]
+pub(crate) struct Strength {
+    algorithm: Algorithm,
+    user_verified: bool,
+}
+
+impl StoredSession {
+    /// `index` is that of the session's credential in `account`.
+    fn algorithm(&self, account: &Account, index: usize) -> Algorithm {
+        let stored = self
+            .algorithm
+            .and_then(|number| Algorithm::from_cose(number.into()));
+        stored.unwrap_or_else(|| {
+            // A session as old as its credential may have been opened by any earlier one.
+            let own = &account.credentials[index];
+            let adders = if self.created_at <= own.created_at + 1 {
+                index
+            } else {
+                0
+            };
+            let mut algorithms = account.credentials[..adders]
+                .iter()
+                .map(|adder| adder.algorithm);
+            algorithms
+                .find(|algorithm| !algorithm.is_post_quantum())
+                .unwrap_or(own.algorithm)
+        })
+    }
+}
+
+impl Session {
+    fn of(session: Stored<StoredSession>, account: Stored<Account>) -> Result<Self> {
+        let index = account
+            .find(&session.credential_id)
+            .ok_or(Error::NotSignedIn)?;
+        let algorithm = session.algorithm(&account, index);
+        Ok(Self {
+            user_id: account.user_id(),
+            username: account.into_inner().name,
+            credential_id: session.credential_id.clone(),
+            algorithm,
+            user_verified: session.user_verified,
+            created_at: session.created_at,
+            expires_at: session.expires.unwrap_or_default().unsigned_abs() / 1000,
+            digest: session.key,
+        })
+    }
 }
 
 impl Document for StoredSession {
@@ -84,25 +150,32 @@ impl RelyingParty {
     /// credential that opened it is removed, suspended or no longer good enough for the policy.
     pub async fn session(&self, token: &str) -> Result<Session> {
         let (session, account) = self.live_session(&Token::digest(token)).await?;
-        Ok(Session {
-            user_id: account.user_id(),
-            username: account.into_inner().name,
-            credential_id: session.credential_id.clone(),
-            user_verified: session.user_verified,
-            created_at: session.created_at,
-            expires_at: session.expires.unwrap_or_default().unsigned_abs() / 1000,
-            digest: session.key,
-        })
+        Session::of(session, account)
+    }
+
+    /// The session that a [gate's token](Token::for_gate) stands for.
+    #[expect(dead_code)]
+    pub(crate) async fn gate_session(&self, token: &str) -> Result<Session> {
+        use subtle::ConstantTimeEq;
+
+        let key = token
+            .split_once('.')
+            .and_then(|(key, _)| text::from_b64(key));
+        let key = key
+            .filter(|key| key.len() == 32)
+            .ok_or(Error::NotSignedIn)?;
+        let (session, account) = self.live_session(&text::b64(&key)).await?;
+        let expected = session.gate.as_deref().unwrap_or_default();
+        if !bool::from(expected.as_bytes().ct_eq(Token::digest(token).as_bytes())) {
+            return Err(Error::NotSignedIn);
+        }
+        Session::of(session, account)
     }
 
     /// Signs out. Ending a session that has already ended is not an error.
     pub async fn end_session(&self, token: &str) -> Result<()> {
-        transact!(self.db(), tx => {
-            if let Some(session) = self.db().get::<StoredSession>(&Token::digest(token)).await? {
-                tx.delete(&session);
-            }
-            Ok(())
-        })
+        let (db, digest) = (self.db(), Token::digest(token));
+        transact!(db, tx => db.discard::<StoredSession>(tx, &digest).await)
     }
 
     /// Removes one of the signed-in user's credentials, and ends the sessions that it opened.
@@ -129,35 +202,75 @@ impl RelyingParty {
         credential: &Credential,
         user_verified: bool,
     ) -> Token {
+        self.open_capped_session(tx, account, credential, user_verified, None)
+    }
+
+    /// Stages a session that is no stronger than `cap`, the session that added `credential`.
+    pub(crate) fn open_capped_session(
+        &self,
+        tx: &mut Transaction,
+        account: &str,
+        credential: &Credential,
+        user_verified: bool,
+        cap: Option<Strength>,
+    ) -> Token {
         let (token, digest) = Token::generate();
+        let algorithm = match cap {
+            Some(cap)
+                if credential.algorithm.is_post_quantum() && !cap.algorithm.is_post_quantum() =>
+            {
+                cap.algorithm
+            }
+            _ => credential.algorithm,
+        };
         let session = StoredSession {
             account: account.to_owned(),
             credential_id: credential.id(),
             stamp: credential.session_stamp.clone(),
-            user_verified,
+            user_verified: user_verified && cap.is_none_or(|cap| cap.user_verified),
             created_at: now().as_secs(),
+            algorithm: Some(algorithm.cose()),
+            gate: Some(Token::digest(token.for_gate().as_str())),
         };
         tx.insert(&digest, &session, Some(self.config().session_lifetime));
         token
+    }
+
+    /// The strength of the session whose token has this digest.
+    pub(crate) async fn strength(&self, digest: &str) -> Result<Strength> {
+        let (session, account) = self.live_session(digest).await?;
+        let Session {
+            algorithm,
+            user_verified,
+            ..
+        } = Session::of(session, account)?;
+        Ok(Strength {
+            algorithm,
+            user_verified,
+        })
     }
 
     pub(crate) async fn live_session(
         &self,
         digest: &str,
     ) -> Result<(Stored<StoredSession>, Stored<Account>)> {
-        let session = self
-            .db()
-            .get::<StoredSession>(digest)
-            .await?
-            .ok_or(Error::NotSignedIn)?;
-        let account = self
-            .db()
-            .get::<Account>(&session.account)
-            .await?
-            .ok_or(Error::NotSignedIn)?;
-        let index = account
-            .find(&session.credential_id)
-            .ok_or(Error::NotSignedIn)?;
+        let session = match self.db().get::<StoredSession>(digest).await {
+            // Its user can sign in again, which a refusal of every request would prevent.
+            Err(Error::Store(StoreError::Damaged(_))) => None,
+            session => session?,
+        };
+        let session = session.ok_or(Error::NotSignedIn)?;
+        let id = &session.credential_id;
+        let account = self.db().get::<Account>(&session.account).await?;
+        let (account, index) = match account.and_then(|account| Some((account.find(id)?, account)))
+        {
+            Some((index, account)) => (account, index),
+            // The account may have been renamed.
+            None => match self.accounts().holding(id).await {
+                Err(Error::NoSuchCredential) => return Err(Error::NotSignedIn),
+                found => found?,
+            },
+        };
         let credential = &account.credentials[index];
         if credential.session_stamp != session.stamp
             || account.admits(credential, &self.config().policy).is_err()

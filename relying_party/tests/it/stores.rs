@@ -280,11 +280,11 @@ async fn newer_and_damaged_entries_are_refused() {
     tamper(&store, "account", |entry| entry.value.truncate(99)).await;
     assert_eq!(
         code(site.start_registration(Registrant::named("alice")).await),
-        "store_unavailable"
+        "store_damaged"
     );
 
     tamper(&store, "format", |entry| {
-        entry.value = r#"{"version":2}"#.into()
+        entry.value = r#"{"version":3}"#.into()
     })
     .await;
     assert_eq!(code(site.health().await), "store_unavailable");
@@ -292,8 +292,8 @@ async fn newer_and_damaged_entries_are_refused() {
     assert!(matches!(
         error,
         pqsk_rp::Error::Store(StoreError::Newer {
-            found: 2,
-            supported: 1
+            found: 3,
+            supported: 2
         })
     ));
 }

@@ -1,0 +1,89 @@
+//! The version of the stored documents, and the migration from each older one.
+//!
+//! | Version | Adds |
+//! |---|---|
+//! | 1 | |
+//! | 2 | The entries of [`index`](crate::index) |
+
+use serde::{Deserialize, Serialize};
+
+use crate::database::{Database, Document, Stored, transact};
+use crate::index::{UserEvent, UserId};
+use crate::model::Account;
+use crate::store::StoreError;
+use crate::{Event, Result};
+
+/// The version that this release writes, in any store.
+const FORMAT: i64 = 2;
+const KEY: &str = "format";
+/// How many index entries a migration commits at a time.
+const PAGE: u32 = 500;
+
+/// The format of all the other documents. It is the one entry of its kind.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Format {
+    version: i64,
+}
+
+impl Document for Format {
+    const KIND: &str = "format";
+}
+
+impl Database {
+    /// The store's format, unless it is a new store. A newer format is an error.
+    pub(crate) async fn format(&self) -> Result<Option<Stored<Format>>> {
+        match self.get::<Format>(KEY).await? {
+            Some(format) if format.version > FORMAT => Err(StoreError::Newer {
+                found: format.version,
+                supported: FORMAT,
+            }
+            .into()),
+            format => Ok(format),
+        }
+    }
+
+    /// Brings the store to this release's format. The version is raised last, and each step skips
+    /// what is done, so a migration may be killed, or run by several replicas at once.
+    pub(crate) async fn migrate(&self) -> Result<()> {
+        transact!(self, tx => {
+            match self.format().await? {
+                None => tx.insert(KEY, &Format { version: FORMAT }, None),
+                Some(mut format) if format.version < FORMAT => {
+                    tracing::info!(from = format.version, to = FORMAT, "migrating the database");
+                    self.index(|account: &Stored<Account>| {
+                        Some((account.user_id(), UserId { account: account.key.clone() }))
+                    })
+                    .await?;
+                    self.index(|event: &Stored<Event>| Some((UserEvent::key(event)?, UserEvent {})))
+                        .await?;
+                    format.version = FORMAT;
+                    tx.replace(&format);
+                }
+                Some(_) => {}
+            }
+            Ok(())
+        })
+    }
+
+    /// Gives each document of a kind its index entry, which expires with it.
+    async fn index<T: Document, Index: Document>(
+        &self,
+        entry_for: fn(&Stored<T>) -> Option<(String, Index)>,
+    ) -> Result<()> {
+        let mut page = self.list::<T>("", PAGE).await?;
+        while let Some(last) = page.last() {
+            transact!(self, tx => {
+                for document in &page {
+                    if let Some((key, index)) = entry_for(document)
+                        && self.find::<Index>(&key).await?.is_none()
+                    {
+                        tx.insert_until(&key, &index, document.expires);
+                    }
+                }
+                Ok(())
+            })?;
+            page = self.list(&last.key, PAGE).await?;
+        }
+        Ok(())
+    }
+}
