@@ -8,11 +8,12 @@ mod key;
 mod params;
 mod replay;
 mod serve;
+mod settings;
 
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(name = "pqsk", version, about)]
@@ -42,16 +43,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Demo => demo::run(),
-        Command::Key(args) => key::run(args),
-        Command::Serve(args) => serve::run(*args),
-        Command::Admin(args) => admin::run(args),
-        Command::Replay(args) => replay::run(args),
-        Command::Bench(args) => bench::run(args),
-        Command::Params(args) => params::run(args),
-        Command::Completions(args) => completions::run(args),
-    };
+    let result =
+        settings::clean_environment(&Cli::command()).and_then(|()| match Cli::parse().command {
+            Command::Demo => demo::run(),
+            Command::Key(args) => key::run(args),
+            Command::Serve(args) => serve::run(*args),
+            Command::Admin(args) => admin::run(args),
+            Command::Replay(args) => replay::run(args),
+            Command::Bench(args) => bench::run(args),
+            Command::Params(args) => params::run(args),
+            Command::Completions(args) => completions::run(args),
+        });
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if reader_has_left(&error) => ExitCode::SUCCESS,

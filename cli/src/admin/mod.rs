@@ -1,17 +1,19 @@
 //! `pqsk admin`: what an operator does to a server's database, while it runs or not.
 
+mod audit;
+mod enrol;
+mod list;
+
+use std::fmt::{self, Write as _};
 use std::io::{Write, stdout};
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Subcommand;
 use pqsk_rp::store::SqlStore;
-use pqsk_rp::{AccountInfo, Accounts, Config, Error};
+use pqsk_rp::{Accounts, Error};
 
-use crate::serve::DEFAULT_DATABASE;
-
-const PAGE: u32 = 500;
-const DEFAULT_ORIGIN: &str = "http://localhost:8080";
+use crate::settings::DEFAULT_DATABASE;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,12 +27,7 @@ pub(crate) struct Args {
 #[derive(Subcommand)]
 enum Command {
     /// List credentials, of one user or of all
-    List {
-        username: Option<String>,
-        /// Print one JSON object a line, for each account
-        #[arg(long)]
-        json: bool,
-    },
+    List(list::Args),
     /// Delete a credential for good, and end its sessions
     Revoke {
         /// As `list` prints it
@@ -45,28 +42,9 @@ enum Command {
     },
     /// Print a one-time link that adds a key to an account
     #[command(alias = "enroll")]
-    Enrol {
-        username: String,
-        /// Make the account, which must not exist yet
-        #[arg(long)]
-        new: bool,
-        /// The site's address as browsers see it; of several, the first is used [default: http://localhost:8080]
-        #[arg(long, env = "PQSK_ORIGIN", value_name = "URL", value_delimiter = ',')]
-        origin: Vec<String>,
-        /// How long the link works
-        #[arg(long, value_name = "TIME", default_value = "24h", value_parser = duration_as_typed)]
-        valid_for: (Duration, String),
-    },
+    Enrol(enrol::Args),
     /// Show the audit trail, newest first, of one user or of all
-    Audit {
-        username: Option<String>,
-        /// How many events to show
-        #[arg(long, value_name = "COUNT", default_value_t = 100)]
-        limit: u32,
-        /// Print one JSON object a line, for each event
-        #[arg(long)]
-        json: bool,
-    },
+    Audit(audit::Args),
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -77,149 +55,55 @@ pub(crate) fn run(args: Args) -> Result<()> {
         let store = SqlStore::open_existing(&args.database)
             .await
             .context("cannot open the database")?;
-        let result = execute(
-            args.command,
-            Accounts::open(store.clone()).await?,
-            &mut stdout(),
-        )
-        .await;
+        let result = execute(args.command, &store, &mut stdout()).await;
         store.close().await;
-        result
+        // The library's own message is for a site's users, and leaves the cause out.
+        result.map_err(|error| match error.downcast() {
+            Ok(Error::Store(cause)) => cause.into(),
+            Ok(error) => error.into(),
+            Err(error) => error,
+        })
     })
 }
 
-async fn execute(command: Command, accounts: Accounts, out: &mut impl Write) -> Result<()> {
+async fn execute(command: Command, store: &SqlStore, out: &mut impl Write) -> Result<()> {
+    let accounts = Accounts::open(store.clone()).await?;
     match command {
-        Command::List { username, json } => list(&accounts, username.as_deref(), json, out).await?,
+        Command::List(args) => list::run(args, &accounts, out).await?,
         Command::Revoke { id } => {
-            let username = accounts.revoke(&id.trim().to_ascii_lowercase()).await?;
-            writeln!(out, "Revoked a credential of {username:?}.")?;
+            let username = accounts.revoke(&id).await?;
+            writeln!(out, "Revoked a credential of {}.", Quoted(&username))?;
         }
         Command::Unsuspend { id } => {
-            let username = accounts.unsuspend(&id.trim().to_ascii_lowercase()).await?;
-            writeln!(out, "That credential of {username:?} can sign in.")?;
+            let username = accounts.unsuspend(&id).await?;
+            writeln!(out, "That credential of {} can sign in.", Quoted(&username))?;
         }
         Command::Delete { username } => {
             accounts.delete(&username).await?;
-            writeln!(out, "Deleted the account {username:?}.")?;
+            writeln!(out, "Deleted the account {}.", Quoted(&username))?;
         }
-        Command::Enrol {
-            username,
-            new,
-            origin,
-            valid_for: (lifetime, typed),
-        } => {
-            let origin = origin
-                .iter()
-                .map(|url| url.trim())
-                .find(|url| !url.is_empty());
-            let site = Config::new([origin.unwrap_or(DEFAULT_ORIGIN)])?;
-            if new {
-                match accounts.create(&username).await {
-                    Err(Error::UsernameTaken) => {
-                        bail!("{username:?} exists; leave out --new to add a key to that account")
-                    }
-                    created => created?,
-                };
-            }
-            let token = match accounts.create_enrolment(&username, lifetime).await {
-                Err(Error::UnknownAccount) => {
-                    bail!("there is no account {username:?}; --new makes one")
-                }
-                issued => issued?,
-            };
-            writeln!(out, "{}#enrol={}", site.origins[0], token.as_str())?;
-            eprintln!("Whoever opens this link within {typed} can add one key to the account.");
-            if origin.is_none() {
-                eprintln!(
-                    "warning: the link is for {DEFAULT_ORIGIN}; name your site with --origin or PQSK_ORIGIN"
-                );
-            }
-        }
-        Command::Audit {
-            username,
-            limit,
-            json,
-        } => {
-            for event in accounts.events(username.as_deref(), None, limit).await? {
-                if json {
-                    writeln!(out, "{}", serde_json::to_string(&event)?)?;
-                } else {
-                    let (kind, id) = (
-                        event.kind.name(),
-                        event.credential_id.as_deref().unwrap_or("-"),
-                    );
-                    writeln!(
-                        out,
-                        "{}  {kind:16}  {id:32}  {:?}  {}",
-                        time(event.at),
-                        event.username,
-                        event.detail
-                    )?;
-                }
-            }
-        }
+        Command::Enrol(args) => enrol::run(args, &accounts, out).await?,
+        Command::Audit(args) => audit::run(args, &accounts, out).await?,
     }
     Ok(())
 }
 
-async fn list(
-    accounts: &Accounts,
-    username: Option<&str>,
-    json: bool,
-    out: &mut impl Write,
-) -> Result<()> {
-    let mut page = match username {
-        Some(username) => vec![accounts.get(username).await?],
-        None => accounts.list(None, PAGE).await?,
-    };
-    if !json {
-        writeln!(
-            out,
-            "{:32}  {:17}  {:9}  {:20}  USER AND LABEL",
-            "ID", "ALGORITHM", "STATE", "LAST USED"
-        )?;
-    }
-    while let Some(last) = page.last() {
-        for account in &page {
-            if json {
-                writeln!(out, "{}", serde_json::to_string(account)?)?;
-            } else {
-                print_account(account, out)?;
+/// A user's text between double quotes. Only what could end the quotes or steer a terminal is
+/// escaped: `Debug` would escape the vowel signs of many scripts too.
+struct Quoted<'a>(&'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_char('"')?;
+        for c in self.0.chars() {
+            let moves_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            match c.is_control() || moves_text || matches!(c, '"' | '\\') {
+                true => write!(f, "{}", c.escape_default())?,
+                false => f.write_char(c)?,
             }
         }
-        if username.is_some() {
-            break;
-        }
-        page = accounts.list(Some(&last.username), PAGE).await?;
+        f.write_char('"')
     }
-    Ok(())
-}
-
-/// Names are quoted and escaped, since users chose them.
-fn print_account(account: &AccountInfo, out: &mut impl Write) -> Result<()> {
-    if account.credentials.is_empty() {
-        writeln!(
-            out,
-            "{:32}  {:17}  {:9}  {:20}  {:?}",
-            "-", "-", "no keys", "-", account.username
-        )?;
-    }
-    for key in &account.credentials {
-        let state = if key.suspended { "suspended" } else { "active" };
-        let used = key.last_used_at.map_or("never".to_owned(), time);
-        let (id, algorithm) = (&key.id, key.algorithm.name());
-        writeln!(
-            out,
-            "{id:32}  {algorithm:17}  {state:9}  {used:20}  {:?} {:?}",
-            account.username, key.label
-        )?;
-    }
-    Ok(())
-}
-
-fn duration_as_typed(text: &str) -> Result<(Duration, String), humantime::DurationError> {
-    Ok((humantime::parse_duration(text)?, text.trim().to_owned()))
 }
 
 fn time(unix_seconds: u64) -> String {

@@ -1,159 +1,26 @@
 //! `pqsk serve`: the relying party as a service.
 
-use std::io::{IsTerminal, Write, stderr, stdout};
-use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+mod args;
+mod log;
+
+use std::io::{Write, stdout};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::builder::BoolishValueParser;
-use clap::{ValueEnum, value_parser};
-use pqsk_rp::http::{Api, IpNet};
+use pqsk_rp::RelyingParty;
+use pqsk_rp::http::Api;
 use pqsk_rp::server::Server;
 use pqsk_rp::store::SqlStore;
-use pqsk_rp::{Config, OnClone, PostQuantum, RelyingParty, Requirement, Suite};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt;
-use tracing_subscriber::prelude::*;
 
-pub(crate) const DEFAULT_DATABASE: &str = "sqlite:pqsk.db";
-
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// Where to answer plain HTTP; port 0 picks a free one
-    #[arg(long, env = "PQSK_LISTEN", value_name = "ADDR:PORT", default_value = "127.0.0.1:8080", value_parser = socket_address)]
-    listen: SocketAddr,
-    /// The site's address as browsers see it; repeat for several [default: http://localhost:PORT]
-    #[arg(long, env = "PQSK_ORIGIN", value_name = "URL", value_delimiter = ',')]
-    origin: Vec<String>,
-    /// sqlite:FILE or postgres://USER@HOST/DATABASE
-    #[arg(long, env = "PQSK_DATABASE", value_name = "URL", default_value = DEFAULT_DATABASE, hide_env_values = true)]
-    database: String,
-    /// The domain that credentials belong to, for good [default: the first origin's host]
-    #[arg(long, env = "PQSK_RP_ID", value_name = "DOMAIN")]
-    rp_id: Option<String>,
-    /// The site's name in browsers' prompts
-    #[arg(long, env = "PQSK_RP_NAME", value_name = "TEXT")]
-    rp_name: Option<String>,
-    #[command(flatten)]
-    policy: Policy,
-    #[command(flatten)]
-    limits: Limits,
-    #[command(flatten)]
-    monitoring: Monitoring,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Policy")]
-struct Policy {
-    /// Let nobody take a free user name; `pqsk admin enrol --new` makes accounts
-    #[arg(long, env = "PQSK_CLOSED_REGISTRATION", value_parser = BoolishValueParser::new())]
-    closed_registration: bool,
-    /// An sd-MSS suite to offer, best first; repeat for several [default: all, sdmss-128 first]
-    #[arg(long, env = "PQSK_SUITE", value_name = "NAME", value_delimiter = ',', value_parser = |name: &str| name.trim().parse::<Suite>())]
-    suite: Vec<Suite>,
-    /// Who must use a post-quantum key: optional, per-account (once it has one) or required
-    #[arg(
-        long,
-        env = "PQSK_POST_QUANTUM",
-        value_name = "RULE",
-        default_value = "optional"
-    )]
-    post_quantum: PostQuantum,
-    /// Whether to ask for a PIN or a fingerprint: discouraged, preferred or required
-    #[arg(
-        long,
-        env = "PQSK_USER_VERIFICATION",
-        value_name = "RULE",
-        default_value = "preferred"
-    )]
-    user_verification: Requirement,
-    /// Whether new keys should work without a user name: discouraged, preferred or required
-    #[arg(
-        long,
-        env = "PQSK_DISCOVERABLE",
-        value_name = "RULE",
-        default_value = "discouraged"
-    )]
-    discoverable: Requirement,
-    /// What signs of a clone lead to: report, suspend or suspend-on-new-epoch
-    #[arg(
-        long,
-        env = "PQSK_ON_CLONE",
-        value_name = "RULE",
-        default_value = "report"
-    )]
-    on_clone: OnClone,
-    /// Register only keys whose attestation leads to a certificate in this PEM file
-    #[arg(long, env = "PQSK_ATTESTATION_ROOTS", value_name = "FILE")]
-    attestation_roots: Option<PathBuf>,
-    /// Skip the record's update where the protocol allows; this weakens the defence against a rolled-back key
-    #[arg(long, env = "PQSK_LAZY_COMMITS", value_parser = BoolishValueParser::new())]
-    lazy_commits: bool,
-    /// Do not offer sd-MSS inside an ES256 envelope, which Firefox needs
-    #[arg(long, env = "PQSK_NO_ENVELOPE", value_parser = BoolishValueParser::new())]
-    no_envelope: bool,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Limits")]
-struct Limits {
-    /// Requests a minute from one client; 0 turns the limit off
-    #[arg(long, env = "PQSK_RATE_LIMIT", value_name = "PER_MINUTE", default_value_t = Api::DEFAULT_RATE_LIMIT)]
-    rate_limit: u32,
-    /// The address or network of a proxy whose X-Forwarded-For names the client; repeat for several
-    #[arg(long, env = "PQSK_TRUSTED_PROXY", value_name = "CIDR", value_delimiter = ',', value_parser = network)]
-    trusted_proxy: Vec<IpNet>,
-    /// How long a ceremony may take
-    #[arg(long, env = "PQSK_CEREMONY_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
-    ceremony_timeout: Duration,
-    /// How long a sign-in lasts
-    #[arg(long, env = "PQSK_SESSION_LIFETIME", value_name = "TIME", default_value = "12h", value_parser = humantime::parse_duration)]
-    session_lifetime: Duration,
-    /// How long the audit trail keeps an event
-    #[arg(long, env = "PQSK_AUDIT_RETENTION", value_name = "TIME", default_value = "400d", value_parser = humantime::parse_duration)]
-    audit_retention: Duration,
-    /// Unfinished ceremonies to keep; past that the oldest give way
-    #[arg(long, env = "PQSK_MAX_CEREMONIES", value_name = "COUNT", default_value_t = 50_000, value_parser = value_parser!(u32).range(1..))]
-    max_ceremonies: u32,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Monitoring")]
-struct Monitoring {
-    /// Serve /metrics for Prometheus here
-    #[arg(long, env = "PQSK_METRICS_LISTEN", value_name = "ADDR:PORT", value_parser = socket_address)]
-    metrics_listen: Option<SocketAddr>,
-    /// The form of the log on standard error [default: text on a terminal, otherwise json]
-    #[arg(
-        long,
-        env = "PQSK_LOG_FORMAT",
-        value_name = "FORMAT",
-        ignore_case = true
-    )]
-    log_format: Option<LogFormat>,
-    /// off, error, warn, info or debug
-    #[arg(
-        long,
-        env = "PQSK_LOG_LEVEL",
-        value_name = "LEVEL",
-        default_value = "info"
-    )]
-    log_level: LevelFilter,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
+pub(crate) use self::args::Args;
+use self::args::Limits;
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let _flush_on_exit = start_log(&args.monitoring);
+    let _flush_on_exit = log::start(&args.monitoring);
+    log::unknown_variables();
     tokio::runtime::Runtime::new()?.block_on(serve(args))
 }
 
@@ -165,6 +32,7 @@ async fn serve(args: Args) -> Result<()> {
         None => None,
     };
     let config = args.config(address.port())?;
+    log::policy(&config, &args.limits);
     let origin = config.origins[0].as_str().trim_end_matches('/').to_owned();
     let store = SqlStore::open(&args.database)
         .await
@@ -202,50 +70,6 @@ async fn serve(args: Args) -> Result<()> {
     Ok(())
 }
 
-impl Args {
-    fn config(&self, port: u16) -> Result<Config> {
-        let local = format!("http://localhost:{port}");
-        let mut origins: Vec<_> = self
-            .origin
-            .iter()
-            .map(|url| url.trim())
-            .filter(|url| !url.is_empty())
-            .collect();
-        if origins.is_empty() {
-            origins.push(&local);
-        }
-        let mut config = Config::new(origins)?;
-        config.rp_id = self.rp_id.clone().unwrap_or(config.rp_id);
-        config.rp_name = self.rp_name.clone().unwrap_or(config.rp_name);
-        config.ceremony_timeout = self.limits.ceremony_timeout;
-        config.session_lifetime = self.limits.session_lifetime;
-        config.audit_retention = self.limits.audit_retention;
-        config.max_ceremonies = self.limits.max_ceremonies;
-
-        let (policy, flags) = (&mut config.policy, &self.policy);
-        if !flags.suite.is_empty() {
-            policy.suites.clone_from(&flags.suite);
-        }
-        policy.open_registration = !flags.closed_registration;
-        policy.post_quantum = flags.post_quantum;
-        policy.user_verification = flags.user_verification;
-        policy.discoverable = flags.discoverable;
-        policy.on_clone = flags.on_clone;
-        policy.lazy_commits = flags.lazy_commits;
-        policy.envelope = !flags.no_envelope;
-        if let Some(path) = &flags.attestation_roots {
-            let context = || format!("cannot read attestation roots from {}", path.display());
-            let bytes = std::fs::read(path).with_context(context)?;
-            // PEM is ASCII, so keeping only that also reads a file saved as UTF-16 or Latin-1.
-            let ascii = bytes.into_iter().filter(|byte| (1..128).contains(byte));
-            let pem: String = ascii.map(char::from).collect();
-            policy.trust_roots_pem(&pem).with_context(context)?;
-        }
-        config.check()?;
-        Ok(config)
-    }
-}
-
 async fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address)
         .await
@@ -262,40 +86,4 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
         }
         tracing::info!("stopping");
     })
-}
-
-/// Lines wait in a bounded queue, so a stalled reader of the log costs lines and not sign-ins.
-fn start_log(flags: &Monitoring) -> WorkerGuard {
-    let (queue, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(8192)
-        .finish(stderr());
-    let terminal = stderr().is_terminal();
-    let lines = fmt::layer().with_writer(queue);
-    let lines = match flags.log_format.unwrap_or(if terminal {
-        LogFormat::Text
-    } else {
-        LogFormat::Json
-    }) {
-        LogFormat::Text if terminal => lines.boxed(),
-        LogFormat::Text => lines.with_ansi(false).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).boxed(),
-    };
-    // Dependencies stay silent at every level, as some of them log whole credentials.
-    let ours = Targets::new().with_target("pqsk", flags.log_level);
-    tracing_subscriber::registry().with(lines).with(ours).init();
-    guard
-}
-
-fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.trim().replacen("localhost:", "127.0.0.1:", 1);
-    text.parse()
-        .map_err(|_| "expected an address and a port, such as 127.0.0.1:8080 or [::]:8080")
-}
-
-fn network(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let network = text
-        .parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    network.map_err(|_| "expected an address or a network, such as 127.0.0.1 or 10.0.0.0/8")
 }

@@ -1,0 +1,33 @@
+//! `pqsk admin audit`: the audit trail.
+
+use std::io::Write;
+
+use anyhow::Result;
+use pqsk_rp::Accounts;
+
+use super::{Quoted, time};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    username: Option<String>,
+    /// How many events to show
+    #[arg(long, value_name = "COUNT", default_value_t = 100)]
+    limit: u32,
+    /// Print one JSON object a line, for each event
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(args: Args, accounts: &Accounts, out: &mut impl Write) -> Result<()> {
+    let username = args.username.as_deref();
+    for event in accounts.events(username, None, args.limit).await? {
+        if args.json {
+            writeln!(out, "{}", serde_json::to_string(&event)?)?;
+        } else {
+            let (at, kind, name) = (time(event.at), event.kind, Quoted(&event.username));
+            let id = event.credential_id.as_deref().unwrap_or("-");
+            writeln!(out, "{at}  {kind:16}  {id:32}  {name}  {}", event.detail)?;
+        }
+    }
+    Ok(())
+}
