@@ -28,6 +28,13 @@ pub enum Error {
     /// The folder holds no store.
     #[error("there is no key's store in {0}")]
     NoStore(PathBuf),
+    /// The folder has had a store, which is not there now.
+    #[error(
+        "the key's store is missing from {0}, where this machine last used it. Put it back, or \
+         mount its disk: nothing has been changed. To start afresh there, pass --afresh; the old \
+         store then counts as a copy, whose credentials of pure suites never sign again"
+    )]
+    Missing(PathBuf),
     /// Neither copy in the store's file passes its checksum.
     #[error("{0} is damaged, or is not a key's store; it has been left as it is")]
     Damaged(PathBuf),
@@ -63,10 +70,10 @@ pub enum Error {
     /// The store was moved, and this is not the place that expects it.
     #[error(
         "the store in {0} was retired by a move, and starts only once, in the folder that issued \
-         its ticket; if the moved store is lost, `pqsk key move --abandon` revives this one as a copy"
+         its move token; if the moved store is lost, `pqsk key move --abandon` revives this one as a copy"
     )]
     Retired(PathBuf),
-    /// The folder has issued a ticket, and the store has not arrived.
+    /// The folder has issued a move token, and the store has not arrived.
     #[error(
         "{0} expects a moved store; copy the retired store's file `flash` into it, or call the \
          move off with `pqsk key move --abandon`"
@@ -89,8 +96,8 @@ pub enum Error {
     /// No move involves this folder.
     #[error("{0} is neither retired nor expecting a store, so there is no move to abandon")]
     NotMoving(PathBuf),
-    /// A ticket does not match its check digits.
-    #[error("the ticket is mistyped or incomplete; copy it from `pqsk key move --expect`")]
+    /// A move token does not match its check digits.
+    #[error("the move token is mistyped or incomplete; copy it from `pqsk key move --expect`")]
     BadTicket,
     /// The kernel offers no UHID.
     #[error("/dev/uhid is missing; run `sudo modprobe uhid` (Linux only), or use --socket")]

@@ -1,6 +1,10 @@
 //! The anchor: a note, kept apart from the store, of which file and which commit are current.
+//!
+//! An anchor accepts a file by its tokens, and files travel. So no file that another folder can
+//! start from may carry a token that this anchor holds: a copy's first commit draws its old token
+//! at random, an arrival's is not the move token, and a source that retires keeps no token at all.
 
-use std::fs;
+use std::fs::{self, Metadata};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -10,12 +14,14 @@ use std::time::{Duration, UNIX_EPOCH};
 use sha2::{Digest, Sha256};
 
 use super::disk::{self, Disk, LockedFile};
-use super::format::{Header, field};
-use crate::error::cannot;
+use super::format::{Header, Standing, field};
 use crate::{Error, random};
 
 /// Drawn at random for each commit. A counter would be reached again by a restored store.
 pub(super) type Token = [u8; 16];
+
+/// The token of a place that has no store to wait for: it moved away, or a move was called off.
+const VACANT: Token = [0; 16];
 
 const SIGNATURE: &[u8; 8] = b"pqsk-anc";
 const CURRENT_VERSION: u16 = 1;
@@ -55,6 +61,24 @@ impl Copied {
     }
 }
 
+/// What an anchor makes of the file in its folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// It holds the last commit that was made here, or one that was cut short.
+    Current,
+    /// It was retired in favour of this folder, and has not started here yet.
+    Arrived,
+    /// It was current when it began to retire in favour of this move token.
+    Leaving(Token),
+    Copy(Copied),
+}
+
+/// The old token of the commit with which a store arrives. It cannot be the move token itself,
+/// which release 0.1.0 left in the source's anchor.
+pub(super) fn arrival(move_token: Token) -> Token {
+    move_token.map(|byte| !byte)
+}
+
 pub(super) struct Anchor {
     file: LockedFile,
     place: Place,
@@ -78,40 +102,38 @@ impl Anchor {
         let file = LockedFile::open(canonical.join(place.file_name()), true)?;
         disk::sync_folder(&canonical)?;
 
-        let bytes = file.read(TOKEN.end)?;
-        let mut held = None;
-        if bytes.len() >= VERSION.end && bytes.starts_with(SIGNATURE) {
-            let found = u16::from_be_bytes(field(&bytes, VERSION));
-            if found > CURRENT_VERSION {
-                return Err(Error::Newer {
-                    path: file.path,
-                    found,
-                });
-            }
-            held = (bytes.len() == TOKEN.end).then(|| Held {
-                binding: field(&bytes, BINDING),
-                token: field(&bytes, TOKEN),
-            });
-        }
+        let held = Held::parse(&file.read(TOKEN.end)?, &file.path)?;
         Ok(Self { file, place, held })
     }
 
-    /// Checks that `store` is the file that was last committed here, or the one expected.
+    /// Judges the file in the store's folder, whose first intact copy has this `header`.
     ///
     /// The old token counts too: the anchor still has it after a crash in mid-commit, and nothing
     /// was released then.
-    pub(super) fn vouch(
-        &self,
-        store: &LockedFile,
-        header: Header,
-    ) -> Result<Option<Copied>, Error> {
+    pub(super) fn judge(&self, store: &LockedFile, header: Header) -> Result<Verdict, Error> {
         let Some(held) = self.held else {
-            return Ok(Some(Copied::NoAnchor));
+            return Ok(Verdict::Copy(Copied::NoAnchor));
         };
-        if self.ticket().is_none() && held.binding != self.binding(store)? {
-            return Ok(Some(Copied::OtherFile));
-        }
-        Ok((held.token != header.old && held.token != header.new).then_some(Copied::OtherCommit))
+        let is_retired = header.standing == Standing::Retired;
+        let binding = self.place.binding_of(&store.metadata()?);
+        let last_live = if is_retired { header.old } else { header.new };
+        Ok(match self.ticket() {
+            Some(token) if is_retired && header.new == token => Verdict::Arrived,
+            Some(token) if [arrival(token), token].contains(&header.old) => Verdict::Current,
+            Some(_) => Verdict::Copy(Copied::OtherCommit),
+            None if held.binding == leaving(binding, last_live) => Verdict::Leaving(held.token),
+            None if held.binding != binding => Verdict::Copy(Copied::OtherFile),
+            None if [header.old, header.new].contains(&held.token) => Verdict::Current,
+            None => Verdict::Copy(Copied::OtherCommit),
+        })
+    }
+
+    /// Whether a store has lived here, and has not moved away. The `draft` of one that was never
+    /// finished does not count.
+    pub(super) fn has_had_a_store(&self, draft: Option<Metadata>) -> bool {
+        let draft = draft.map(|draft| self.place.binding_of(&draft));
+        let is_settled = |held: Held| held.token != VACANT && Some(held.binding) != draft;
+        self.ticket().is_none() && self.held.is_some_and(is_settled)
     }
 
     /// The token of a store that is on its way here. It is bound to the place, but to no file yet.
@@ -121,7 +143,7 @@ impl Anchor {
             .map(|held| held.token)
     }
 
-    /// Draws a ticket, unless one is out already.
+    /// Draws a move token, unless one is out already.
     pub(super) fn issue_ticket(&mut self, disk: &mut dyn Disk) -> Result<Token, Error> {
         let (binding, token) = (
             self.place.binding(None),
@@ -136,24 +158,37 @@ impl Anchor {
             disk,
             Held {
                 binding: [0; 32],
-                token: [0; 16],
+                token: VACANT,
             },
         )
     }
 
+    /// Names the commit with this `header` as the last one.
     pub(super) fn set(
         &mut self,
         disk: &mut dyn Disk,
         store: &LockedFile,
+        header: Header,
+    ) -> Result<(), Error> {
+        let binding = self.place.binding_of(&store.metadata()?);
+        let token = match header.standing {
+            Standing::Retired => VACANT,
+            Standing::Live | Standing::Stale => header.new,
+        };
+        self.write(disk, Held { binding, token })
+    }
+
+    /// Notes that the commit with this `header` is good for nothing but retiring in favour of
+    /// `token`. The retired file can start elsewhere as soon as it is written, so this comes first.
+    pub(super) fn set_leaving(
+        &mut self,
+        disk: &mut dyn Disk,
+        store: &LockedFile,
+        header: Header,
         token: Token,
     ) -> Result<(), Error> {
-        self.write(
-            disk,
-            Held {
-                binding: self.binding(store)?,
-                token,
-            },
-        )
+        let binding = leaving(self.place.binding_of(&store.metadata()?), header.new);
+        self.write(disk, Held { binding, token })
     }
 
     /// The record lies within one sector, which a disk writes whole or not at all.
@@ -164,20 +199,32 @@ impl Anchor {
         self.held = Some(held);
         Ok(())
     }
+}
 
-    fn binding(&self, store: &LockedFile) -> Result<[u8; 32], Error> {
-        let metadata = store
-            .file
-            .metadata()
-            .map_err(cannot("inspect", &store.path))?;
-        let born = metadata
-            .created()
-            .ok()
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        Ok(self
-            .place
-            .binding(Some((metadata.ino(), born.unwrap_or_default()))))
+impl Held {
+    /// An anchor that is empty or damaged holds nothing.
+    fn parse(bytes: &[u8], path: &Path) -> Result<Option<Self>, Error> {
+        if bytes.len() < VERSION.end || !bytes.starts_with(SIGNATURE) {
+            return Ok(None);
+        }
+        let found = u16::from_be_bytes(field(bytes, VERSION));
+        if found > CURRENT_VERSION {
+            let path = path.to_owned();
+            return Err(Error::Newer { path, found });
+        }
+        Ok((bytes.len() == TOKEN.end).then(|| Self {
+            binding: field(bytes, BINDING),
+            token: field(bytes, TOKEN),
+        }))
     }
+}
+
+/// The binding of a file that is retiring from the commit `last_live`.
+fn leaving(binding: [u8; 32], last_live: Token) -> [u8; 32] {
+    Sha256::new_with_prefix(binding)
+        .chain_update(last_live)
+        .finalize()
+        .into()
 }
 
 /// A path on a machine, each as its hash.
@@ -201,6 +248,12 @@ impl Place {
 
     /// A file is known by its inode and, as file systems reuse those at once, its time of birth.
     /// The device number is left out, because it can change at a reboot.
+    fn binding_of(&self, file: &Metadata) -> [u8; 32] {
+        let born = file.created().ok();
+        let born = born.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        self.binding(Some((file.ino(), born.unwrap_or_default())))
+    }
+
     fn binding(&self, file: Option<(u64, Duration)>) -> [u8; 32] {
         let mut hash = Sha256::new_with_prefix(self.machine).chain_update(self.path);
         if let Some((inode, born)) = file {

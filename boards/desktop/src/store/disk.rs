@@ -1,6 +1,6 @@
 //! Private, locked files, and the two operations on which durability rests.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
@@ -45,6 +45,10 @@ impl LockedFile {
         Ok(Self { file, path })
     }
 
+    pub(super) fn metadata(&self) -> Result<Metadata, Error> {
+        self.file.metadata().map_err(cannot("inspect", &self.path))
+    }
+
     /// Reads the file, but stops one byte past `limit`.
     pub(super) fn read(&self, limit: usize) -> Result<Zeroizing<Vec<u8>>, Error> {
         read(&self.file, &self.path, limit)
@@ -60,10 +64,7 @@ impl LockedFile {
             .map_err(cannot("write", &self.path))?;
         disk.sync(&self.file).map_err(cannot("sync", &self.path))?;
         // A write to a file that has lost its name would be gone at the next start.
-        let held = self
-            .file
-            .metadata()
-            .map_err(cannot("inspect", &self.path))?;
+        let held = self.metadata()?;
         match fs::metadata(&self.path) {
             Ok(named) if (named.dev(), named.ino()) == (held.dev(), held.ino()) => Ok(()),
             _ => Err(Error::Replaced(self.path.clone())),

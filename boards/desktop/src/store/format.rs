@@ -44,7 +44,7 @@ pub(super) enum Standing {
     Live = 0,
     /// They are not to be used, whatever the anchor says.
     Stale = 1,
-    /// They belong to the folder that issued the new token as a ticket.
+    /// They belong to the folder that issued the new token for a move.
     Retired = 2,
 }
 
@@ -128,7 +128,12 @@ impl<'a> Intact<'a> {
     pub(super) fn find(file: &'a [u8], path: &'a Path) -> Result<Self, Error> {
         let damaged = || Error::Damaged(path.to_owned());
         let (first, second) = file.split_at(file.len() / 2);
-        let intact = [first, second].into_iter().find(|copy| {
+        // If the file was cut short, the first copy ends somewhere in its second half.
+        let longer = ((first.len() + 1).next_multiple_of(PAGE_LEN)..=file.len()).step_by(PAGE_LEN);
+        let mut copies = [first, second]
+            .into_iter()
+            .chain(longer.map(|len| &file[..len]));
+        let intact = copies.find(|copy| {
             copy.len() > PAGE_LEN && copy.len() % PAGE_LEN == 0 && copy[CHECKSUM] == checksum(copy)
         });
         // A later format may have another checksum, so its version is believed without one.

@@ -19,7 +19,7 @@ use pqsk_client::shared::normalized;
 use zeroize::Zeroizing;
 
 pub use self::anchor::Copied;
-use self::anchor::{Anchor, Token};
+use self::anchor::{Anchor, Token, Verdict};
 use self::disk::LockedFile;
 pub(crate) use self::disk::{Disk, RealDisk};
 pub(crate) use self::format::PAGE_LEN;
@@ -38,6 +38,7 @@ pub struct Store {
     folder: PathBuf,
     anchors: Option<PathBuf>,
     passphrase: Option<Zeroizing<String>>,
+    afresh: bool,
 }
 
 impl Store {
@@ -47,6 +48,7 @@ impl Store {
             folder: folder.into(),
             anchors: None,
             passphrase: None,
+            afresh: false,
         }
     }
 
@@ -68,6 +70,14 @@ impl Store {
     #[must_use]
     pub fn passphrase(mut self, passphrase: &str) -> Self {
         self.passphrase = Some(normalized(passphrase));
+        self
+    }
+
+    /// Lets a new store take the place of one that has gone from this folder. Should the old one
+    /// come back, it counts as a copy. A store that is there is opened as usual.
+    #[must_use]
+    pub fn afresh(mut self) -> Self {
+        self.afresh = true;
         self
     }
 
@@ -120,6 +130,12 @@ impl Store {
 
     /// Locks the folder and its anchor.
     fn enter(&self) -> Result<Home, Error> {
+        let anchors = self.anchors.clone();
+        let anchors = anchors.map_or_else(Self::default_anchors, Ok)?;
+        // An empty folder would be in the way of the real one when that is put back.
+        if !self.folder.exists() {
+            self.check_not_missing(&Anchor::open(&anchors, &disk::resolve(&self.folder)?)?)?;
+        }
         let path = disk::create_folder(&self.folder)?;
         let lock = File::open(&path).map_err(cannot("open", &path))?;
         disk::claim(&lock, &path)?;
@@ -128,15 +144,22 @@ impl Store {
         } else if lock.metadata().map_err(cannot("inspect", &path))?.mode() & 0o002 != 0 {
             return Err(Error::NotPrivate(path));
         }
-        let anchors = self
-            .anchors
-            .clone()
-            .map_or_else(Self::default_anchors, Ok)?;
+        let anchor = Anchor::open(&anchors, &path)?;
+        self.check_not_missing(&anchor)?;
         Ok(Home {
-            anchor: Anchor::open(&anchors, &path)?,
+            anchor,
             path,
             _lock: lock,
         })
+    }
+
+    /// Whatever started in the place of a missing store would overwrite its anchor.
+    fn check_not_missing(&self, anchor: &Anchor) -> Result<(), Error> {
+        let draft = self.folder.join(DRAFT_NAME).metadata().ok();
+        if !self.exists() && !self.afresh && anchor.has_had_a_store(draft) {
+            return Err(Error::Missing(self.folder.clone()));
+        }
+        Ok(())
     }
 
     fn load(&self, home: Home, disk: Box<dyn Disk>) -> Result<OpenStore, Error> {
@@ -146,9 +169,7 @@ impl Store {
         let intact = Intact::find(&bytes, &path)?;
         let (flash, cipher) = intact.open(self.passphrase.as_deref().map(String::as_str))?;
         let (header, sealed) = (intact.header, Zeroizing::new(intact.bytes.to_vec()));
-        let copied = home.anchor.vouch(&file, header)?;
-        let arrived =
-            header.standing == Standing::Retired && home.anchor.ticket() == Some(header.new);
+        let verdict = home.anchor.judge(&file, header)?;
 
         let mut store = OpenStore {
             home,
@@ -158,15 +179,24 @@ impl Store {
             cipher,
             flash,
             sealed,
-            copied,
+            copied: None,
         };
-        if arrived {
-            // This commit uses up the ticket, so the same file cannot arrive twice.
-            store.commit_as(Standing::Live, random())?;
-        } else if copied.is_none() {
+        match verdict {
+            Verdict::Copy(why) => {
+                store.copied = Some(why);
+                // The original's anchor holds the token that came with the file, and would accept
+                // a commit that named it as its old one.
+                store.header.new = random();
+            }
+            Verdict::Arrived => {
+                // This commit uses up the move token, so the same file cannot arrive twice.
+                store.header.new = anchor::arrival(header.new);
+                store.commit()?;
+            }
+            Verdict::Leaving(token) if header.standing == Standing::Live => store.retire(token)?,
             // What we read may be a commit that was cut short, or that reached only the page
             // cache. Writing the same bytes again completes it, and mends a damaged copy.
-            store.write()?;
+            Verdict::Current | Verdict::Leaving(_) => store.write()?,
         }
         if store.header.standing == Standing::Stale {
             store.copied = Some(Copied::Marked);
@@ -264,6 +294,13 @@ impl OpenStore {
         self.commit_as(Standing::Live, random())
     }
 
+    /// Hands the positions to the folder that issued the move `token`.
+    fn retire(&mut self, token: Token) -> Result<(), Error> {
+        let anchor = &mut self.home.anchor;
+        anchor.set_leaving(&mut *self.disk, &self.file, self.header, token)?;
+        self.commit_as(Standing::Retired, token)
+    }
+
     fn commit_as(&mut self, standing: Standing, token: Token) -> Result<(), Error> {
         self.header = Header {
             standing,
@@ -286,6 +323,6 @@ impl OpenStore {
         }
         self.home
             .anchor
-            .set(&mut *self.disk, &self.file, self.header.new)
+            .set(&mut *self.disk, &self.file, self.header)
     }
 }

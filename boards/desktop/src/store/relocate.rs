@@ -1,8 +1,8 @@
 //! Moving a store with its positions.
 //!
 //! An exported file could be imported twice, and would then sign each leaf twice. So the
-//! destination speaks first: it puts a ticket in its anchor, the source retires itself in favour
-//! of that ticket, and the destination's first commit uses the ticket up.
+//! destination speaks first: it puts a move token in its anchor, the source retires itself in
+//! favour of that token, and the destination's first commit uses the token up.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -15,12 +15,13 @@ use super::format::{Standing, field};
 use super::{Home, OpenStore, RealDisk, Store, disk};
 use crate::{Error, random};
 
-/// Names the one folder, on one machine, in which a moved store may start. It is no secret.
+/// A move token: it names the one folder, on one machine, in which a moved store may start. It is
+/// no secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(Token);
+pub struct Ticket(pub(super) Token);
 
 impl Store {
-    /// The first step of a move, at the destination. Asking again gives the same ticket.
+    /// The first step of a move, at the destination. Asking again gives the same token.
     pub fn expect_move(&self) -> Result<Ticket, Error> {
         self.enter_empty()?
             .anchor
@@ -31,7 +32,7 @@ impl Store {
     /// The second step, at the source. Afterwards the store starts only in the folder that issued
     /// `ticket`, to which it may be copied by any means.
     pub fn retire(&self, ticket: Ticket) -> Result<(), Error> {
-        self.open_current()?.commit_as(Standing::Retired, ticket.0)
+        self.open_current()?.retire(ticket.0)
     }
 
     /// Makes a whole move to another folder on this machine.
@@ -52,7 +53,7 @@ impl Store {
         // Finds out whether there is room while the source still works.
         draft.write_durably(&mut RealDisk, 0, &vec![0; 2 * source.sealed.len()])?;
 
-        source.commit_as(Standing::Retired, home.anchor.issue_ticket(&mut RealDisk)?)?;
+        source.retire(home.anchor.issue_ticket(&mut RealDisk)?)?;
         for offset in [0, source.sealed.len()] {
             draft.write_durably(&mut RealDisk, offset, &source.sealed)?;
         }
@@ -97,7 +98,7 @@ impl Store {
 }
 
 impl Ticket {
-    /// The token and four check bytes: a store retired for a mistyped ticket would start nowhere.
+    /// The token and four check bytes: a store retired for a mistyped token would start nowhere.
     fn to_bytes(self) -> Vec<u8> {
         [&self.0, &Sha256::digest(self.0)[..4]].concat()
     }

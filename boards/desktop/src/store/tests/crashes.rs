@@ -14,10 +14,10 @@ use rand::{Rng, SeedableRng};
 use super::*;
 
 const SECTOR_LEN: usize = 512;
-const COMMIT_STEPS: usize = 6;
+pub(super) const COMMIT_STEPS: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
-enum Mishap {
+pub(super) enum Mishap {
     /// The process dies before the step. The cache survives, and is still unsynced.
     Killed,
     /// A write stops part of the way. A sync fails and, as on Linux, the cache forgets that its
@@ -25,7 +25,7 @@ enum Mishap {
     Failed(io::ErrorKind),
 }
 
-const MISHAPS: [Mishap; 3] = [
+pub(super) const MISHAPS: [Mishap; 3] = [
     Mishap::Killed,
     Mishap::Failed(io::ErrorKind::StorageFull),
     Mishap::Failed(io::ErrorKind::Other),
@@ -46,7 +46,7 @@ struct Model {
 }
 
 #[derive(Clone)]
-struct FaultyDisk(Arc<Mutex<Model>>);
+pub(super) struct FaultyDisk(Arc<Mutex<Model>>);
 
 impl Model {
     fn step(&mut self) -> Option<Mishap> {
@@ -105,7 +105,7 @@ impl Disk for FaultyDisk {
 }
 
 impl FaultyDisk {
-    fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         let rng = StdRng::seed_from_u64(seed);
         Self(Arc::new(Mutex::new(Model {
             rng,
@@ -114,19 +114,23 @@ impl FaultyDisk {
         })))
     }
 
-    fn plan(&self, plan: Option<(usize, Mishap)>) -> Box<dyn Disk> {
+    pub(super) fn plan(&self, plan: Option<(usize, Mishap)>) -> Box<dyn Disk> {
         self.0.lock().unwrap().plan = plan;
         Box::new(self.clone())
     }
 
     /// Replaces the cache with one of the states that the platter may be in.
-    fn cut_power(&self, store: &Store) {
+    pub(super) fn cut_power(&self, store: &Store) {
         let Model { rng, sectors, .. } = &mut *self.0.lock().unwrap();
         let folders = [&store.folder, store.anchors.as_ref().unwrap()];
         // Picking only at random would almost never lose, or keep, a whole write.
         let newest = *[0.0, 0.5, 1.0].choose(rng).unwrap();
         for folder in folders {
-            for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            for entry in fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .map(Result::unwrap)
+            {
                 let file = File::options().write(true).open(entry.path()).unwrap();
                 let inode = file.metadata().unwrap().ino();
                 for (&(_, at), sector) in sectors.range((inode, 0)..(inode + 1, 0)) {
@@ -226,5 +230,31 @@ fn a_crash_while_a_store_is_created_or_arrives_costs_nothing() {
             let open = open(&store).unwrap();
             assert_eq!((open.flash[0], open.copied), (mark, None), "step {step}");
         }
+    }
+}
+
+#[test]
+fn a_crash_while_a_store_retires_leaves_its_positions_in_one_place() {
+    // Retiring writes the anchor once more than a commit does.
+    for (step, mishap) in (0..COMMIT_STEPS + 2).flat_map(|step| MISHAPS.map(|m| (step, m))) {
+        let machine = Machine::new();
+        let (source, destination) = (machine.filled("source", 7), machine.store("moved"));
+        let (before, token) = (bytes(&source), destination.expect_move().unwrap());
+        let disk = FaultyDisk::new(step as u64);
+        let mut leaving = source.open(disk.plan(None)).unwrap();
+        disk.plan(Some((step, mishap)));
+        assert!(leaving.retire(token.0).is_err());
+        drop(leaving);
+        disk.cut_power(&source);
+
+        // The user carries off whatever is there, and puts the old file back.
+        let is_current = |store| open(store).is_ok_and(|open| open.copied.is_none());
+        put(&destination, &bytes(&source));
+        put(&source, &before);
+        let stayed = is_current(&source);
+        if !is_current(&destination) {
+            put(&destination, &bytes(&source));
+        }
+        assert_ne!(stayed, is_current(&destination), "step {step}");
     }
 }

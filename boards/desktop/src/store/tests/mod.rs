@@ -1,6 +1,7 @@
 //! The store on real files: copies, moves, damage and passphrases.
 
 mod crashes;
+mod handling;
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -133,6 +134,84 @@ fn every_kind_of_copy_is_noticed() {
     assert_eq!(state(&store), (2, Some(Copied::OtherFile)));
     fill(&store, 3);
     assert_eq!(state(&store), (3, None));
+}
+
+#[test]
+fn a_moved_store_copied_back_over_its_source_is_a_copy() {
+    for by_release_0_1 in [false, true] {
+        let machine = Machine::new();
+        let (a, b) = (machine.filled("a", 1), machine.store("b"));
+        a.move_to(&b.folder).unwrap();
+        if by_release_0_1 {
+            let mut source = a.load(a.enter().unwrap(), Box::new(RealDisk)).unwrap();
+            let mut header = Intact::find(&bytes(&a), &file(&a)).unwrap().header;
+            header.standing = Standing::Live;
+            let anchor = &mut source.home.anchor;
+            anchor.set(&mut RealDisk, &source.file, header).unwrap();
+        }
+        let arrived = bytes(&b);
+        fill(&b, 2);
+        put(&a, &arrived);
+        assert_eq!(state(&a), (1, Some(Copied::OtherCommit)));
+    }
+}
+
+#[test]
+fn a_used_copy_put_back_over_its_original_is_a_copy() {
+    let machine = Machine::new();
+    let (a, b) = (machine.filled("a", 1), machine.store("b"));
+    put(&b, &bytes(&a));
+    fill(&b, 2);
+    put(&a, &bytes(&b));
+    assert_eq!(state(&a), (2, Some(Copied::OtherCommit)));
+    assert_eq!(state(&b), (2, None));
+}
+
+#[test]
+fn nothing_takes_the_place_of_a_missing_store_unless_asked() {
+    let machine = Machine::new();
+    let (store, other) = (machine.filled("key", 1), machine.filled("other", 2));
+    let aside = machine.0.path().join("aside");
+    fs::rename(&store.folder, &aside).unwrap();
+    for is_mount_point in [false, true] {
+        if is_mount_point {
+            fs::create_dir(&store.folder).unwrap();
+        }
+        for attempt in [
+            open(&store).map(drop),
+            store.change_passphrase(Some("new")),
+            store.expect_move().map(drop),
+            other.move_to(&store.folder),
+        ] {
+            assert!(matches!(attempt, Err(Error::Missing(_))), "{attempt:?}");
+        }
+        assert_eq!(store.folder.exists(), is_mount_point);
+    }
+    fs::rename(&aside, &store.folder).unwrap();
+    assert_eq!(state(&store.clone().afresh()), (1, None));
+
+    fs::remove_dir_all(&store.folder).unwrap();
+    assert_eq!(state(&store.clone().afresh()), (0xFF, None));
+
+    // A store that moved away is not missing.
+    other.move_to(&aside).unwrap();
+    fs::remove_dir_all(&other.folder).unwrap();
+    machine.store("aside").move_to(&other.folder).unwrap();
+    assert_eq!(state(&other), (2, None));
+}
+
+#[test]
+fn a_file_cut_short_is_mended_while_its_first_copy_is_whole() {
+    let machine = Machine::new();
+    let store = machine.filled("key", 1);
+    let whole = bytes(&store);
+    for kept in [0, 1, PAGE_LEN, PAGE_LEN + 1, 2 * PAGE_LEN, COPY_LEN - 1] {
+        put(&store, &whole[..COPY_LEN + kept]);
+        assert_eq!(state(&store), (1, None), "{kept} bytes of the second copy");
+        assert_eq!(bytes(&store), whole);
+    }
+    put(&store, &whole[..COPY_LEN - 1]);
+    assert!(matches!(open(&store), Err(Error::Damaged(_))));
 }
 
 #[test]
