@@ -123,6 +123,21 @@ pub enum Error {
     Fault(#[source] pqsk_ctap::Fault),
 }
 
+impl From<pqsk_durable::Error> for Error {
+    fn from(error: pqsk_durable::Error) -> Self {
+        match error {
+            pqsk_durable::Error::Io {
+                action,
+                path,
+                source,
+            } => cannot(action, &path)(source),
+            pqsk_durable::Error::InUse(path) => Self::InUse(path),
+            pqsk_durable::Error::NotPrivate(path) => Self::NotPrivate(path),
+            pqsk_durable::Error::Replaced(path) => Self::Replaced(path),
+        }
+    }
+}
+
 /// For `map_err`: names the action and the file of an I/O error.
 pub(crate) fn cannot<E: Into<io::Error>>(
     action: &'static str,

@@ -11,9 +11,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
+use pqsk_durable::{self as disk, Disk, LockedFile};
 use sha2::{Digest, Sha256};
 
-use super::disk::{self, Disk, LockedFile};
 use super::format::{Header, Standing, field};
 use crate::{Error, random};
 

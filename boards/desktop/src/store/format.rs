@@ -124,18 +124,11 @@ pub(super) struct Intact<'a> {
 }
 
 impl<'a> Intact<'a> {
-    /// Finds the first intact copy. The first is written first, so it is never the older one.
+    /// Finds the first intact copy.
     pub(super) fn find(file: &'a [u8], path: &'a Path) -> Result<Self, Error> {
         let damaged = || Error::Damaged(path.to_owned());
-        let (first, second) = file.split_at(file.len() / 2);
-        // If the file was cut short, the first copy ends somewhere in its second half.
-        let longer = ((first.len() + 1).next_multiple_of(PAGE_LEN)..=file.len()).step_by(PAGE_LEN);
-        let mut copies = [first, second]
-            .into_iter()
-            .chain(longer.map(|len| &file[..len]));
-        let intact = copies.find(|copy| {
-            copy.len() > PAGE_LEN && copy.len() % PAGE_LEN == 0 && copy[CHECKSUM] == checksum(copy)
-        });
+        let is_sound = |copy: &[u8]| copy.len() > PAGE_LEN && copy[CHECKSUM] == checksum(copy);
+        let intact = pqsk_durable::first_sound_copy(file, PAGE_LEN, is_sound);
         // A later format may have another checksum, so its version is believed without one.
         let bytes = intact.unwrap_or(file);
         if bytes.len() < VERSION.end || bytes[MAGIC] != *SIGNATURE {

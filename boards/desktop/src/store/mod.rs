@@ -5,7 +5,6 @@
 //! back to.
 
 mod anchor;
-mod disk;
 mod format;
 mod relocate;
 #[cfg(test)]
@@ -16,12 +15,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use pqsk_client::shared::normalized;
+use pqsk_durable::{self as disk, LockedFile};
+pub(crate) use pqsk_durable::{Disk, RealDisk};
 use zeroize::Zeroizing;
 
 pub use self::anchor::Copied;
 use self::anchor::{Anchor, Token, Verdict};
-use self::disk::LockedFile;
-pub(crate) use self::disk::{Disk, RealDisk};
 pub(crate) use self::format::PAGE_LEN;
 use self::format::{Cipher, Header, Intact, MAX_FILE_LEN, MAX_PAGES, Standing};
 pub use self::relocate::Ticket;
@@ -238,7 +237,7 @@ impl Home {
         let path = self.path.join(FILE_NAME);
         fs::rename(&draft.path, &path).map_err(cannot("create", &path))?;
         draft.path = path;
-        disk::sync_folder(&self.path)
+        Ok(disk::sync_folder(&self.path)?)
     }
 }
 
@@ -317,10 +316,7 @@ impl OpenStore {
     }
 
     fn write(&mut self) -> Result<(), Error> {
-        for offset in [0, self.sealed.len()] {
-            self.file
-                .write_durably(&mut *self.disk, offset, &self.sealed)?;
-        }
+        self.file.write_twice(&mut *self.disk, &self.sealed)?;
         self.home
             .anchor
             .set(&mut *self.disk, &self.file, self.header)

@@ -54,9 +54,7 @@ impl Store {
         draft.write_durably(&mut RealDisk, 0, &vec![0; 2 * source.sealed.len()])?;
 
         source.retire(home.anchor.issue_ticket(&mut RealDisk)?)?;
-        for offset in [0, source.sealed.len()] {
-            draft.write_durably(&mut RealDisk, offset, &source.sealed)?;
-        }
+        draft.write_twice(&mut RealDisk, &source.sealed)?;
         home.publish(&mut draft)?;
         drop(draft);
         destination.load(home, Box::new(RealDisk)).map(drop)

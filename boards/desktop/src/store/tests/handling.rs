@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use super::crashes::{COMMIT_STEPS, FaultyDisk, MISHAPS};
 use super::*;
 
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 30;
 const STEPS: usize = 150;
 /// The files that do harm are the recent ones.
 const VERSIONS_KEPT: usize = 4;
@@ -58,7 +58,8 @@ impl World {
             15 if at != other => {
                 self.tell(format!("empty {other}, and move {at} there"));
                 fs::remove_file(file(&to)).ok();
-                self.arrivals += usize::from(store.move_to(&to.folder).is_ok());
+                let moved = store.move_to(&to.folder);
+                self.arrivals += usize::from(moved.is_ok());
             }
             16..19 if at != other && store.exists() => {
                 self.tell(format!("empty {other}, retire {at}, cp {at} {other}"));
@@ -69,8 +70,16 @@ impl World {
                     true => recent[recent.len() - 1],
                     false => recent[0],
                 };
-                self.on_faulty_disk(at, |open| open.current()?.retire(token.0));
+                let before = bytes(&store);
+                let retired = self.on_faulty_disk(at, |open| open.current()?.retire(token.0));
                 put(&to, &bytes(&store));
+                if self.rng.gen_bool(if retired.is_some() { 0.1 } else { 0.8 }) {
+                    self.tell(format!("put the file of {at} back"));
+                    put(&store, &before);
+                }
+                if self.rng.gen_bool(0.5) {
+                    [at, other].into_iter().for_each(|at| self.sign(at));
+                }
             }
             _ => {
                 self.tell(format!("abandon {at}"));

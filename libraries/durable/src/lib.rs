@@ -1,4 +1,8 @@
-//! Private, locked files, and the two operations on which durability rests.
+//! Private, locked files that keep one-time state through a power cut.
+//!
+//! Such a file holds two equal copies of its contents, each with a checksum of the caller's.
+//! [`LockedFile::write_twice`] replaces one after the other, so one is always whole, and neither
+//! is old once it returns. [`first_sound_copy`] finds the one to read.
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Read};
@@ -7,32 +11,59 @@ use std::path::{Component, Path, PathBuf};
 
 use zeroize::Zeroizing;
 
-use crate::Error;
-use crate::error::cannot;
+/// Why a file cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The operating system refused an operation.
+    #[error("cannot {action} {}", path.display())]
+    Io {
+        /// What was tried.
+        action: &'static str,
+        /// The file that it was tried on.
+        path: PathBuf,
+        /// The refusal.
+        source: io::Error,
+    },
+    /// Another process holds the lock.
+    #[error("{0} is in use by another process")]
+    InUse(PathBuf),
+    /// The file belongs to someone else.
+    #[error("{0} belongs to another user")]
+    NotPrivate(PathBuf),
+    /// The file lost its name while it was held.
+    #[error("{0} was replaced or deleted while in use")]
+    Replaced(PathBuf),
+}
 
 /// The seam at which tests tear, lose and fail writes.
-pub(crate) trait Disk: Send {
+pub trait Disk: Send {
+    /// Writes to the page cache.
     fn write(&mut self, file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
         file.write_all_at(bytes, offset)
     }
 
+    /// Makes what was written durable.
     fn sync(&mut self, file: &File) -> io::Result<()> {
         file.sync_data()
     }
 }
 
-pub(crate) struct RealDisk;
+/// The disk as it is.
+pub struct RealDisk;
 
 impl Disk for RealDisk {}
 
 /// A file that only this user can read, and only this process holds.
-pub(super) struct LockedFile {
-    pub(super) file: File,
-    pub(super) path: PathBuf,
+pub struct LockedFile {
+    /// The open file.
+    pub file: File,
+    /// The name under which it must stay.
+    pub path: PathBuf,
 }
 
 impl LockedFile {
-    pub(super) fn open(path: PathBuf, create: bool) -> Result<Self, Error> {
+    /// Opens and locks the file, and makes it private.
+    pub fn open(path: PathBuf, create: bool) -> Result<Self, Error> {
         let file = OpenOptions::new()
             .read(true)
             .write(true)
@@ -45,16 +76,24 @@ impl LockedFile {
         Ok(Self { file, path })
     }
 
-    pub(super) fn metadata(&self) -> Result<Metadata, Error> {
+    /// The metadata of the open file, whatever has its name now.
+    pub fn metadata(&self) -> Result<Metadata, Error> {
         self.file.metadata().map_err(cannot("inspect", &self.path))
     }
 
     /// Reads the file, but stops one byte past `limit`.
-    pub(super) fn read(&self, limit: usize) -> Result<Zeroizing<Vec<u8>>, Error> {
+    pub fn read(&self, limit: usize) -> Result<Zeroizing<Vec<u8>>, Error> {
         read(&self.file, &self.path, limit)
     }
 
-    pub(super) fn write_durably(
+    /// Writes and syncs the first copy, and then the second.
+    pub fn write_twice(&self, disk: &mut dyn Disk, copy: &[u8]) -> Result<(), Error> {
+        self.write_durably(disk, 0, copy)?;
+        self.write_durably(disk, copy.len(), copy)
+    }
+
+    /// Writes and syncs.
+    pub fn write_durably(
         &self,
         disk: &mut dyn Disk,
         offset: usize,
@@ -72,7 +111,25 @@ impl LockedFile {
     }
 }
 
-pub(super) fn read(file: &File, path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>, Error> {
+/// The first copy in `file` that is sound. It is written first, so it is never the older one.
+///
+/// A copy is a whole number of blocks of `block_len` bytes. If the file was cut short, each length
+/// that the first copy may have is tried.
+pub fn first_sound_copy(
+    file: &[u8],
+    block_len: usize,
+    is_sound: impl Fn(&[u8]) -> bool,
+) -> Option<&[u8]> {
+    let (first, second) = file.split_at(file.len() / 2);
+    let longer = ((first.len() + 1).next_multiple_of(block_len)..=file.len()).step_by(block_len);
+    [first, second]
+        .into_iter()
+        .chain(longer.map(|len| &file[..len]))
+        .find(|copy| !copy.is_empty() && copy.len() % block_len == 0 && is_sound(copy))
+}
+
+/// Reads a file without locking it, but stops one byte past `limit`.
+pub fn read(file: &File, path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>, Error> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(limit + 1));
     file.take(limit as u64 + 1)
         .read_to_end(&mut bytes)
@@ -81,7 +138,7 @@ pub(super) fn read(file: &File, path: &Path, limit: usize) -> Result<Zeroizing<V
 }
 
 /// Checks that the file or folder is the user's, and locks it until it is closed.
-pub(super) fn claim(file: &File, path: &Path) -> Result<(), Error> {
+pub fn claim(file: &File, path: &Path) -> Result<(), Error> {
     let owner = file.metadata().map_err(cannot("inspect", path))?.uid();
     if owner != rustix::process::geteuid().as_raw() {
         return Err(Error::NotPrivate(path.to_owned()));
@@ -92,7 +149,8 @@ pub(super) fn claim(file: &File, path: &Path) -> Result<(), Error> {
     })
 }
 
-pub(super) fn restrict(file: &File, path: &Path, mode: u32) -> Result<(), Error> {
+/// Sets `mode` on a file or folder that others have any access to.
+pub fn restrict(file: &File, path: &Path, mode: u32) -> Result<(), Error> {
     if file.metadata().map_err(cannot("inspect", path))?.mode() & 0o077 == 0 {
         return Ok(());
     }
@@ -101,7 +159,7 @@ pub(super) fn restrict(file: &File, path: &Path, mode: u32) -> Result<(), Error>
 }
 
 /// Makes the folder and its missing parents, privately and durably. Returns its canonical path.
-pub(super) fn create_folder(path: &Path) -> Result<PathBuf, Error> {
+pub fn create_folder(path: &Path) -> Result<PathBuf, Error> {
     let absolute = std::path::absolute(path).map_err(cannot("find", path))?;
     let missing = absolute
         .ancestors()
@@ -118,7 +176,7 @@ pub(super) fn create_folder(path: &Path) -> Result<PathBuf, Error> {
 }
 
 /// The canonical path that a folder has, or would have once it was created.
-pub(super) fn resolve(path: &Path) -> Result<PathBuf, Error> {
+pub fn resolve(path: &Path) -> Result<PathBuf, Error> {
     let absolute = std::path::absolute(path).map_err(cannot("find", path))?;
     let mut resolved = PathBuf::new();
     for part in absolute.components() {
@@ -132,8 +190,17 @@ pub(super) fn resolve(path: &Path) -> Result<PathBuf, Error> {
     Ok(resolved)
 }
 
-pub(super) fn sync_folder(path: &Path) -> Result<(), Error> {
+/// Makes the names in a folder durable.
+pub fn sync_folder(path: &Path) -> Result<(), Error> {
     File::open(path)
         .and_then(|folder| folder.sync_all())
         .map_err(cannot("sync", path))
+}
+
+fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::Io {
+        action,
+        path: path.to_owned(),
+        source,
+    }
 }
