@@ -45,4 +45,5 @@ pub use wasefire_store::{Storage, StorageError, StorageIndex, StorageResult};
 pub use {
     authenticator::MAX_MESSAGE_LEN,
     commands::{CHANNEL, VENDOR},
+    store::archive,
 };

@@ -91,6 +91,7 @@ def visitor(pqsk_server, pqsk_browser):
 def swap_for_a_new(key):
     key.unplug()
     shutil.rmtree(key.store)
+    shutil.rmtree(key.store.with_name("state"))  # Its anchor, which would miss it.
     key.plug_in()
 
 

@@ -2,6 +2,7 @@
 
 extern crate alloc; // For the CBOR macros.
 
+mod archive;
 mod capacity;
 mod channel;
 mod classical;

@@ -11,6 +11,7 @@
 //! | 2048 to 3071 | pinned records | erases them |
 //! | 3072 to 4095 | evictable records | erases them |
 
+pub mod archive;
 mod caches;
 mod persist;
 mod positions;
