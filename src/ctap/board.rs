@@ -51,6 +51,12 @@ pub trait Board {
 
     /// Hears what the key did, for a log.
     fn observe(&mut self, _event: &Event<'_>) {}
+
+    /// The flags to put in authenticator data. Only a key under a tester's control changes them.
+    #[doc(hidden)]
+    fn flags(&mut self, honest: u8) -> u8 {
+        honest
+    }
 }
 
 /// What a touch would approve. The text comes from the client: escape it before showing it.

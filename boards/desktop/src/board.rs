@@ -169,6 +169,10 @@ impl Board for Desktop {
         })
     }
 
+    fn flags(&mut self, honest: u8) -> u8 {
+        self.button.flags(honest)
+    }
+
     fn observe(&mut self, event: &Event<'_>) {
         let Event::Refused {
             site,

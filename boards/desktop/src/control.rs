@@ -1,4 +1,4 @@
-//! The controls of a key that was started for testing: a scripted button and a power switch.
+//! The controls of a key that was started for testing: a scripted button, a power switch and flags.
 //!
 //! `docs/software-key.md` lists the commands.
 
@@ -39,6 +39,8 @@ struct Script {
     /// Writes and syncs so far.
     steps: u64,
     cut_at: Option<u64>,
+    /// The bits of the authenticator data's flags to turn on, and to turn off.
+    forced: (u8, u8),
 }
 
 impl Control {
@@ -111,9 +113,12 @@ impl Script {
                 let step = step.ok_or(format!("the step must be from 0 to {COMMIT_STEPS}"))?;
                 self.cut_at = Some(self.steps.next_multiple_of(COMMIT_STEPS) + step);
             }
+            ["flags", changes @ ..] => self.forced = forced(changes)?,
             _ => {
                 return Err(
-                    "expected status, touch ANSWER, next ANSWER..., cut STEP or unplug".into(),
+                    "expected status, touch ANSWER, next ANSWER..., flags CHANGE..., \
+                     cut STEP or unplug"
+                        .into(),
                 );
             }
         }
@@ -145,6 +150,28 @@ fn scripted(word: &str) -> Result<Scripted, String> {
     }
 }
 
+fn forced(changes: &[&str]) -> Result<(u8, u8), String> {
+    changes.iter().try_fold((0, 0), |(on, off), change| {
+        let bit = |name| match name {
+            "up" => Some(0x01),
+            "uv" => Some(0x04),
+            "be" => Some(0x08),
+            "bs" => Some(0x10),
+            _ => None,
+        };
+        match change
+            .split_at_checked(1)
+            .map(|(sign, name)| (sign, bit(name)))
+        {
+            Some(("+", Some(bit))) => Ok((on | bit, off)),
+            Some(("-", Some(bit))) => Ok((on, off | bit)),
+            _ => Err(format!(
+                "expected + or - and then up, uv, be or bs, and got {change:?}"
+            )),
+        }
+    })
+}
+
 impl Button for Control {
     fn ask(&mut self, question: &str) {
         let mut script = self.script();
@@ -159,6 +186,11 @@ impl Button for Control {
 
     fn dismiss(&mut self) {
         self.script().open = None;
+    }
+
+    fn flags(&mut self, honest: u8) -> u8 {
+        let (on, off) = self.script().forced;
+        (honest | on) & !off
     }
 }
 

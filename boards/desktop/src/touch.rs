@@ -40,6 +40,11 @@ pub(crate) trait Button: Send {
 
     fn dismiss(&mut self) {}
 
+    /// The flags that the key reports, which only the test controls change.
+    fn flags(&mut self, honest: u8) -> u8 {
+        honest
+    }
+
     /// Tells the user something that needs no answer.
     fn tell(&mut self, notice: &str) {
         say(&format!("{notice}\n"));

@@ -5,6 +5,7 @@
 
 mod attestation;
 mod channel;
+mod flags;
 mod manage;
 mod register;
 mod sign_in;

@@ -48,7 +48,12 @@ impl<B: Board> Authenticator<B> {
     #[inline(never)]
     pub(super) fn make_credential(&mut self, request: Vec<u8>) -> CtapResult<Vec<u8>> {
         let (mut response, approved) = self.approve_registration(request)?;
+        let forced = self.force_flags(&mut response.auth_data);
         let Some(approved) = approved else {
+            if forced {
+                // OpenSK's statement is for the honest flags.
+                return cbor::success(unattested(response), 0);
+            }
             if response.att_stmt.x5c.is_some() {
                 // OpenSK names the credential's algorithm here, even when the batch key signed.
                 response.att_stmt.alg = ES256_ALGORITHM;
@@ -207,14 +212,18 @@ impl<B: Board> Authenticator<B> {
                 response.att_stmt = statement;
                 response.into()
             }
-            None => cbor_map_options! {
-                0x01 => "none",
-                0x02 => response.auth_data,
-                0x03 => cbor_map! {},
-                0x05 => response.large_blob_key,
-            },
+            None => unattested(response),
         };
         cbor::success(body, bulk)
+    }
+}
+
+fn unattested(response: AuthenticatorMakeCredentialResponse) -> Value {
+    cbor_map_options! {
+        0x01 => "none",
+        0x02 => response.auth_data,
+        0x03 => cbor_map! {},
+        0x05 => response.large_blob_key,
     }
 }
 

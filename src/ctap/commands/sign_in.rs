@@ -162,6 +162,14 @@ impl<B: Board> Authenticator<B> {
         hinted: Option<Hinted>,
         expected: Option<ExpectedSignIn>,
     ) -> CtapResult<Vec<u8>> {
+        let is_probe = self.sign_in.as_ref().is_some_and(|c| c.is_probe);
+        if !is_probe && self.force_flags(&mut response.auth_data) && !response.signature.is_empty()
+        {
+            let context = self.sign_in.clone().ok_or(INTERNAL)?;
+            let id = &response.credential.as_ref().ok_or(INTERNAL)?.key_id;
+            let message = [&response.auth_data[..], &context.client_data_hash].concat();
+            response.signature = self.sign_classical(&context.site, id, &message)?;
+        }
         if response.signature.is_empty() {
             let context = self.sign_in.clone().ok_or(INTERNAL)?;
             let id = &mut response.credential.as_mut().ok_or(INTERNAL)?.key_id;

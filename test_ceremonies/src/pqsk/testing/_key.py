@@ -92,6 +92,22 @@ class Key:
         """Answers the next requests so, one each."""
         self._control(f"next {' '.join(answers)}")
 
+    def force_flags(
+        self,
+        *,
+        up: bool | None = None,
+        uv: bool | None = None,
+        be: bool | None = None,
+        bs: bool | None = None,
+    ) -> None:
+        """Reports these flags whatever happened, and signs them, until told otherwise or unplugged.
+
+        They are user present, user verified, backup eligible and backed up. `None` is the truth.
+        """
+        flags = {"up": up, "uv": uv, "be": be, "bs": bs}
+        changes = [f"{'+' if on else '-'}{name}" for name, on in flags.items() if on is not None]
+        self._control(f"flags {' '.join(changes)}")
+
     def wait_for_prompt(self) -> str:
         """Waits until a request is being held, and returns what the user is asked."""
         deadline = time.monotonic() + PATIENCE
