@@ -7,7 +7,7 @@ from fido2.server import to_descriptor
 from fido2.utils import websafe_encode
 
 from pqsk import SUITES
-from pqsk.server import MemoryStore, RetryError, SdMssServer, user_id
+from pqsk.server import MemoryStore, Refusal, RetryError, SdMssServer, user_id
 from support import RP, Site, client
 
 ES256 = -7
@@ -94,9 +94,31 @@ def test_an_overtaken_sign_in_is_offered_a_retry(site):
     credential = site.register()
     state, response = site.sign(credential)
     site.sign_in(credential)
-    with pytest.raises(RetryError, match="behind the record") as caught:
+    with pytest.raises(RetryError) as caught:
         site.server.sign_in(state, [credential], response)
+    assert str(caught.value) == "Touch your key once more to finish signing in."
+    assert "behind the record" in caught.value.detail
     assert site.sign_in(caught.value.credential).leaf == 2
+
+
+def test_a_retry_asks_for_as_much_and_its_failure_is_final(site):
+    credential = site.register()
+    error = RetryError("position", "", credential)
+    strict = site.begin(credential, user_verification="required")[1]
+    assert site.server.retry_begin(strict, error)[0].public_key.user_verification == "required"
+
+    options, state = site.server.retry_begin(site.begin(credential)[1], error)
+    response = client(site.key).get_assertion(options.public_key).get_response(0)
+    site.sign_in(credential)
+    with pytest.raises(Refusal) as caught:
+        site.server.sign_in(state, [credential], response)
+    assert (caught.value.code, caught.value.__context__) == ("invalid_signature", None)
+
+
+def test_post_quantum_algorithms_are_offered_first():
+    options, _ = Site(None).server.register_begin({"id": b"a"})
+    offered = [entry.alg for entry in options.public_key.pub_key_cred_params]
+    assert offered[:6] == [-65601, -48, -49, -50, ES256, -8]
 
 
 class RacingStore(MemoryStore):
@@ -120,7 +142,7 @@ def test_a_lost_race_verifies_again_against_the_newer_record(pqsk_key):
 
     state, response = site.sign(credential)
     site.store.rival = lambda: site.server.sign_in(state, [credential], response)
-    with pytest.raises(RetryError, match="leaf 2 is spent"):
+    with pytest.raises(RetryError, check=lambda error: "leaf 2 is spent" in error.detail):
         site.server.sign_in(state, [credential], response)
 
 

@@ -1,0 +1,1 @@
+../../../../relying_party/web/pqsk.js
