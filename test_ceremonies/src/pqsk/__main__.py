@@ -2,14 +2,19 @@
 
 import argparse
 import os
+import secrets
 import signal
 import sys
 from pathlib import Path
 
+from fido2.client import ClientError
+
 from ._explain import explain, read_record
 from ._input import printable, read_limited
+from ._params import SUITES
 from .recording import Recording
 from .replay import replay
+from .testing import ApiError, Key, Site, User
 
 _REFUSED, _UNUSABLE, _DISAGREEMENT = 1, 2, 3
 
@@ -21,6 +26,8 @@ def main() -> int:
     try:
         if arguments.command == "replay":
             return max(_replay(path, not arguments.python_only) for path in arguments.recording)
+        if arguments.command == "try":
+            return _try(Site(arguments.url))
         record = read_record(_read(arguments.record)) if arguments.record else None
         print(*explain(_read(arguments.value), record).lines(), sep="\n")
     except (OSError, ValueError) as error:
@@ -54,6 +61,17 @@ def _parse(words: list[str]) -> argparse.Namespace:
     command.add_argument(
         "--record", metavar="KEY", help="the credential's public key, which unmasks its hints"
     )
+
+    command = commands.add_parser(
+        "try",
+        help="register a throwaway key at your site, and sign in on each tier",
+        description="Register a throwaway key at your site under a new user name, and sign in on "
+        "each tier. The site must serve the four ceremony routes in the JSON of pqsk serve. The "
+        "key is $PQSK_BIN, or else pqsk on PATH.",
+        epilog="Exit status: 0 every sign-in worked, 1 the site refused one or chose a key that is "
+        "not sd-MSS, 2 the site or the key cannot be reached.",
+    )
+    command.add_argument("url", help="the site's address, such as http://localhost:3000")
 
     arguments, extra = parser.parse_known_args(words)
     if arguments.command == "explain" and arguments.value is None and extra:
@@ -92,6 +110,34 @@ def _replay(path: Path, rust: bool) -> int:
     if not all(outcome.agree for outcome in outcomes):
         return _DISAGREEMENT
     return 0 if good == len(outcomes) else _REFUSED
+
+
+def _try(site: Site) -> int:
+    with Key() as key:
+        key.set_pin(secrets.token_hex(4))  # Many sites demand one.
+        user = User(key, site, f"try-{secrets.token_hex(4)}")
+        try:
+            return _visit_each_tier(user)
+        except (ApiError, ClientError) as error:
+            _complain(f"the ceremony failed: {error}")
+            return _REFUSED
+        except OSError as error:
+            return _complain(f"cannot reach {site.origin}: {error}")
+
+
+def _visit_each_tier(user: User) -> int:
+    algorithm = user.register().get("algorithm")
+    suite = next((suite for suite in SUITES.values() if suite.algorithm == algorithm), None)
+    if suite is None:
+        _complain(f"the site registered algorithm {algorithm}, which is not sd-MSS")
+        return _REFUSED
+    print(f"registered {user.name} with {suite.name}")
+    shallow, deep = suite.params.shallow_leaves, suite.params.deep_leaves
+    for losses in (0, shallow, shallow + deep) if suite.params.backup else (0, shallow):
+        user.lose(losses)
+        tier = printable(str(user.sign_in().get("tier")))
+        print(f"signed in on the {tier} tier, after {losses} lost answers")
+    return 0
 
 
 def _read(value: str | None) -> bytes:

@@ -1,7 +1,8 @@
-"""Throwaway keys and servers, and a user who drives them. `plugin` makes them pytest fixtures."""
+"""Throwaway keys and sites, and a user who drives them. `plugin` makes them pytest fixtures."""
 
 from ._key import Key
-from ._server import ApiError, Server
+from ._server import Server
+from ._site import ApiError, App, Site
 from ._user import User
 
-__all__ = ["ApiError", "Key", "Server", "User"]
+__all__ = ["ApiError", "App", "Key", "Server", "Site", "User"]

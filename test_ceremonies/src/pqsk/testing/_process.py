@@ -12,7 +12,14 @@ PATIENCE = 120
 
 
 class Process:
-    def __init__(self, command: Sequence[str], log: Path, env: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        log: Path,
+        env: Mapping[str, str] = {},
+        cwd: str | Path | None = None,
+    ) -> None:
+        self._cwd = cwd
         self._command = command
         self._log = log
         self._env = env
@@ -42,6 +49,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                cwd=self._cwd,
                 env={**os.environ, **self._env},
             )
         deadline = time.monotonic() + PATIENCE

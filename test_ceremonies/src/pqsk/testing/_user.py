@@ -12,15 +12,15 @@ from fido2.webauthn import PublicKeyCredentialCreationOptions, PublicKeyCredenti
 
 from ..recording import Recording
 from ._key import Key
-from ._server import ApiError, Server
+from ._site import ApiError, Site
 
 Json = dict[str, Any]
 
 
 class User:
-    """Registers and signs in at `server` with `key`, and keeps the session's cookie."""
+    """Registers and signs in with `key` at any `Site`, and keeps the session's cookie."""
 
-    def __init__(self, key: Key, server: Server, name: str = "alice") -> None:
+    def __init__(self, key: Key, server: Site, name: str = "alice") -> None:
         self.key = key
         self.server = server
         self.name = name
@@ -78,7 +78,7 @@ class User:
             client.get_assertion(request)
 
     def post(self, route: str, body: object) -> Json:
-        """`Server.post`, with this user's cookie."""
+        """`Site.post`, with this user's cookie."""
         if self._recorder is None:
             return self.server.post(route, body, self.cookies)
         self._recorder.on_request(body)
@@ -109,7 +109,7 @@ class User:
 
 
 class _Recorder:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Site) -> None:
         self.recording = Recording()
         self._server = server
         self._options: dict[str, Json] = {}
