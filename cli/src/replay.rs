@@ -77,16 +77,11 @@ impl Question {
             return Ok(json!({ "record": hex::encode(record.to_bytes()) }));
         };
         let verified = record.verify(&self.message, signature)?;
-        let new_epoch = verified.new_epoch.map(|reason| match reason {
-            Reason::StateLost => "state_lost",
-            Reason::ForeignEpoch => "foreign_epoch",
-            Reason::VerifierAhead => "verifier_ahead",
-        });
         Ok(json!({
             "record": hex::encode(verified.record.to_bytes()),
             "tier": verified.tier.name(),
             "leaf": verified.leaf,
-            "newEpoch": new_epoch,
+            "newEpoch": verified.new_epoch.map(Reason::name),
         }))
     }
 }

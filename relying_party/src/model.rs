@@ -25,6 +25,9 @@ const MAX_RECENT: usize = 10;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Account {
     pub(crate) name: String,
+    /// The name that keys and browsers show, if it was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) display_name: Option<String>,
     /// The user handle, without an envelope's prefix.
     pub(crate) handle: Bytes,
     pub(crate) created_at: u64,
@@ -61,6 +64,20 @@ pub(crate) struct Credential {
     pub(crate) sign_ins: u64,
     /// Newest first.
     pub(crate) recent: Vec<SignIn>,
+    /// The key's model, as a hyphenated UUID, unless it was withheld.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) aaguid: Option<String>,
+    /// Whether the key stores the credential. This and the next two are the client's word, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) discoverable: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) prf: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) large_blob: Option<bool>,
+    /// When a sign-in first failed with the claim that the key is locked out. Nothing signs that
+    /// claim, so it may choose a warning's words and must decide nothing. A valid signature clears it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lockout_reported_at: Option<u64>,
 }
 
 /// Which account has the credential whose [ID](credential_id) is the key. It keeps base IDs
@@ -97,6 +114,7 @@ impl Account {
     pub(crate) fn new(name: String, handle: Bytes) -> Self {
         Self {
             name,
+            display_name: None,
             handle,
             created_at: now().as_secs(),
             post_quantum: false,
@@ -165,6 +183,11 @@ impl Credential {
             created_at: now().as_secs(),
             sign_ins: 0,
             recent: Vec::new(),
+            aaguid: None,
+            discoverable: None,
+            prf: None,
+            large_blob: None,
+            lockout_reported_at: None,
         }
     }
 

@@ -145,6 +145,15 @@ impl fmt::Display for Tier {
 }
 
 impl Reason {
+    /// `state_lost`, `foreign_epoch` or `verifier_ahead`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::StateLost => "state_lost",
+            Self::ForeignEpoch => "foreign_epoch",
+            Self::VerifierAhead => "verifier_ahead",
+        }
+    }
+
     /// The reason with this code; code 0 is a credential's first epoch, which needs none.
     pub(crate) fn from_code(code: u8) -> Result<Option<Self>, ParseError> {
         match code {

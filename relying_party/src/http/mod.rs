@@ -17,6 +17,7 @@
 
 mod body;
 mod browser;
+mod ceremonies;
 mod guard;
 mod limit;
 mod refusal;
@@ -96,10 +97,13 @@ impl Api {
     /// is off. A site with origins outside its RP ID serves `/.well-known/webauthn` itself.
     pub fn router<S>(&self) -> Router<S> {
         Router::new()
-            .route("/api/register/start", post(routes::start_registration))
-            .route("/api/register/finish", post(routes::finish_registration))
-            .route("/api/login/start", post(routes::start_login))
-            .route("/api/login/finish", post(routes::finish_login))
+            .route("/api/register/start", post(ceremonies::start_registration))
+            .route(
+                "/api/register/finish",
+                post(ceremonies::finish_registration),
+            )
+            .route("/api/login/start", post(ceremonies::start_login))
+            .route("/api/login/finish", post(ceremonies::finish_login))
             .route("/api/session", get(routes::session))
             .route("/api/logout", post(routes::logout))
             .route("/api/keys", get(routes::keys))

@@ -16,7 +16,6 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::Reason;
 use crate::http::{Api, Outcome};
 
 type Labels<const N: usize, Value = &'static str> = [(&'static str, Value); N];
@@ -99,13 +98,8 @@ impl Metrics {
                 self.skipped_leaves.inc_by(skipped);
                 self.clone_warnings.inc_by(clone_warning.into());
                 if let Some(reason) = new_epoch {
-                    let reason = match reason {
-                        Reason::StateLost => "state_lost",
-                        Reason::ForeignEpoch => "foreign_epoch",
-                        Reason::VerifierAhead => "verifier_ahead",
-                    };
                     self.epoch_changes
-                        .get_or_create(&[("reason", reason)])
+                        .get_or_create(&[("reason", reason.name())])
                         .inc();
                 }
             }

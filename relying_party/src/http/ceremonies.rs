@@ -1,0 +1,103 @@
+//! The handlers of the two ceremonies. `openapi.json` describes what each takes and gives.
+
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::http::header::SET_COOKIE;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::body::Object;
+use super::routes::{Answer, Outcome, replace_session};
+use super::{Api, Refusal};
+use crate::{Challenge, LoginResponse, Registrant, RegistrationResponse, Requirement};
+
+#[derive(Deserialize)]
+pub(super) struct StartRegistration {
+    username: Option<String>,
+    enrolment: Option<String>,
+    label: Option<String>,
+    discoverable: Option<bool>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct StartLogin {
+    username: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Finish<T> {
+    ceremony: String,
+    credential: T,
+}
+
+pub(super) async fn start_registration(
+    State(api): State<Api>,
+    headers: HeaderMap,
+    Object(body): Object<StartRegistration>,
+) -> Answer<Json<Challenge>> {
+    let mut registrant = match (&body.enrolment, &body.username) {
+        (Some(token), _) => Registrant::enrolment(token),
+        (None, Some(username)) => Registrant::named(username).session(api.site.token(&headers)),
+        (None, None) => {
+            return Err(Refusal::bad_request(
+                "The body needs a `username` or an `enrolment` token.",
+            ));
+        }
+    };
+    if let Some(label) = &body.label {
+        registrant = registrant.label(label);
+    }
+    if body.discoverable == Some(true) {
+        registrant = registrant.discoverable(Requirement::Required);
+    }
+    Ok(Json(api.rp.start_registration(registrant).await?))
+}
+
+pub(super) async fn finish_registration(
+    State(api): State<Api>,
+    headers: HeaderMap,
+    Object(body): Object<Finish<RegistrationResponse>>,
+) -> Answer<Response> {
+    let done = api
+        .rp
+        .finish_registration(&body.ceremony, &body.credential)
+        .await?;
+    let cookie = replace_session(&api, &headers, &done.session).await;
+    let answer = json!({ "username": done.username, "algorithm": done.algorithm.cose() });
+    Ok((
+        [(SET_COOKIE, cookie)],
+        Extension(Outcome::Registered(done.algorithm)),
+        Json(answer),
+    )
+        .into_response())
+}
+
+pub(super) async fn start_login(
+    State(api): State<Api>,
+    Object(body): Object<StartLogin>,
+) -> Answer<Json<Challenge>> {
+    Ok(Json(api.rp.start_login(body.username.as_deref()).await?))
+}
+
+pub(super) async fn finish_login(
+    State(api): State<Api>,
+    headers: HeaderMap,
+    Object(body): Object<Finish<LoginResponse>>,
+) -> Answer<Response> {
+    let done = api
+        .rp
+        .finish_login(&body.ceremony, &body.credential)
+        .await?;
+    let cookie = replace_session(&api, &headers, &done.session).await;
+    let outcome = Outcome::SignedIn {
+        algorithm: done.algorithm,
+        tier: done.tier,
+        skipped: done.skipped,
+        new_epoch: done.new_epoch,
+        clone_warning: done.clone_warning,
+    };
+    let answer = json!({ "username": done.username, "tier": done.tier.map(|tier| tier.name()) });
+    Ok(([(SET_COOKIE, cookie)], Extension(outcome), Json(answer)).into_response())
+}
