@@ -50,6 +50,9 @@ mod address;
 #[cfg(feature = "channel")]
 pub mod channel;
 mod error;
+// For the boards, and no part of the interface.
+#[doc(hidden)]
+pub mod es256;
 pub mod forest;
 mod hash;
 pub mod identity;
@@ -70,6 +73,8 @@ mod window;
 mod wots;
 
 pub use error::{ParseError, SignError, UnknownSuite, VerifyError};
+#[cfg(feature = "engine")]
+pub use kernel::engine::{Compress, Engine};
 pub use position::{Epoch, Marker, Position, Reason, Tier};
 pub use sdmss::cache::{Cache, Part};
 pub use sdmss::envelope;

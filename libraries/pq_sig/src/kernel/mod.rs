@@ -7,6 +7,8 @@
 
 #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
 mod cortex_m4;
+#[cfg(feature = "engine")]
+pub(crate) mod engine;
 #[cfg(target_pointer_width = "64")]
 mod lanes;
 mod portable;
@@ -140,6 +142,12 @@ impl Kernel {
     }
 
     fn advance_words<const N: usize>(self, midstate: &[u32; 8], chains: &mut [Chain]) {
+        #[cfg(feature = "engine")]
+        engine::advance::<N>(midstate, chains);
+        self.in_software::<N>(midstate, chains);
+    }
+
+    fn in_software<const N: usize>(self, midstate: &[u32; 8], chains: &mut [Chain]) {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `available` made this kernel only after it had found AVX-512F.

@@ -9,16 +9,15 @@ use alloc::vec::Vec;
 
 use p256::ecdsa::signature::Verifier;
 use p256::ecdsa::{self, VerifyingKey};
-use p256::elliptic_curve::sec1::ToEncodedPoint;
 use sha2::{Digest, Sha256};
 
 use super::params::Params;
 use super::secrets::Seed;
 use super::state::State;
 use crate::error::ParseError;
-use crate::ml_dsa;
 use crate::position::{Epoch, Position, Reason, TICKET_LEN, Ticket};
 use crate::reader::Reader;
+use crate::{es256, ml_dsa};
 
 pub(super) const COMMITMENT_LEN: usize = 32;
 /// The first byte of a backup signature, less its reason.
@@ -84,7 +83,7 @@ pub(super) fn sign(
     );
     out.extend(p256_key);
     out.extend_from_slice(ml_dsa.public_key());
-    out.extend(es256(seed, &signed, &randomness[0]));
+    out.extend(es256::sign(&seed.p256_key(), &signed, &randomness[0]).to_bytes());
     out.resize(signature_len(params), 0);
     let last = out
         .last_chunk_mut()
@@ -161,22 +160,9 @@ fn signed_bytes(commitment: &Commitment, body: &[u8], message: [&[u8]; 2]) -> Ve
     [&domain[..], commitment, body, message[0], message[1]].concat()
 }
 
-// The curve's frames stay out of `sign`'s, which lies under ML-DSA's very large one.
-#[inline(never)]
 fn p256_public_key(seed: &Seed) -> [u8; P256_KEY_LEN] {
-    let point = seed.p256_key().public_key().to_encoded_point(true);
-    point
+    es256::public_key(&seed.p256_key(), true)
         .as_bytes()
         .try_into()
         .expect("a compressed point has 33 bytes")
-}
-
-#[inline(never)]
-fn es256(seed: &Seed, message: &[u8], randomness: &[u8; 32]) -> [u8; ES256_LEN] {
-    use ::ecdsa::hazmat::SignPrimitive;
-    let key = zeroize::Zeroizing::new(seed.p256_key().to_nonzero_scalar());
-    let (signature, _) = key
-        .try_sign_prehashed_rfc6979::<Sha256>(&Sha256::digest(message), randomness)
-        .expect("r or s is zero with probability 2^-255");
-    signature.to_bytes().into()
 }
