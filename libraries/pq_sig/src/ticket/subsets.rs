@@ -190,15 +190,13 @@ fn step(hasher: &Hasher, table: &mut [[u8; N]], address: impl Fn(usize) -> Optio
 }
 
 pub(super) fn address(index: u32) -> LeafAddress {
-    LeafAddress {
-        layer: LAYER,
-        index,
-    }
+    LeafAddress::new(LAYER, index)
 }
 
 pub(super) fn window(height: u8, start: u32) -> Window {
     Window {
         layer: LAYER,
+        tree: 0,
         height,
         start,
     }
