@@ -1,11 +1,13 @@
 //! `pqsk admin`: what an operator does to a server's database, while it runs or not.
 
+mod archive;
 mod audit;
 mod enrol;
 mod list;
 
 use std::fmt::{self, Write as _};
 use std::io::{Write, stdout};
+use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -45,25 +47,41 @@ enum Command {
     Enrol(enrol::Args),
     /// Show the audit trail, newest first, of one user or of all
     Audit(audit::Args),
+    /// Save the whole database in a new file, while the server runs or not
+    Backup { file: PathBuf },
+    /// Replace the whole database by what `backup` saved, and end all sessions, links and ceremonies
+    Restore { file: PathBuf },
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    runtime.block_on(async {
-        let store = SqlStore::open_existing(&args.database)
-            .await
-            .context("cannot open the database")?;
-        let result = execute(args.command, &store, &mut stdout()).await;
-        store.close().await;
-        // The library's own message is for a site's users, and leaves the cause out.
-        result.map_err(|error| match error.downcast() {
+    // The library's own message is for a site's users, and leaves the cause out.
+    runtime
+        .block_on(open_and_execute(args))
+        .map_err(|error| match error.downcast() {
             Ok(Error::Store(cause)) => cause.into(),
             Ok(error) => error.into(),
             Err(error) => error,
         })
-    })
+}
+
+async fn open_and_execute(Args { database, command }: Args) -> Result<()> {
+    // The database may be missing or damaged.
+    if let Command::Restore { file } = &command {
+        return archive::restore(&database, file, &mut stdout()).await;
+    }
+    let store = SqlStore::open_existing(&database)
+        .await
+        .context("cannot open the database")?;
+    let result = match command {
+        // Opening the accounts would migrate them, and an archive is wanted before that.
+        Command::Backup { file } => archive::backup(&store, &file, &mut stdout()).await,
+        command => execute(command, &store, &mut stdout()).await,
+    };
+    store.close().await;
+    result
 }
 
 async fn execute(command: Command, store: &SqlStore, out: &mut impl Write) -> Result<()> {
@@ -83,6 +101,7 @@ async fn execute(command: Command, store: &SqlStore, out: &mut impl Write) -> Re
             writeln!(out, "Deleted the account {}.", Quoted(&username))?;
         }
         Command::Enrol(args) => enrol::run(args, &accounts, out).await?,
+        Command::Backup { .. } | Command::Restore { .. } => unreachable!("the caller runs these"),
         Command::Audit(args) => audit::run(args, &accounts, out).await?,
     }
     Ok(())

@@ -117,6 +117,9 @@ pub enum StoreError {
     /// An entry of this kind is not as the library wrote it.
     #[error("the database holds a damaged {0} entry")]
     Damaged(&'static str),
+    /// An archive cannot be written or restored, for this reason.
+    #[error("{0}")]
+    Archive(String),
 }
 
 impl StoreError {

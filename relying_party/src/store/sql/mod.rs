@@ -1,14 +1,19 @@
 //! The store on SQLite and PostgreSQL. They differ in how they are opened, and share every query.
 
+#[cfg(feature = "sqlite")]
+mod archive;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod postgres_url;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
 use std::fmt;
 use std::time::Duration;
 
-use sqlx::AssertSqlSafe;
+use sqlx::error::BoxDynError;
+use sqlx::{AssertSqlSafe, Database, Decode, Type};
 
 use super::{Change, Entry, Store, StoreError};
 
@@ -39,7 +44,10 @@ const DELETE_EXCESS: &str = "DELETE FROM pqsk_entries WHERE (kind, key) IN (
     SELECT kind, key FROM pqsk_entries WHERE kind = $1 AND expires IS NOT NULL
     ORDER BY expires DESC LIMIT $3 OFFSET $2)";
 
-type Row = (String, String, i64, Option<i64>, String);
+type Row = (String, String, i64, Option<i64>, Text);
+
+/// A value that reads as empty if it is not UTF-8. It then damages its own entry, and no query.
+struct Text(String);
 
 /// A store in SQLite (feature `sqlite`) or PostgreSQL (feature `postgres`), on Tokio.
 ///
@@ -58,6 +66,7 @@ type Row = (String, String, i64, Option<i64>, String);
 pub struct SqlStore {
     readers: Pool,
     writers: Pool,
+    dialect: &'static Dialect,
 }
 
 #[derive(Clone)]
@@ -70,6 +79,8 @@ enum Pool {
 
 /// What the two databases spell differently.
 struct Dialect {
+    /// Begins a transaction whose commit is durable.
+    begin: &'static str,
     /// Begins a transaction that no other migration can overlap.
     begin_migration: &'static str,
     /// Counts the tables named `pqsk_schema`.
@@ -88,6 +99,8 @@ macro_rules! with_pool {
         }
     };
 }
+#[cfg(feature = "sqlite")]
+use with_pool;
 
 impl SqlStore {
     /// Opens `sqlite:FILE` or `postgres://USER:PASSWORD@HOST/DATABASE`. It makes the file and the
@@ -109,11 +122,11 @@ impl SqlStore {
     }
 
     async fn connect(url: &str, create: bool) -> Result<Self, StoreError> {
-        let (store, dialect) = match url.split_once(':') {
+        let store = match url.split_once(':') {
             #[cfg(feature = "sqlite")]
-            Some(("sqlite", _)) => (sqlite::open(url, create).await?, sqlite::DIALECT),
+            Some(("sqlite", _)) => sqlite::open(url, create).await?,
             #[cfg(feature = "postgres")]
-            Some(("postgres" | "postgresql", _)) => (postgres::open(url).await?, postgres::DIALECT),
+            Some(("postgres" | "postgresql", _)) => postgres::open(url).await?,
             // The URL is not quoted, as it may hold a password.
             _ => {
                 let forms = [
@@ -128,16 +141,20 @@ impl SqlStore {
                 )));
             }
         };
-        let migrated = store.migrate(&dialect, create).await;
+        store.migrated(create).await
+    }
+
+    async fn migrated(self, create: bool) -> Result<Self, StoreError> {
+        let migrated = self.migrate(create).await;
         if migrated.is_err() {
-            store.close().await;
+            self.close().await;
         }
-        migrated.map(|()| store)
+        migrated.map(|()| self)
     }
 
     /// Writes nothing to a database that is up to date, so its user needs no right to make tables.
-    async fn migrate(&self, dialect: &Dialect, create: bool) -> Result<(), StoreError> {
-        let supported = MIGRATIONS.len() as i64;
+    async fn migrate(&self, create: bool) -> Result<(), StoreError> {
+        let (dialect, supported) = (self.dialect, MIGRATIONS.len() as i64);
         with_pool!(&self.writers, pool => {
             let mut tx = pool.begin_with(dialect.begin_migration).await.map_err(failed)?;
             let tables: i64 =
@@ -203,7 +220,7 @@ impl Store for SqlStore {
 
     async fn commit(&self, changes: &[Change]) -> Result<bool, StoreError> {
         // Each statement carries its own condition, and changes one row if that holds. PostgreSQL
-        // tests it again after waiting for a row's lock, so its default isolation is enough.
+        // tests it again after waiting for a row's lock, so read committed is isolation enough.
         with_pool!(&self.writers, pool => in_time(async {
             let write = |sql, entry: &Entry| {
                 let query = sqlx::query(sql).bind(&entry.kind).bind(&entry.key);
@@ -219,7 +236,7 @@ impl Store for SqlStore {
             if let [change] = changes {
                 return Ok(statement(change).execute(pool).await?.rows_affected() == 1);
             }
-            let mut tx = pool.begin().await?;
+            let mut tx = pool.begin_with(self.dialect.begin).await?;
             for change in changes {
                 if statement(change).execute(&mut *tx).await?.rows_affected() != 1 {
                     return tx.rollback().await.map(|()| false);
@@ -244,7 +261,29 @@ impl fmt::Debug for SqlStore {
     }
 }
 
-fn entry((kind, key, version, expires, value): Row) -> Entry {
+impl<DB: Database> Type<DB> for Text
+where
+    String: Type<DB>,
+{
+    fn type_info() -> DB::TypeInfo {
+        String::type_info()
+    }
+
+    fn compatible(_: &DB::TypeInfo) -> bool {
+        true
+    }
+}
+
+impl<'r, DB: Database> Decode<'r, DB> for Text
+where
+    String: Decode<'r, DB>,
+{
+    fn decode(value: DB::ValueRef<'r>) -> Result<Self, BoxDynError> {
+        Ok(Self(String::decode(value).unwrap_or_default()))
+    }
+}
+
+fn entry((kind, key, version, expires, Text(value)): Row) -> Entry {
     Entry {
         kind,
         key,
