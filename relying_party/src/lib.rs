@@ -61,6 +61,7 @@ pub mod server;
 mod session;
 pub mod store;
 mod text;
+mod unicode;
 mod upkeep;
 mod users;
 mod webauthn;

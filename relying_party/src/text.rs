@@ -4,12 +4,9 @@ use std::ops::Deref;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use icu_normalizer::ComposingNormalizerBorrowed as Normalizer;
-use icu_properties::CodePointSetData;
-use icu_properties::props::{BidiControl, DefaultIgnorableCodePoint};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::{Error, Result};
+use crate::{Error, Result, unicode};
 
 /// The most characters in a user name or a label.
 const MAX_CHARS: usize = 128;
@@ -71,15 +68,7 @@ pub(crate) struct Username {
 impl Username {
     pub(crate) fn parse(typed: &str) -> Result<Self> {
         let shown = tidy(typed).map_err(Error::InvalidUsername)?;
-        let invisible = CodePointSetData::new::<DefaultIgnorableCodePoint>();
-        let visible: String = shown.chars().filter(|&c| !invisible.contains(c)).collect();
-        // Down, up and down again joins the letters with two lower cases (ß and ss, ς and σ).
-        let folded: String = (Normalizer::new_nfkc().normalize(&visible).chars())
-            .flat_map(char::to_lowercase)
-            .flat_map(char::to_uppercase)
-            .flat_map(char::to_lowercase)
-            .collect();
-        let key = single_spaced(&Normalizer::new_nfkc().normalize(&folded));
+        let key = single_spaced(&unicode::fold(&shown));
         match key.len() {
             0 => Err(Error::InvalidUsername("is empty")),
             1..=MAX_BYTES => Ok(Self { shown, key }),
@@ -101,9 +90,11 @@ fn tidy(typed: &str) -> Result<String, &'static str> {
     if typed.len() > MAX_BYTES {
         return Err(TOO_LONG);
     }
-    let direction = CodePointSetData::new::<BidiControl>();
-    let pasted = |c| direction.contains(c) || matches!(c, '\u{200b}' | '\u{feff}');
-    let text = single_spaced(&Normalizer::new_nfc().normalize(&typed.replace(pasted, "")));
+    let pasted = |c| {
+        matches!(c, '\u{200b}' | '\u{feff}')
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let text = single_spaced(&unicode::compose(&typed.replace(pasted, "")));
     if text.contains(char::is_control) {
         Err("contains a control character")
     } else if text.chars().count() > MAX_CHARS {
