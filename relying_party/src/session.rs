@@ -154,7 +154,7 @@ impl RelyingParty {
     }
 
     /// The session that a [gate's token](Token::for_gate) stands for.
-    #[expect(dead_code)]
+    #[cfg(feature = "axum")]
     pub(crate) async fn gate_session(&self, token: &str) -> Result<Session> {
         use subtle::ConstantTimeEq;
 

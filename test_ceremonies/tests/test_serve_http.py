@@ -12,11 +12,18 @@ LOGIN = "/api/login/start"
 
 
 def test_a_session_lasts_from_registration_to_sign_out(pqsk_user):
-    assert call_as(pqsk_user, "GET", "/api/session").json == {"username": None, "key": None}
+    assert call_as(pqsk_user, "GET", "/api/session").json == dict.fromkeys(
+        ["username", "user_id", "key"]
+    )
     assert call_as(pqsk_user, "GET", "/api/keys").refusal == (401, "not_signed_in")
     pqsk_user.register()
     [key] = keys_of(pqsk_user)
-    assert call_as(pqsk_user, "GET", "/api/session").json == {"username": "alice", "key": key["id"]}
+    session = call_as(pqsk_user, "GET", "/api/session").json
+    assert (session["username"], session["key"], len(session["user_id"])) == (
+        "alice",
+        key["id"],
+        43,
+    )
 
     assert "Max-Age=0" in call_as(pqsk_user, "POST", "/api/logout").headers["set-cookie"]
     # The jar still holds the cookie, as a thief's would.
@@ -68,6 +75,9 @@ def test_another_site_changes_nothing(pqsk_user):
     for headers in (
         {"origin": "https://other.example"},
         {"origin": "null"},
+        {"origin": "null", "sec_fetch_site": "cross-site"},
+        {"origin": "null", "sec_fetch_site": "same-site"},
+        {"origin": "null", "sec_fetch_site": "none"},
         {"origin": origin + "0"},
         {"origin": origin.replace("http", "https")},
         {"origin": "https://other.example", "sec_fetch_site": "same-origin"},
@@ -78,7 +88,8 @@ def test_another_site_changes_nothing(pqsk_user):
     form = call_as(pqsk_user, "POST", LOGIN, {}, content_type="text/plain")
     assert form.refusal == (415, "not_json")
     assert len(keys_of(pqsk_user)) == 1
-    for headers in ({}, {"origin": origin}, {"sec_fetch_site": "same-origin"}):
+    own_form = {"origin": "null", "sec_fetch_site": "same-origin"}
+    for headers in ({}, {"origin": origin}, {"sec_fetch_site": "same-origin"}, own_form):
         assert call_as(pqsk_user, "POST", LOGIN, {}, **headers).status == 200
 
 

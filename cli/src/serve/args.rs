@@ -30,8 +30,18 @@ pub(crate) struct Args {
     /// The site's name in browsers' prompts
     #[arg(long, env = "PQSK_RP_NAME", value_name = "TEXT")]
     rp_name: Option<String>,
+    /// A site that may show the page in a frame; repeat for several
+    #[arg(
+        long,
+        env = "PQSK_TOP_ORIGIN",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    top_origin: Vec<String>,
     #[command(flatten)]
     policy: Policy,
+    #[command(flatten)]
+    pub(super) applications: Applications,
     #[command(flatten)]
     pub(super) limits: Limits,
     #[command(flatten)]
@@ -91,6 +101,25 @@ struct Policy {
 }
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Applications")]
+pub(super) struct Applications {
+    /// An application behind the gate, which the page may return users to; repeat for several
+    #[arg(
+        long,
+        env = "PQSK_GATE_ORIGIN",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    gate_origin: Vec<String>,
+    /// Give this domain a cookie that only the gate accepts, for applications on other hosts
+    #[arg(long, env = "PQSK_GATE_DOMAIN", value_name = "DOMAIN")]
+    pub(super) gate_domain: Option<String>,
+    /// Open /api/backend to whoever sends the token in this file
+    #[arg(long, env = "PQSK_BACKEND_TOKEN_FILE", value_name = "FILE")]
+    backend_token_file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub(super) struct Limits {
     /// Requests a minute from one client; 0 turns the limit off
@@ -116,18 +145,16 @@ pub(super) struct Limits {
 impl Args {
     pub(super) fn config(&self, port: u16) -> Result<Config> {
         let local = format!("http://localhost:{port}");
-        let mut origins: Vec<_> = self
-            .origin
-            .iter()
-            .map(|url| url.trim())
-            .filter(|url| !url.is_empty())
-            .collect();
+        let mut origins = Vec::from_iter(entries(&self.origin));
         if origins.is_empty() {
             origins.push(&local);
         }
         let mut config = Config::new(origins)?;
         config.rp_id = self.rp_id.clone().unwrap_or(config.rp_id);
         config.rp_name = self.rp_name.clone().unwrap_or(config.rp_name);
+        for origin in entries(&self.top_origin) {
+            config.top_origins.extend(Config::new([origin])?.origins);
+        }
         config.ceremony_timeout = self.limits.ceremony_timeout;
         config.session_lifetime = self.limits.session_lifetime;
         config.audit_retention = self.limits.audit_retention;
@@ -155,6 +182,28 @@ impl Args {
         config.check()?;
         Ok(config)
     }
+}
+
+impl Applications {
+    pub(super) fn gate_origins(&self) -> impl Iterator<Item = &str> {
+        entries(&self.gate_origin)
+    }
+
+    pub(super) fn backend_token(&self) -> Result<Option<String>> {
+        let Some(path) = &self.backend_token_file else {
+            return Ok(None);
+        };
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read the backend's token from {}", path.display()))?;
+        Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned()))
+    }
+}
+
+/// The entries of a list that may have spaces and a comma too many.
+fn entries(list: &[String]) -> impl Iterator<Item = &str> {
+    list.iter()
+        .map(|entry| entry.trim())
+        .filter(|entry| !entry.is_empty())
 }
 
 pub(super) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -34,6 +34,8 @@ async fn serve(args: Args) -> Result<()> {
     let config = args.config(address.port())?;
     log::policy(&config, &args.limits);
     let origin = config.origins[0].as_str().trim_end_matches('/').to_owned();
+    let applications = &args.applications;
+    let backend_token = applications.backend_token()?;
     let store = SqlStore::open(&args.database)
         .await
         .context("cannot open the database")?;
@@ -49,13 +51,19 @@ async fn serve(args: Args) -> Result<()> {
             "without --trusted-proxy, all clients behind the TLS proxy share one rate limit"
         );
     }
-    tracing::info!(%address, origin, rp_id = rp.config().rp_id, "listening");
-    let mut server = Server::new(
-        Api::new(rp)
-            .rate_limit(rate_limit)
-            .trusted_proxies(trusted_proxy),
-        listener,
-    );
+    let rp_id = rp.config().rp_id.clone();
+    let api = Api::new(rp)
+        .rate_limit(rate_limit)
+        .trusted_proxies(trusted_proxy)
+        .guard(
+            applications.gate_origins(),
+            applications.gate_domain.as_deref(),
+        )?;
+    let mut server = Server::new(api, listener);
+    if let Some(token) = &backend_token {
+        server = server.backend(token)?;
+    }
+    tracing::info!(%address, origin, rp_id, backend = backend_token.is_some(), "listening");
     if let Some(listener) = metrics {
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
         server = server.metrics(listener);

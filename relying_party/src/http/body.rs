@@ -1,13 +1,14 @@
-//! Request bodies: bounded in size and time, then read as a JSON object.
+//! What a handler takes from a request: its body, bounded in size and time, and its path.
 
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Body, Bytes, HttpBody, to_bytes};
-use axum::extract::{FromRequest, Request};
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-use http_body_util::LengthLimitError;
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
@@ -17,8 +18,13 @@ use super::Refusal;
 const MAX_BYTES: usize = 64 * 1024;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Waits for the whole of `body`.
-pub(super) async fn receive(body: Body) -> Result<Bytes, Refusal> {
+/// The request, once all of its body has come.
+pub(super) async fn buffer(request: Request) -> Result<Request, Refusal> {
+    let (parts, body) = request.into_parts();
+    Ok(Request::from_parts(parts, receive(body).await?.into()))
+}
+
+async fn receive(body: Body) -> Result<Bytes, Refusal> {
     let too_large = || {
         let message = format!("A request's body must be at most {MAX_BYTES} bytes.");
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
@@ -26,7 +32,25 @@ pub(super) async fn receive(body: Body) -> Result<Bytes, Refusal> {
     if body.size_hint().lower() > MAX_BYTES as u64 {
         return Err(too_large());
     }
-    let Ok(received) = timeout(PATIENCE, to_bytes(body, MAX_BYTES)).await else {
+    let collect = async {
+        // Each chunk is copied and let go. Keeping even one byte of it would keep its whole buffer.
+        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|_| {
+                Refusal::bad_request(
+                    "The request's body is cut short, or its chunks are malformed.",
+                )
+            })?;
+            let len = bytes.len() + chunk.len();
+            if len > MAX_BYTES {
+                return Err(too_large());
+            }
+            bytes.reserve_exact(len.next_power_of_two() - bytes.len());
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes.into())
+    };
+    let Ok(received) = timeout(PATIENCE, collect).await else {
         let message = format!(
             "The request's body did not arrive within {} s.",
             PATIENCE.as_secs()
@@ -37,13 +61,7 @@ pub(super) async fn receive(body: Body) -> Result<Bytes, Refusal> {
             message,
         ));
     };
-    received.map_err(|error| {
-        if error.into_inner().is::<LengthLimitError>() {
-            too_large()
-        } else {
-            Refusal::bad_request("The request's body is cut short, or its chunks are malformed.")
-        }
-    })
+    received
 }
 
 /// Like [`Json`], but it refuses in our shape, and takes the byte order mark that Windows tools send.
@@ -71,6 +89,20 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Object<T> {
         }
         match Json::from_bytes(text) {
             Ok(Json(value)) => Ok(Self(value)),
+            Err(rejection) => Err(Refusal::bad_request(rejection.body_text())),
+        }
+    }
+}
+
+/// The one variable part of a route's path. Like [`Path`], but it refuses in our shape.
+pub(super) struct Segment(pub(super) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segment {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        match Path::from_request_parts(parts, state).await {
+            Ok(Path(segment)) => Ok(Self(segment)),
             Err(rejection) => Err(Refusal::bad_request(rejection.body_text())),
         }
     }

@@ -3,34 +3,35 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use axum::http::header::{COOKIE, HOST, ORIGIN};
+use axum::http::header::{HOST, ORIGIN, SET_COOKIE};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::response::AppendHeaders;
 
 use super::Refusal;
-use crate::Config;
+use super::cookies::{FRAMED, GATE, SESSION};
+use crate::{Config, Token};
 
-/// The prefix makes a browser refuse this cookie from plain HTTP and from a sibling domain.
-const SECURE_COOKIE: &str = "__Host-pqsk_session";
-const PLAIN_COOKIE: &str = "pqsk_session";
+pub(super) type SetCookies = AppendHeaders<Vec<(HeaderName, String)>>;
 
 pub(super) struct Site {
     /// As browsers spell them in `Origin`.
     origins: Vec<String>,
     https: bool,
+    /// Whether other sites may show the pages in a frame.
+    framed: bool,
     session_lifetime: Duration,
 }
 
 impl Site {
     pub(super) fn new(config: &Config) -> Self {
-        // An app's origin is opaque, and would be spelt "null" like that of any sandboxed frame.
-        let origins = config
-            .origins
-            .iter()
-            .map(|url| url.origin())
-            .filter(|origin| origin.is_tuple());
+        // An Android app's origin has no host, and is never sent in a header. An extension's is.
+        let origins = config.origins.iter().filter(|url| url.has_host());
         Self {
-            origins: origins.map(|origin| origin.ascii_serialization()).collect(),
+            origins: origins
+                .map(|url| url.as_str().trim_end_matches('/').to_owned())
+                .collect(),
+            framed: !config.top_origins.is_empty(),
             https: config.origins.iter().any(|url| url.scheme() == "https"),
             session_lifetime: config.session_lifetime,
         }
@@ -40,6 +41,11 @@ impl Site {
     /// these headers. A request with neither is not from a browser, and carries no cookie but its sender's own.
     pub(super) fn check_origin(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let ours = match (headers.get(ORIGIN), headers.get("sec-fetch-site")) {
+            // A referrer policy hides the origin of a site's own forms. A sandboxed frame, or a
+            // redirect through another site, is "null" too, and is never `same-origin`.
+            (Some(origin), site) if origin == "null" => {
+                site.is_some_and(|site| site == "same-origin")
+            }
             (Some(origin), _) => self.origins.iter().any(|ours| origin == ours),
             (None, Some(site)) => site == "same-origin" || site == "none",
             (None, None) => true,
@@ -56,24 +62,42 @@ impl Site {
 
     /// The session's token, if the request carries one.
     pub(super) fn token<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
-        let secure = cookie(headers, SECURE_COOKIE);
-        if self.is_secure(headers) {
-            secure
-        } else {
-            secure.or_else(|| cookie(headers, PLAIN_COOKIE))
-        }
+        let secure = self.is_secure(headers);
+        let framed = || FRAMED.read(headers, secure).filter(|_| self.framed);
+        SESSION.read(headers, secure).or_else(framed)
     }
 
-    /// The `Set-Cookie` value that stores `token`, or with `None` removes it.
-    pub(super) fn set_cookie(&self, headers: &HeaderMap, token: Option<&str>) -> String {
-        let (name, secure) = if self.is_secure(headers) {
-            (SECURE_COOKIE, "; Secure")
-        } else {
-            (PLAIN_COOKIE, "")
-        };
-        let (token, seconds) =
-            token.map_or(("", 0), |token| (token, self.session_lifetime.as_secs()));
-        format!("{name}={token}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}")
+    /// The token that only the gate accepts, if the request carries one.
+    pub(super) fn gate_token<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
+        GATE.read(headers, self.is_secure(headers))
+    }
+
+    /// The headers that store a session in a browser, or with `None` remove it.
+    pub(super) fn set_cookies(
+        &self,
+        headers: &HeaderMap,
+        token: Option<&Token>,
+        gate_domain: Option<&str>,
+    ) -> SetCookies {
+        let (secure, lifetime) = (self.is_secure(headers), self.session_lifetime);
+        let session = token.map(|token| (token.as_str(), lifetime));
+        let framed = self.framed.then(|| FRAMED.set(session, secure));
+        let gate = gate_domain.map(|domain| {
+            let token = token.map(Token::for_gate);
+            let line = GATE.set(
+                token.as_ref().map(|token| (token.as_str(), lifetime)),
+                secure,
+            );
+            format!("{line}; Domain={domain}")
+        });
+        let lines = [Some(SESSION.set(session, secure)), framed, gate];
+        AppendHeaders(
+            lines
+                .into_iter()
+                .flatten()
+                .map(|line| (SET_COOKIE, line))
+                .collect(),
+        )
     }
 
     /// TLS ends at a proxy, so the connection says nothing. Only a client that talks straight to loopback, and is no
@@ -82,13 +106,14 @@ impl Site {
         if let Some(origin) = headers
             .get(ORIGIN)
             .filter(|&origin| self.origins.iter().any(|ours| origin == ours))
+            .filter(|origin| origin.as_bytes().starts_with(b"http"))
         {
             return origin.as_bytes().starts_with(b"https:");
         }
         let all_https = || {
             self.origins
                 .iter()
-                .all(|origin| origin.starts_with("https:"))
+                .all(|origin| !origin.starts_with("http:"))
         };
         let relayed = headers.contains_key("x-forwarded-for")
             || (headers.contains_key("sec-fetch-site") && all_https());
@@ -108,18 +133,4 @@ fn addresses_loopback(headers: &HeaderMap) -> bool {
         || host
             .parse()
             .is_ok_and(|address: IpAddr| address.is_loopback())
-}
-
-/// Works on bytes, since another application's cookie in the same line need not be text.
-fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    let mut pairs = headers
-        .get_all(COOKIE)
-        .iter()
-        .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    let value = pairs.find_map(|pair| {
-        pair.trim_ascii()
-            .strip_prefix(name.as_bytes())?
-            .strip_prefix(b"=")
-    })?;
-    str::from_utf8(value).ok()
 }

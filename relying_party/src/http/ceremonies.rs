@@ -2,14 +2,13 @@
 
 use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::http::header::SET_COOKIE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::body::Object;
-use super::routes::{Answer, Outcome, replace_session};
+use super::routes::{Answer, Outcome, keep_session, replace_session};
 use super::{Api, Refusal};
 use crate::{Challenge, LoginResponse, Registrant, RegistrationResponse, Requirement};
 
@@ -30,6 +29,9 @@ pub(super) struct StartLogin {
 pub(super) struct Finish<T> {
     ceremony: String,
     credential: T,
+    /// For a registration: stay in the session that adds the key.
+    #[serde(rename = "keepSession")]
+    keep_session: Option<bool>,
 }
 
 pub(super) async fn start_registration(
@@ -64,10 +66,15 @@ pub(super) async fn finish_registration(
         .rp
         .finish_registration(&body.ceremony, &body.credential)
         .await?;
-    let cookie = replace_session(&api, &headers, &done.session).await;
+    let kept = body.keep_session == Some(true)
+        && keep_session(&api, &headers, &done.user_id, &done.session).await;
+    let cookie = match kept {
+        true => None,
+        false => Some(replace_session(&api, &headers, &done.session).await),
+    };
     let answer = json!({ "username": done.username, "algorithm": done.algorithm.cose() });
     Ok((
-        [(SET_COOKIE, cookie)],
+        cookie,
         Extension(Outcome::Registered(done.algorithm)),
         Json(answer),
     )
@@ -99,5 +106,5 @@ pub(super) async fn finish_login(
         clone_warning: done.clone_warning,
     };
     let answer = json!({ "username": done.username, "tier": done.tier.map(|tier| tier.name()) });
-    Ok(([(SET_COOKIE, cookie)], Extension(outcome), Json(answer)).into_response())
+    Ok((cookie, Extension(outcome), Json(answer)).into_response())
 }

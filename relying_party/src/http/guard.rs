@@ -8,12 +8,14 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use tokio::time::timeout;
 
+use super::limit::Throttle;
 use super::{Api, Refusal, body, limit};
 
 const DEADLINE: Duration = Duration::from_secs(10);
+const PROXY_HEADERS: [&str; 3] = ["x-forwarded-for", "forwarded", "x-real-ip"];
 
 impl Api {
     /// The address of the client behind any trusted proxies.
@@ -25,7 +27,33 @@ impl Api {
             });
             return Ipv4Addr::UNSPECIFIED.into();
         };
-        limit::client_address(peer.ip(), request.headers(), &self.proxies)
+        let (peer, headers) = (peer.ip().to_canonical(), request.headers());
+        if !self.trusts(peer)
+            && let Some(header) = PROXY_HEADERS
+                .into_iter()
+                .find(|&name| headers.contains_key(name))
+        {
+            static WARNING: Throttle = Throttle::new();
+            if WARNING.is_due() {
+                tracing::warn!(
+                    %peer, header,
+                    "a proxy's header came from an address that is not trusted, and is ignored: \
+                     if that is your proxy, name it with --trusted-proxy"
+                );
+            }
+        }
+        limit::client_address(peer, headers, &self.proxies)
+    }
+
+    /// Whose share of the connections one from `peer` counts towards. A trusted proxy has no limit.
+    #[cfg(feature = "server")]
+    pub(crate) fn holder(&self, peer: IpAddr) -> Option<IpAddr> {
+        let peer = peer.to_canonical();
+        (!self.trusts(peer)).then(|| limit::subscriber(peer))
+    }
+
+    fn trusts(&self, peer: IpAddr) -> bool {
+        self.proxies.iter().any(|proxy| proxy.contains(&peer))
     }
 
     fn charge(&self, client: IpAddr) -> Result<(), Refusal> {
@@ -35,22 +63,23 @@ impl Api {
     }
 }
 
-pub(super) async fn admit(State(api): State<Api>, request: Request, next: Next) -> Response {
-    let mut response = try_admit(api, request, next).await.into_response();
+pub(super) async fn no_store(mut response: Response) -> Response {
     response
         .headers_mut()
         .insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
 
-async fn try_admit(api: Api, request: Request, next: Next) -> Result<Response, Refusal> {
+pub(super) async fn admit(
+    State(api): State<Api>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     // The origin comes first, so that another site cannot spend its visitors' allowance, even with an image.
     api.site.check_origin(request.headers())?;
     let client = api.client(&request);
     api.charge(client)?;
-    let (parts, body) = request.into_parts();
-    let body = body::receive(body).await?;
-    let response = next.run(Request::from_parts(parts, body.into())).await;
+    let response = next.run(body::buffer(request).await?).await;
     if response.status() == StatusCode::CONFLICT {
         // A retry is a new ceremony, and costs what starting one does.
         api.charge(client)?;

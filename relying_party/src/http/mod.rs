@@ -13,11 +13,16 @@
 //! }
 //! ```
 //!
+//! [`Api::gate_router`] and [`Api::backend_router`] have the routes for applications in other processes.
+//!
 //! Serve it with [`Router::into_make_service_with_connect_info`], so that the rate limit can tell clients apart.
 
+mod backend;
 mod body;
 mod browser;
 mod ceremonies;
+mod cookies;
+mod gate;
 mod guard;
 mod limit;
 mod refusal;
@@ -30,15 +35,18 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::{FromRef, FromRequestParts, OptionalFromRequestParts};
 use axum::http::request::Parts;
-use axum::middleware::{from_fn, from_fn_with_state};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::routing::{get, patch, post};
 pub use ipnet::IpNet;
 use tokio::time::{sleep, timeout};
 
 use self::browser::Site;
+use self::gate::Guarded;
 #[cfg(feature = "server")]
 pub(crate) use self::guard::deadline;
 use self::limit::RateLimit;
+#[cfg(feature = "server")]
+pub(crate) use self::limit::Throttle;
 pub use self::refusal::Refusal;
 #[cfg(feature = "server")]
 pub(crate) use self::routes::Outcome;
@@ -52,6 +60,7 @@ use crate::{Error, RelyingParty, Session};
 pub struct Api {
     rp: RelyingParty,
     site: Arc<Site>,
+    guarded: Arc<Guarded>,
     limit: Option<Arc<RateLimit>>,
     proxies: Arc<[IpNet]>,
 }
@@ -66,6 +75,7 @@ impl Api {
         Self {
             rp,
             site,
+            guarded: Arc::default(),
             limit: None,
             proxies: Arc::new([]),
         }
@@ -113,6 +123,7 @@ impl Api {
             )
             .route_layer(from_fn(guard::deadline))
             .route_layer(from_fn_with_state(self.clone(), guard::admit))
+            .route_layer(map_response(guard::no_store))
             .route("/pqsk.js", get(routes::browser_module))
             .method_not_allowed_fallback(async || Refusal::method_not_allowed())
             .with_state(self.clone())

@@ -14,7 +14,7 @@ use super::routes::Outcome;
 use crate::{Challenge, Error};
 
 /// The answer `{error, message}` with its status. A handler that returns this can use `?` on an [`Error`].
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Refusal {
     #[serde(skip)]
     status: StatusCode,

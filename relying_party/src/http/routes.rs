@@ -1,15 +1,15 @@
 //! The handlers. `openapi.json` describes what each takes and gives.
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, SET_COOKIE};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::body::Object;
+use super::body::{Object, Segment};
+use super::browser::SetCookies;
 use super::{Api, Refusal};
 use crate::{Algorithm, Reason, Session, Tier, Token};
 
@@ -36,21 +36,19 @@ pub(super) struct Rename {
 }
 
 pub(super) async fn session(session: Option<Session>) -> Json<Value> {
-    let (username, key) = session
-        .map(|session| (session.username, session.credential_id))
-        .unzip();
-    Json(json!({ "username": username, "key": key }))
+    let session = session.as_ref();
+    Json(json!({
+        "username": session.map(|session| &session.username),
+        "user_id": session.map(|session| &session.user_id),
+        "key": session.map(|session| &session.credential_id),
+    }))
 }
 
 pub(super) async fn logout(State(api): State<Api>, headers: HeaderMap) -> Answer<Response> {
     if let Some(token) = api.site.token(&headers) {
         api.rp.end_session(token).await?;
     }
-    Ok((
-        [(SET_COOKIE, api.site.set_cookie(&headers, None))],
-        Json(json!({})),
-    )
-        .into_response())
+    Ok((set_cookies(&api, &headers, None), Json(json!({}))).into_response())
 }
 
 pub(super) async fn keys(State(api): State<Api>, session: Session) -> Answer {
@@ -61,12 +59,12 @@ pub(super) async fn keys(State(api): State<Api>, session: Session) -> Answer {
 pub(super) async fn rename_key(
     State(api): State<Api>,
     session: Session,
-    id: Result<Path<String>, PathRejection>,
+    Segment(id): Segment,
     Object(body): Object<Rename>,
 ) -> Answer {
     api.rp
         .accounts()
-        .rename(&session.username, &key_id(id)?, &body.label)
+        .rename(&session.username, &id, &body.label)
         .await?;
     Ok(Json(json!({})))
 }
@@ -74,9 +72,9 @@ pub(super) async fn rename_key(
 pub(super) async fn remove_key(
     State(api): State<Api>,
     session: Session,
-    id: Result<Path<String>, PathRejection>,
+    Segment(id): Segment,
 ) -> Answer {
-    api.rp.remove_credential(&session, &key_id(id)?).await?;
+    api.rp.remove_credential(&session, &id).await?;
     Ok(Json(json!({})))
 }
 
@@ -88,18 +86,35 @@ pub(super) async fn browser_module() -> impl IntoResponse {
     (headers, include_str!("../../web/pqsk.js"))
 }
 
-/// The cookie for a new session. The session that it displaces is ended, since signing out could no longer reach it.
-pub(super) async fn replace_session(api: &Api, headers: &HeaderMap, session: &Token) -> String {
+/// The cookies for a new session. The session that it displaces is ended, since signing out could no longer reach it.
+pub(super) async fn replace_session(api: &Api, headers: &HeaderMap, session: &Token) -> SetCookies {
     // The ceremony is committed, so a failure here must not be reported as its own.
     if let Some(old) = api.site.token(headers)
         && let Err(error) = api.rp.end_session(old).await
     {
         tracing::warn!(error = error.code(), "cannot end the previous session");
     }
-    api.site.set_cookie(headers, Some(session.as_str()))
+    set_cookies(api, headers, Some(session))
 }
 
-fn key_id(path: Result<Path<String>, PathRejection>) -> Answer<String> {
-    path.map(|Path(id)| id)
-        .map_err(|rejection| Refusal::bad_request(rejection.body_text()))
+/// Whether the request's own session is live and of this account, in which case it ends `new`.
+pub(super) async fn keep_session(
+    api: &Api,
+    headers: &HeaderMap,
+    user_id: &str,
+    new: &Token,
+) -> bool {
+    let Some(old) = api.site.token(headers) else {
+        return false;
+    };
+    api.rp
+        .session(old)
+        .await
+        .is_ok_and(|old| old.user_id == user_id)
+        && api.rp.end_session(new.as_str()).await.is_ok()
+}
+
+fn set_cookies(api: &Api, headers: &HeaderMap, session: Option<&Token>) -> SetCookies {
+    api.site
+        .set_cookies(headers, session, api.guarded.domain.as_deref())
 }

@@ -1,7 +1,6 @@
 //! Accepts connections, and bounds what a slow or silent client can hold.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -12,42 +11,51 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{copy, sink};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-/// Leaves room for the database under the usual limit of 1,024 open files.
-const MAX_CONNECTIONS: u32 = 900;
+use super::slots::{Slot, Slots};
+use crate::http::Api;
+
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 
 /// A connection is dropped when it begins no request for this long. That one rule covers an idle client, one that
 /// trickles headers and one that never reads its answers.
-const QUIET_SECONDS: u32 = 75;
-/// The same while every slot is taken, so that hoarding connections does not keep others out.
-const QUIET_SECONDS_WHEN_FULL: u32 = 5;
+const QUIET: Duration = Duration::from_secs(75);
+/// The same while every slot is taken, so that many addresses with a few each do not keep others out.
+const QUIET_WHEN_FULL: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_secs(2);
 /// How long requests in flight get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Serves `app` until `stop` changes, then waits for the requests in flight.
-pub(super) async fn serve(listener: TcpListener, app: Router, mut stop: watch::Receiver<()>) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+/// Serves `app` on up to `count` connections until `stop` changes, then waits for the requests in flight.
+pub(super) async fn serve(
+    listener: TcpListener,
+    app: Router,
+    count: u32,
+    api: &Api,
+    mut stop: watch::Receiver<()>,
+) {
+    let slots = Slots::new(count);
     loop {
-        let next = async { (accept(&listener).await, slots.clone().acquire_owned().await) };
-        let ((stream, peer), slot) = tokio::select! {
+        let next = async {
+            let (stream, peer) = accept(&listener).await;
+            (stream, peer, slots.take(api.holder(peer.ip())).await)
+        };
+        let (stream, peer, slot) = tokio::select! {
             next = next => next,
             _ = stop.changed() => break,
         };
-        let connection = converse(stream, peer, app.clone(), slots.clone(), stop.clone());
+        let (app, stop) = (app.clone(), stop.clone());
         tokio::spawn(async move {
-            connection.await;
-            drop(slot);
+            tokio::select! {
+                () = converse(stream, peer, app, &slot, stop) => {}
+                () = slot.displaced() => {}
+            }
         });
     }
     drop(listener);
-    if timeout(GRACE, slots.acquire_many(MAX_CONNECTIONS))
-        .await
-        .is_err()
-    {
+    if timeout(GRACE, slots.emptied()).await.is_err() {
         tracing::warn!("stopping with requests unfinished");
     }
 }
@@ -68,15 +76,14 @@ async fn converse(
     mut stream: TcpStream,
     peer: SocketAddr,
     app: Router,
-    slots: Arc<Semaphore>,
+    slot: &Slot,
     mut stop: watch::Receiver<()>,
 ) {
     // This fails only if the peer has left, which the first read reports.
     let _ = stream.set_nodelay(true);
     let app = TowerToHyperService::new(app);
-    let began = Notify::new();
     let service = service_fn(|mut request| {
-        began.notify_one();
+        slot.touch();
         request.extensions_mut().insert(ConnectInfo(peer));
         app.call(request)
     });
@@ -89,7 +96,7 @@ async fn converse(
         .serve_connection(TokioIo::new(&mut stream), service);
     tokio::select! {
         _ = &mut connection => {}
-        () = too_quiet(&began, &slots) => return,
+        () = too_quiet(slot) => return,
         _ = stop.changed() => {
             std::pin::Pin::new(&mut connection).graceful_shutdown();
             let _ = connection.await;
@@ -101,18 +108,15 @@ async fn converse(
     let _ = timeout(LINGER, copy(&mut stream, &mut sink())).await;
 }
 
-async fn too_quiet(began: &Notify, slots: &Semaphore) {
-    let mut seconds = 0;
-    while seconds
-        < if slots.available_permits() == 0 {
-            QUIET_SECONDS_WHEN_FULL
+async fn too_quiet(slot: &Slot) {
+    let patience = || {
+        if slot.is_scarce() {
+            QUIET_WHEN_FULL
         } else {
-            QUIET_SECONDS
+            QUIET
         }
-    {
-        seconds = match timeout(Duration::from_secs(1), began.notified()).await {
-            Ok(()) => 0,
-            Err(_) => seconds + 1,
-        };
+    };
+    while slot.last_active().elapsed() < patience() {
+        sleep(Duration::from_secs(1)).await;
     }
 }

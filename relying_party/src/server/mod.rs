@@ -1,14 +1,16 @@
-//! A whole sign-in service: the [`Api`], a page that uses it, a health check, logs and metrics.
+//! A whole sign-in service: the [`Api`] with its gate, a page that uses it, a health check, logs and metrics.
 
 mod connections;
+mod health;
 mod observe;
 mod page;
+mod slots;
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::middleware::{from_fn, from_fn_with_state, map_response_with_state};
+use axum::middleware::{from_fn_with_state, map_response_with_state};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -16,13 +18,19 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::observe::Metrics;
-use crate::http::{Api, Refusal, deadline};
+use crate::ConfigError;
+use crate::http::{Api, Refusal};
+
+/// Together these leave room for the database under the usual limit of 1,024 open files.
+const CONNECTIONS: u32 = 900;
+const METRICS_CONNECTIONS: u32 = 32;
 
 /// What `pqsk serve` runs.
 pub struct Server {
     api: Api,
     listener: TcpListener,
     metrics: Option<TcpListener>,
+    backend: Router<Api>,
 }
 
 impl Server {
@@ -32,6 +40,7 @@ impl Server {
             api,
             listener,
             metrics: None,
+            backend: Router::new(),
         }
     }
 
@@ -42,13 +51,21 @@ impl Server {
         self
     }
 
+    /// Also serves [the backend's routes](Api::backend_router) to the bearer of `token`.
+    pub fn backend(mut self, token: &str) -> Result<Self, ConfigError> {
+        self.backend = self.api.backend_router(token)?;
+        Ok(self)
+    }
+
     /// Serves until `stop` completes, then finishes the requests in flight.
     pub async fn run(self, stop: impl Future<Output = ()>) {
         let metrics = Arc::new(Metrics::new());
         let (stopping, stopped) = watch::channel(());
         let site = connections::serve(
             self.listener,
-            app(&self.api, metrics.clone()),
+            app(&self.api, self.backend, metrics.clone()),
+            CONNECTIONS,
+            &self.api,
             stopped.clone(),
         );
         let scrapes = async {
@@ -56,20 +73,20 @@ impl Server {
                 let app = Router::new()
                     .route("/metrics", get(observe::scrape))
                     .with_state(metrics);
-                connections::serve(listener, app, stopped).await;
+                connections::serve(listener, app, METRICS_CONNECTIONS, &self.api, stopped).await;
             }
         };
         let upkeep = async {
             tokio::select! {
                 () = stop => stopping.send_replace(()),
-                () = self.api.sweep_forever() => {}
+                () = self.api.clone().sweep_forever() => {}
             }
         };
         tokio::join!(site, scrapes, upkeep);
     }
 }
 
-fn app(api: &Api, metrics: Arc<Metrics>) -> Router {
+fn app(api: &Api, backend: Router<Api>, metrics: Arc<Metrics>) -> Router {
     let not_found = async || {
         Refusal::new(
             StatusCode::NOT_FOUND,
@@ -78,19 +95,16 @@ fn app(api: &Api, metrics: Arc<Metrics>) -> Router {
         )
     };
     page::router(api)
-        .route("/healthz", get(health).layer(from_fn(deadline)))
+        .route("/healthz", health::route(api.relying_party()))
         .route("/.well-known/webauthn", get(related_origins))
         .method_not_allowed_fallback(async || Refusal::method_not_allowed())
         .merge(api.router())
+        .merge(api.gate_router())
+        .merge(backend)
         .fallback(not_found)
         .layer(map_response_with_state(api.clone(), page::secure))
         .layer(from_fn_with_state((api.clone(), metrics), observe::record))
         .with_state(api.clone())
-}
-
-async fn health(State(api): State<Api>) -> Result<Json<Value>, Refusal> {
-    api.relying_party().health().await?;
-    Ok(Json(json!({ "status": "ok" })))
 }
 
 /// Where a browser asks whether an origin under another domain may use the RP ID.
@@ -100,7 +114,7 @@ async fn related_origins(State(api): State<Api>) -> Json<Value> {
         .config()
         .origins
         .iter()
-        .filter(|url| url.has_host());
+        .filter(|url| url.origin().is_tuple());
     json!({ "origins": Value::from_iter(origins.map(|url| url.origin().ascii_serialization())) })
         .into()
 }

@@ -1,0 +1,137 @@
+//! The routes by which an application's own server manages accounts.
+
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::body::{self, Object, Segment};
+use super::{Api, Refusal, guard};
+use crate::{AccountInfo, Accounts, ConfigError};
+
+const DAY: u64 = 24 * 60 * 60;
+const MAX_VALID_FOR: u64 = 366 * DAY;
+/// A token this short may be guessed, as these routes have no rate limit.
+const WEAK_TOKEN_LEN: usize = 20;
+
+type Answer = Result<Json<Value>, Refusal>;
+
+#[derive(Deserialize)]
+struct Name {
+    username: String,
+}
+
+#[derive(Deserialize)]
+struct Lifetime {
+    valid_for: Option<u64>,
+}
+
+impl Api {
+    /// The routes under `/api/backend`, for whoever sends `Authorization: Bearer` with `token`.
+    ///
+    /// The bearer can enrol a key for any account, so the token should be 32 random bytes as text.
+    pub fn backend_router<S>(&self, token: &str) -> Result<Router<S>, ConfigError> {
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(ConfigError::OutOfRange {
+                setting: "the backend's token",
+                expected: "one word of ASCII, such as `openssl rand -hex 32` prints",
+            });
+        }
+        if token.len() < WEAK_TOKEN_LEN {
+            tracing::warn!("the backend's token is short enough to be guessed");
+        }
+        let account = "/api/backend/accounts/{user_id}";
+        let digest: [u8; 32] = Sha256::digest(token).into();
+        Ok(Router::new()
+            .route("/api/backend/accounts", post(create))
+            .route(account, get(show).patch(rename).delete(remove))
+            .route(&format!("{account}/enrolment"), post(enrol))
+            .route(&format!("{account}/sessions"), delete(sign_out))
+            .route_layer(from_fn(guard::deadline))
+            .route_layer(from_fn_with_state(digest, authorise))
+            .route_layer(map_response(guard::no_store))
+            .method_not_allowed_fallback(async || Refusal::method_not_allowed())
+            .with_state(self.rp.accounts().clone()))
+    }
+}
+
+/// No browser sends this header by itself, so there is no forged request to check for.
+async fn authorise(
+    State(digest): State<[u8; 32]>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let given = bearer(request.headers()).map(Sha256::digest);
+    if !given.is_some_and(|given| given.as_slice().ct_eq(&digest).into()) {
+        let message = "Send the backend's token as Authorization: Bearer TOKEN.";
+        let refusal = Refusal::new(StatusCode::UNAUTHORIZED, "invalid_token", message);
+        return Ok(([(WWW_AUTHENTICATE, "Bearer")], refusal).into_response());
+    }
+    Ok(next.run(body::buffer(request).await?).await)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then_some(token.trim())
+}
+
+async fn create(State(accounts): State<Accounts>, Object(body): Object<Name>) -> Answer {
+    Ok(describe(accounts.create(&body.username).await?))
+}
+
+async fn show(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+    Ok(describe(accounts.get_by_id(&id).await?))
+}
+
+async fn rename(
+    State(accounts): State<Accounts>,
+    Segment(id): Segment,
+    Object(body): Object<Name>,
+) -> Answer {
+    Ok(describe(accounts.set_username(&id, &body.username).await?))
+}
+
+async fn remove(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+    accounts.delete_by_id(&id).await?;
+    Ok(Json(json!({})))
+}
+
+async fn enrol(
+    State(accounts): State<Accounts>,
+    Segment(id): Segment,
+    Object(body): Object<Lifetime>,
+) -> Answer {
+    let seconds @ 1..=MAX_VALID_FOR = body.valid_for.unwrap_or(DAY) else {
+        let message = format!("`valid_for` must be from 1 to {MAX_VALID_FOR} seconds.");
+        return Err(Refusal::bad_request(message));
+    };
+    let token = accounts
+        .create_enrolment_by_id(&id, Duration::from_secs(seconds))
+        .await?;
+    Ok(Json(json!({ "enrolment": token.as_str() })))
+}
+
+async fn sign_out(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+    accounts.end_sessions(&id).await?;
+    Ok(Json(json!({})))
+}
+
+fn describe(account: AccountInfo) -> Json<Value> {
+    Json(json!({
+        "user_id": account.user_id,
+        "username": account.username,
+        "created_at": account.created_at,
+        "keys": account.credentials,
+    }))
+}
