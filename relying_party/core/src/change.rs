@@ -1,0 +1,235 @@
+//! What follows from a valid signature: the next credential, the clone rules, and the commit.
+
+use pq_sig::{Reason, Tier};
+use serde::{Serialize, Serializer};
+
+use crate::authenticator_data::AuthenticatorData;
+use crate::ceremony::Expected;
+use crate::cose::PublicKey;
+use crate::credential::Credential;
+use crate::encoding::fingerprint;
+use crate::error::{Error, Result};
+use crate::words::OnClone;
+
+/// A valid signature, as the step from the stored credential to the next. It signs nobody in until
+/// it is [committed](Self::commit), and there is no other way to a [`SignedIn`]:
+///
+/// ```compile_fail,E0639
+/// fn forge(change: pqsk_rp_core::Change) -> pqsk_rp_core::SignedIn {
+///     let (credential, evidence) = (change.after().clone(), *change.evidence());
+///     pqsk_rp_core::SignedIn { credential, evidence, user_verified: true }
+/// }
+/// ```
+///
+/// Nor can it be committed twice:
+///
+/// ```compile_fail,E0382
+/// fn twice(change: pqsk_rp_core::Change) {
+///     let first = change.commit(|_, _| Ok::<_, pqsk_rp_core::Error>(true));
+///     let second = change.commit(|_, _| Ok::<_, pqsk_rp_core::Error>(true));
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "nobody is signed in until the change is committed"]
+pub struct Change {
+    before: Credential,
+    after: Credential,
+    evidence: Evidence,
+    user_verified: bool,
+    can_wait: bool,
+    /// The policy's objection, which is raised only after the swap.
+    refusal: Option<Error>,
+}
+
+/// What a valid signature showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The tier that signed, for sd-MSS.
+    #[serde(serialize_with = "tier_name")]
+    pub tier: Option<Tier>,
+    /// The leaf that signed, on the shallow and deep tiers.
+    pub leaf: Option<u32>,
+    /// How many leaves the key had spent on signatures that were never committed here.
+    pub skipped: u64,
+    /// The key's reason for starting a new epoch, if it did. The reason is the key's own claim.
+    #[serde(serialize_with = "reason_name")]
+    pub new_epoch: Option<Reason>,
+    /// Whether it showed a sign of cloning or rollback. See [`OnClone`].
+    pub clone_warning: bool,
+    /// The counter that the key reported.
+    pub counter: u32,
+    /// The size of the signature.
+    pub signature_bytes: usize,
+}
+
+/// A sign-in that is verified and committed.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct SignedIn {
+    /// The credential that signed, as it is now stored. Its owner is the user.
+    pub credential: Credential,
+    /// Whether the key checked a PIN or a fingerprint.
+    pub user_verified: bool,
+    /// What the signature showed.
+    pub evidence: Evidence,
+}
+
+/// A signature, with what it claims to cover.
+pub(crate) struct Signed<'a> {
+    pub(crate) data: AuthenticatorData<'a>,
+    pub(crate) message: Vec<u8>,
+    pub(crate) signature: &'a [u8],
+}
+
+impl Change {
+    /// Exchanges the site's compare-and-swap for the sign-in.
+    ///
+    /// `swap` gets the credential [before](Self::before) and [after](Self::after). In one atomic,
+    /// durable step it must store the second if the first is still what is stored, and say whether
+    /// it did: `UPDATE … SET credential = after WHERE id = … AND credential = before`. If it did
+    /// not, the error is [`Error::Conflict`].
+    ///
+    /// The swap runs even when the policy then refuses the sign-in, so do not roll it back on an
+    /// error. The key has moved, and each signature left uncommitted brings a pure suite nearer to
+    /// its lockout.
+    pub fn commit<E: From<Error>>(
+        self,
+        swap: impl FnOnce(&Credential, &Credential) -> Result<bool, E>,
+    ) -> Result<SignedIn, E> {
+        let swapped = swap(&self.before, &self.after)?;
+        Ok(self.settle(swapped)?)
+    }
+
+    /// [`commit`](Self::commit), for a store that is awaited.
+    pub async fn commit_async<E: From<Error>, Swap: Future<Output = Result<bool, E>>>(
+        self,
+        swap: impl FnOnce(Credential, Credential) -> Swap,
+    ) -> Result<SignedIn, E> {
+        let swapped = swap(self.before.clone(), self.after.clone()).await?;
+        Ok(self.settle(swapped)?)
+    }
+
+    /// The credential that the signature was checked against.
+    pub fn before(&self) -> &Credential {
+        &self.before
+    }
+
+    /// The credential that must replace it. The two always differ.
+    pub fn after(&self) -> &Credential {
+        &self.after
+    }
+
+    /// What the signature showed, for an audit trail that also records refused sign-ins.
+    pub fn evidence(&self) -> &Evidence {
+        &self.evidence
+    }
+
+    /// Whether a site that spends each state atomically may report the swap as done without
+    /// writing. To the key that is a lost answer, and a rollback across it goes unnoticed.
+    pub fn can_wait(&self) -> bool {
+        self.can_wait
+    }
+
+    /// The change that `signed` makes to `before`, or `None` if it does not verify.
+    pub(crate) fn new(
+        before: &Credential,
+        signed: &Signed<'_>,
+        expected: &Expected<'_>,
+    ) -> Result<Option<Self>> {
+        let Signed {
+            data,
+            message,
+            signature,
+        } = signed;
+        let last_challenge = Some(fingerprint(expected.challenge));
+        if before.last_challenge == last_challenge {
+            return Err(Error::UnknownCeremony);
+        }
+        let mut after = before.clone();
+        let mut evidence = Evidence {
+            tier: None,
+            leaf: None,
+            skipped: 0,
+            new_epoch: None,
+            clone_warning: false,
+            counter: data.counter,
+            signature_bytes: signature.len(),
+        };
+        let mut can_wait = false;
+        match before.key()? {
+            PublicKey::SdMss(_, record) => {
+                let Ok(verified) = record.verify(message, signature) else {
+                    return Ok(None);
+                };
+                after.public_key = verified.record.to_bytes();
+                evidence.tier = Some(verified.tier);
+                evidence.leaf = verified.leaf;
+                evidence.skipped = verified.skipped;
+                evidence.new_epoch = verified.new_epoch;
+                evidence.clone_warning = verified
+                    .new_epoch
+                    .is_some_and(|why| why != Reason::StateLost);
+                // Waiting any longer would push the key's next signature to the deep tier.
+                let window_has_room =
+                    verified.skipped + 1 < u64::from(record.params().shallow_leaves());
+                can_wait = verified.commit_optional && window_has_room;
+            }
+            key if !key.made(message, signature) => return Ok(None),
+            // A key without a counter reports zero every time.
+            _ => evidence.clone_warning = before.counter > 0 && data.counter <= before.counter,
+        }
+
+        after.last_challenge = last_challenge;
+        after.counter = before.counter.max(data.counter);
+        // Eligibility should never change, but two providers that share a passkey can disagree.
+        after.backup_eligible = data.backup_eligible;
+        after.backed_up = data.backed_up;
+        after.suspended |= evidence.suspends(expected.rp.config().policy.on_clone);
+        let refusal = if after.suspended {
+            Some(Error::Suspended)
+        } else {
+            expected.admit(after.algorithm).err()
+        };
+        Ok(Some(Self {
+            before: before.clone(),
+            after,
+            evidence,
+            user_verified: data.user_verified,
+            can_wait,
+            refusal,
+        }))
+    }
+
+    fn settle(self, swapped: bool) -> Result<SignedIn> {
+        match self.refusal {
+            _ if !swapped => Err(Error::Conflict),
+            Some(refusal) => Err(refusal),
+            None => Ok(SignedIn {
+                credential: self.after,
+                user_verified: self.user_verified,
+                evidence: self.evidence,
+            }),
+        }
+    }
+}
+
+impl Evidence {
+    fn suspends(&self, on_clone: OnClone) -> bool {
+        match on_clone {
+            OnClone::Report => false,
+            OnClone::Suspend => self.clone_warning,
+            OnClone::SuspendOnNewEpoch => self.clone_warning || self.new_epoch.is_some(),
+        }
+    }
+}
+
+fn tier_name<S: Serializer>(tier: &Option<Tier>, to: S) -> Result<S::Ok, S::Error> {
+    tier.map(Tier::name).serialize(to)
+}
+
+fn reason_name<S: Serializer>(reason: &Option<Reason>, to: S) -> Result<S::Ok, S::Error> {
+    reason.map(Reason::name).serialize(to)
+}
