@@ -142,6 +142,11 @@ impl Issuer {
         &self.bytes[SITE_OFFSET..ANCHOR_OFFSET]
     }
 
+    /// What every ticket leads to: the root of a Merkle tree, or a point.
+    pub fn anchor(&self) -> &[u8] {
+        &self.bytes[ANCHOR_OFFSET..]
+    }
+
     /// Whether its tickets attest registrations at `rp_id`.
     pub fn is_for(&self, rp_id: &str) -> bool {
         *self.rp_id_hash() == *Sha256::digest(rp_id)
@@ -195,10 +200,6 @@ impl Issuer {
 
     pub(super) fn hasher(&self) -> Hasher {
         Hasher::new(&self.bytes[SEED_OFFSET..SITE_OFFSET])
-    }
-
-    pub(super) fn anchor(&self) -> &[u8] {
-        &self.bytes[ANCHOR_OFFSET..]
     }
 
     /// `B`, which selects the subkeys. It is one-way, so no other message can be fitted to them.
