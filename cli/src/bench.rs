@@ -1,17 +1,18 @@
-//! `pqsk bench`: times each suite on this machine.
+//! `pqsk bench`: times each suite, and each way to attest, on this machine.
 
 use std::io::{Write, stdout};
 use std::num::NonZeroUsize;
 
 use pq_sig::Suite;
 use pq_sig::measure::{Kernel, Workload, medians};
-use serde_json::{Map, json};
+use pq_sig::ticket::measure::{Method, methods};
+use serde_json::{Map, Value, json};
 
 const ROUNDS: usize = 7;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Print JSON: microseconds for each suite
+    /// Print JSON: microseconds for each suite, and for each way to attest
     #[arg(long)]
     json: bool,
 }
@@ -29,19 +30,29 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let times = medians(ROUNDS, &mut batches.collect::<Vec<_>>());
     let rows = Suite::ALL.iter().copied().zip(times.as_chunks::<3>().0);
 
+    let methods = methods();
+    let mut batches = Vec::from_iter(methods.iter().flat_map(|method| &method.batches));
+    let attesting = medians(ROUNDS, &mut batches);
+    let attesting = methods.iter().zip(attesting.as_chunks::<3>().0);
+
     let mut out = stdout().lock();
     if args.json {
-        let row = |(suite, times): (Suite, &[f64; 3])| {
-            let [keygen, sign, verify] = times.map(|micros| (micros * 100.0).round() / 100.0);
-            (
-                suite.to_string(),
-                json!({"keygen_us": keygen, "sign_us": sign, "verify_us": verify}),
-            )
-        };
+        let suites = rows.map(|(suite, times)| (suite.to_string(), timings(times)));
+        let attesting = attesting.map(|(method, times)| {
+            let mut row = timings(times);
+            for (name, size) in ["public_bytes", "secret_bytes", "statement_bytes"]
+                .iter()
+                .zip(method.sizes)
+            {
+                row[name] = size.into();
+            }
+            row["post_quantum"] = method.post_quantum.into();
+            (method.name.to_owned(), row)
+        });
         return Ok(writeln!(
             out,
             "{:#}",
-            json!(rows.map(row).collect::<Map<_, _>>())
+            json!(suites.chain(attesting).collect::<Map<_, _>>())
         )?);
     }
     writeln!(
@@ -52,10 +63,43 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     for (suite, [keygen, sign, verify]) in rows {
         writeln!(out, "{suite:18}{keygen:10.0}{sign:10.1}{verify:10.1}")?;
     }
+    print_attesting(&mut out, &attesting.collect::<Vec<_>>())?;
     let kernel = Kernel::current().name();
     writeln!(
         out,
         "\nOne core, {kernel} kernel, shallow tier, no storage. Medians of {ROUNDS} rounds;\nother work on the machine inflates them."
     )?;
     Ok(())
+}
+
+fn timings(times: &[f64; 3]) -> Value {
+    let [keygen, sign, verify] = times.map(|micros| (micros * 100.0).round() / 100.0);
+    json!({"keygen_us": keygen, "sign_us": sign, "verify_us": verify})
+}
+
+/// The last row is ECDSA's, and the others are compared with it.
+fn print_attesting(out: &mut impl Write, rows: &[(&Method, &[f64; 3])]) -> std::io::Result<()> {
+    writeln!(
+        out,
+        "\n{:30}{:^27}{:^27}  verifying",
+        "", "bytes", "microseconds"
+    )?;
+    writeln!(
+        out,
+        "{:30} public  secret  statement    keygen   attest   verify  beside P-256",
+        "attestation"
+    )?;
+    let ecdsa = rows.last().map_or(f64::NAN, |(_, [.., verify])| *verify);
+    for (method, [keygen, attest, verify]) in rows {
+        let (label, [public, secret, statement], ratio) =
+            (&method.label, method.sizes, ecdsa / verify);
+        writeln!(
+            out,
+            "{label:30}{public:7}{secret:8}{statement:11}{keygen:10.1}{attest:9.1}{verify:9.1}  {ratio:5.2}x as fast"
+        )?;
+    }
+    writeln!(
+        out,
+        "A ticket is one of 1,024. ECDSA's figures leave out its certificate."
+    )
 }

@@ -107,8 +107,23 @@ fn params_draws_each_suite_in_both_panels() {
 }
 
 #[test]
-fn bench_reports_every_suite() {
+fn bench_reports_every_suite_and_way_to_attest() {
     let report = json("bench --json");
+    for (name, bytes, post_quantum) in [
+        ("attest-hash", [66, 196, 2308], true),
+        #[cfg(feature = "bilinear")]
+        ("attest-bilinear", [146, 228, 180], false),
+        ("attest-wots", [66, 196, 756], true),
+    ] {
+        let row = &report[name];
+        assert_eq!(
+            ["public_bytes", "secret_bytes", "statement_bytes"]
+                .map(|size| row[size].as_u64().unwrap()),
+            bytes
+        );
+        assert_eq!(row["post_quantum"], post_quantum);
+    }
+    assert!(report["attest-ecdsa"]["verify_us"].as_f64().unwrap() > 0.0);
     for suite in pq_sig::Suite::ALL {
         for figure in ["keygen_us", "sign_us", "verify_us"] {
             assert!(report[suite.name()][figure].as_f64().unwrap() > 0.0);
