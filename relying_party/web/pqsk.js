@@ -7,9 +7,19 @@
 
 /** @typedef {"shallow" | "deep" | "backup"} Tier */
 /** @typedef {"state_lost" | "foreign_epoch" | "verifier_ahead"} EpochReason */
-/** @typedef {{username: string, algorithm: number}} Registered */
-/** @typedef {{username: string, tier: Tier | null}} SignedIn */
-/** @typedef {{username: string | null, key: string | null}} Session */
+/** @typedef {"discouraged" | "preferred" | "required"} Requirement */
+/** @typedef {{username: string, algorithm: number, extensions?: AuthenticationExtensionsClientOutputs}} Registered */
+/** @typedef {{username: string, tier: Tier | null, extensions?: AuthenticationExtensionsClientOutputs}} SignedIn */
+/** @typedef {{username: string | null, key: string | null, user_id?: string | null}} Session */
+
+/**
+ * @typedef {object} Site The settings that a sign-in page depends on.
+ * @property {boolean} openRegistration Whether anyone may take a free name.
+ * @property {Requirement} discoverable
+ * @property {"optional" | "per-account" | "required"} postQuantum Who must use a post-quantum key.
+ * @property {boolean} lazyCommits Whether some sign-ins go unrecorded.
+ * @property {string[]} returnOrigins Where a user may be sent after signing in.
+ */
 
 /**
  * @typedef {object} Key
@@ -19,7 +29,15 @@
  * @property {boolean} postQuantum
  * @property {number} createdAt In Unix seconds, like every time here.
  * @property {number | null} lastUsedAt
+ * @property {number} signIns How many sign-ins were recorded.
  * @property {boolean} suspended
+ * @property {string | null} refused The code that a valid signature by it would get, if not a session.
+ * @property {number | null} lockoutReportedAt When an answer claimed that it is locked out. Anyone can send that claim.
+ * @property {boolean} backedUp Whether it is a passkey that its provider has synchronised.
+ * @property {string | null} aaguid The model that it claims to be.
+ * @property {boolean | null} discoverable Null if the browser did not say, as for the next two.
+ * @property {boolean | null} prf
+ * @property {boolean | null} largeBlob
  * @property {Health | null} health Null unless the key is sd-MSS.
  * @property {SignIn[]} recent Newest first.
  */
@@ -38,33 +56,50 @@
  * @property {number} at
  * @property {Tier | null} tier
  * @property {number | null} leaf
- * @property {number} skipped Leaves that the key spent on answers that never arrived.
+ * @property {number} skipped Leaves that the key had spent since the sign-in recorded before.
  * @property {EpochReason | null} newEpoch
+ * @property {boolean} [renewed] The new epoch was a routine renewal.
  * @property {boolean} cloneWarning
  */
 
 /**
- * @typedef {object} RegisterOptions
- * @property {string} [username] A new name, or the signed-in user's to add a key.
- * @property {string} [enrolment] The token of an enrolment link, in place of a name.
- * @property {boolean} [discoverable] Store the account on the key, for usernameless sign-in.
- * @property {string} [label] What to call the key.
+ * @typedef {object} CeremonyOptions
+ * @property {Requirement} [userVerification] Raises the site's policy for this ceremony. It cannot lower it.
+ * @property {("security-key" | "client-device" | "hybrid")[]} [hints] What the browser should offer first.
+ * @property {AuthenticationExtensionsClientInputs} [extensions] Such as `prf` and `largeBlob`, with bytes as bytes.
+ *   The result then has `extensions` too. PRF outputs and blobs never leave the browser.
+ * @property {() => void} [onSend] Called as the key's answer leaves. An abort may come too late from then on.
  * @property {AbortSignal} [signal]
  */
 
 /**
- * @typedef {object} SignInOptions
+ * @typedef {object} Registrant
+ * @property {string} [username] A new name, or the signed-in user's to add a key.
+ * @property {string} [enrolment] The token of an enrolment link, in place of a name.
+ * @property {boolean} [addKey] Only add to the signed-in account, and keep the session. Never makes an account.
+ * @property {string} [displayName] What the key or password manager shows beside the name.
+ * @property {boolean} [discoverable] Store the account on the key, for usernameless sign-in.
+ * @property {Requirement} [residentKey] The same in WebAuthn's words, which can also say "preferred".
+ * @property {AuthenticatorAttachment} [authenticatorAttachment] "platform" for this device, or "cross-platform".
+ * @property {string} [label] What to call the key.
+ */
+
+/**
+ * @typedef {object} Claimant
  * @property {string} [username] Left out or empty, the key offers its accounts.
  * @property {(message: string) => void} [onRetry] Called before the second touch.
- * @property {AbortSignal} [signal]
+ * @property {boolean} [forgetUnknown] Without a name, have the browser drop a passkey that the site does not know.
  */
+
+/** @typedef {Registrant & CeremonyOptions} RegisterOptions */
+/** @typedef {Claimant & CeremonyOptions} SignInOptions */
 
 /** Every failure of a {@link Client}. `code` is stable, and `message` is fit to show as text. */
 export class PqskError extends Error {
   /**
    * @param {string} code
    * @param {string} message
-   * @param {{status?: number, cause?: unknown}} [details]
+   * @param {{status?: number, retryAfter?: number, cause?: unknown}} [details]
    */
   constructor(code, message, details = {}) {
     super(message, details);
@@ -72,19 +107,27 @@ export class PqskError extends Error {
     this.code = code;
     /** The HTTP status, if the server answered. */
     this.status = details.status ?? null;
+    /** How many seconds the server asked us to wait, if it did. */
+    this.retryAfter = details.retryAfter ?? null;
   }
 }
 
 /** Talks to one relying party. Starting a ceremony aborts the one before, as browsers allow only one. */
 export class Client {
   #api;
+  #timeout;
   #controller = new AbortController();
   /** @type {Promise<unknown>} */
   #running = Promise.resolve();
 
-  /** @param {{api?: string | URL}} [options] Where the routes are; by default, `api/` beside this module. */
-  constructor({ api = new URL("api/", import.meta.url) } = {}) {
+  /**
+   * @param {object} [options]
+   * @param {string | URL} [options.api] Where the routes are; by default, `api/` beside this module.
+   * @param {number} [options.timeout] How many milliseconds to wait for each of the server's answers.
+   */
+  constructor({ api = new URL("api/", import.meta.url), timeout = 60_000 } = {}) {
     this.#api = String(api).replace(/\/?$/, "/");
+    this.#timeout = timeout;
   }
 
   /**
@@ -93,12 +136,25 @@ export class Client {
    * @param {RegisterOptions} options
    * @returns {Promise<Registered>}
    */
-  register({ username, enrolment, discoverable, label, signal }) {
-    return this.#ceremony(signal, async (signal) => {
-      const wanted = { username, enrolment, discoverable, label };
-      const { ceremony, publicKey } = await this.#call("POST", "register/start", wanted, signal);
-      const made = await navigator.credentials.create({ publicKey: decodeCreation(publicKey), signal });
-      return this.#call("POST", "register/finish", { ceremony, credential: encode(made) }, signal);
+  register(options) {
+    return this.#ceremony(options.signal, (signal) => this.#register(options, { signal }));
+  }
+
+  /**
+   * Right after a sign-in by password, lets the password manager add a passkey to the account with no
+   * dialog (conditional create). Resolves to null if the browser cannot or will not.
+   *
+   * @param {RegisterOptions} [options]
+   * @returns {Promise<Registered | null>}
+   */
+  async upgrade(options = {}) {
+    if (!globalThis.PublicKeyCredential?.getClientCapabilities) return null;
+    return this.#ceremony(options.signal, async (signal) => {
+      if (!(await PublicKeyCredential.getClientCapabilities()).conditionalCreate) return null;
+      return this.#register({ ...options, addKey: true }, { mediation: "conditional", signal }).catch((error) => {
+        if (signal.aborted || !["not_allowed", "already_registered"].includes(explain(error).code)) throw error;
+        return null;
+      });
     });
   }
 
@@ -108,10 +164,11 @@ export class Client {
    * @param {SignInOptions} [options]
    * @returns {Promise<SignedIn>}
    */
-  signIn({ username, onRetry, signal } = {}) {
-    return this.#ceremony(signal, async (signal) => {
-      const started = await this.#call("POST", "login/start", username ? { username } : {}, signal);
-      return this.#finishSignIn(await answer(started, { signal }), onRetry, signal);
+  signIn(options = {}) {
+    return this.#ceremony(options.signal, async (signal) => {
+      const wanted = { username: options.username || undefined, ...demands(options) };
+      const started = await this.#call("POST", "login/start", wanted, signal);
+      return this.#finishSignIn(started, await sign(started, options, { signal }), options, signal);
     });
   }
 
@@ -122,19 +179,19 @@ export class Client {
    * @param {Omit<SignInOptions, "username">} [options]
    * @returns {Promise<SignedIn | null>}
    */
-  async autofill({ onRetry, signal } = {}) {
+  async autofill(options = {}) {
     if (!globalThis.PublicKeyCredential?.isConditionalMediationAvailable) return null;
-    return this.#ceremony(signal, async (signal) => {
+    return this.#ceremony(options.signal, async (signal) => {
       if (!(await PublicKeyCredential.isConditionalMediationAvailable())) return null;
       // The browser waits for ever but the server does not, so replace a ceremony that expires.
       for (;;) {
-        const started = await this.#call("POST", "login/start", {}, signal);
+        const started = await this.#call("POST", "login/start", demands(options), signal);
         const expiry = AbortSignal.timeout(started.publicKey.timeout ?? DEFAULT_TIMEOUT_MS);
         const request = { mediation: /** @type {const} */ ("conditional"), signal: either(signal, expiry) };
-        const picked = await answer(started, request).catch((error) => {
+        const picked = await sign(started, options, request).catch((error) => {
           if (signal.aborted || !expiry.aborted) throw error;
         });
-        if (picked) return this.#finishSignIn(picked, onRetry, signal);
+        if (picked) return this.#finishSignIn(started, picked, options, signal);
       }
     });
   }
@@ -165,6 +222,24 @@ export class Client {
     return { username: publicKey.user.name };
   }
 
+  /**
+   * Whether a new account could take this name. Reserves nothing.
+   *
+   * @param {string} username
+   * @returns {Promise<boolean>}
+   */
+  async isFree(username) {
+    const reply = await this.#send("POST", "register/start", { username });
+    if (reply.body?.error === "username_taken") return false;
+    // The signed-in user's own name is accepted too, to add a key.
+    return !accepted(reply).publicKey.excludeCredentials?.length;
+  }
+
+  /** @returns {Promise<Site>} Only `pqsk serve` has this route. */
+  site() {
+    return this.#call("GET", "site");
+  }
+
   /** @returns {Promise<Key[]>} The signed-in user's keys. */
   async keys() {
     return (await this.#call("GET", "keys")).keys;
@@ -185,6 +260,24 @@ export class Client {
    */
   async removeKey(id) {
     await this.#call("DELETE", `keys/${encodeURIComponent(id)}`);
+  }
+
+  /**
+   * Tells password managers the signed-in user's names, and which passkeys the account still has, so
+   * that they drop the others (the Signal API). Resolves to false if the browser cannot.
+   *
+   * @returns {Promise<boolean>}
+   */
+  async syncPasskeys() {
+    if (!globalThis.PublicKeyCredential?.signalAllAcceptedCredentials) return false;
+    const { allAcceptedCredentials, currentUserDetails } = await this.#call("GET", "signals");
+    try {
+      for (const list of allAcceptedCredentials) await PublicKeyCredential.signalAllAcceptedCredentials(list);
+      for (const details of currentUserDetails) await PublicKeyCredential.signalCurrentUserDetails(details);
+    } catch (cause) {
+      throw explain(cause);
+    }
+    return true;
   }
 
   /**
@@ -213,16 +306,47 @@ export class Client {
   }
 
   /**
-   * @param {object} answered
-   * @param {SignInOptions["onRetry"]} onRetry
+   * @param {RegisterOptions} options
+   * @param {{signal: AbortSignal, mediation?: "conditional"}} request
+   * @returns {Promise<Registered>}
+   */
+  async #register(options, request) {
+    const { username, enrolment, addKey, displayName, label } = options;
+    const { discoverable, residentKey, authenticatorAttachment } = options;
+    const { mediation, signal } = request;
+    const who = { username, enrolment, addKey, displayName, label };
+    const how = { discoverable, residentKey, authenticatorAttachment, mediation, ...demands(options) };
+    const { ceremony, publicKey } = await this.#call("POST", "register/start", { ...who, ...how }, signal);
+    const made = given(await navigator.credentials.create({ ...request, publicKey: decodeCreation(publicKey, options) }));
+    options.onSend?.();
+    const body = { ceremony, credential: encode(made), keepSession: addKey };
+    return withOutputs(await this.#call("POST", "register/finish", body, signal), made, options);
+  }
+
+  /**
+   * @param {Started} started
+   * @param {PublicKeyCredential} signed
+   * @param {SignInOptions} options
    * @param {AbortSignal} signal
    * @returns {Promise<SignedIn>}
    */
-  async #finishSignIn(answered, onRetry, signal) {
-    const reply = await this.#send("POST", "login/finish", answered, signal);
-    if (reply.status !== 409 || reply.body?.error !== "retry") return accepted(reply);
-    onRetry?.(reply.body.message);
-    return this.#call("POST", "login/finish", await answer(reply.body, { signal }), signal);
+  async #finishSignIn(started, signed, options, signal) {
+    /** @type {(started: Started, signed: PublicKeyCredential) => Promise<Reply>} */
+    const finish = ({ ceremony }, signed) => {
+      options.onSend?.();
+      return this.#send("POST", "login/finish", { ceremony, credential: encode(signed) }, signal);
+    };
+    let reply = await finish(started, signed);
+    if (reply.status === 409 && reply.body?.error === "retry") {
+      options.onRetry?.(reply.body.message);
+      signed = await sign(reply.body, options, { signal });
+      reply = await finish(reply.body, signed);
+    } else if (reply.body?.error === "unknown_credential" && options.forgetUnknown && !options.username) {
+      // With a name, the same code may mean only that the passkey is another account's.
+      const unknown = { rpId: started.publicKey.rpId ?? location.hostname, credentialId: signed.id };
+      PublicKeyCredential.signalUnknownCredential?.(unknown).catch(() => {});
+    }
+    return withOutputs(accepted(reply), signed, options);
   }
 
   /**
@@ -243,18 +367,26 @@ export class Client {
    * @returns {Promise<Reply>}
    */
   async #send(method, route, body, signal) {
-    const json = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+    const json = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body, bytesAsText) };
+    const patience = new AbortController();
+    const timer = setTimeout(() => patience.abort(), Math.min(this.#timeout, LONGEST_TIMER_MS));
     try {
-      const response = await fetch(this.#api + route, { method, signal, ...json });
-      return { status: response.status, body: await response.json().catch(() => null) };
+      const response = await fetch(this.#api + route, { method, signal: either(patience.signal, signal), ...json });
+      const retryAfter = Number(response.headers?.get("Retry-After")) || undefined;
+      return { status: response.status, retryAfter, body: await response.json().catch(() => null) };
     } catch (cause) {
       throw new PqskError("network", "The server did not answer. Check your connection and try again.", { cause });
+    } finally {
+      clearTimeout(timer);
     }
   }
 }
 
-/** @typedef {{status: number, body: any}} Reply */
+/** @typedef {{status: number, retryAfter?: number, body: any}} Reply */
+/** @typedef {{ceremony: string, publicKey: PublicKeyCredentialRequestOptionsJSON}} Started */
 
+/** A longer delay overflows, and fires at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** WebAuthn's recommended time limit for a ceremony. */
 const DEFAULT_TIMEOUT_MS = 300_000;
 
@@ -295,12 +427,12 @@ function requireWebAuthn() {
  *
  * @param {Reply} reply
  */
-function accepted({ status, body }) {
+function accepted({ status, retryAfter, body }) {
   if (status < 300 && body) return body;
   if (typeof body?.error === "string" && typeof body.message === "string") {
-    throw new PqskError(body.error, body.message, { status });
+    throw new PqskError(body.error, body.message, { status, retryAfter });
   }
-  throw new PqskError("bad_response", `The server gave an unexpected answer (HTTP ${status}).`, { status });
+  throw new PqskError("bad_response", `The server gave an unexpected answer (HTTP ${status}).`, { status, retryAfter });
 }
 
 /**
@@ -319,36 +451,104 @@ function either(first, second) {
 }
 
 /**
- * Asks the key to sign, and returns the request that finishes the ceremony.
+ * What both ceremonies tell the server of the caller's wishes.
  *
- * @param {{ceremony: string, publicKey: PublicKeyCredentialRequestOptionsJSON}} started
+ * @param {CeremonyOptions} options
+ */
+function demands({ userVerification, hints, extensions }) {
+  const largeBlob = extensions?.largeBlob && { ...extensions.largeBlob, write: undefined };
+  return { userVerification, hints, extensions: extensions && { ...extensions, largeBlob } };
+}
+
+/**
+ * Asks the key to sign.
+ *
+ * @param {Started} started
+ * @param {CeremonyOptions} options
  * @param {CredentialRequestOptions} request
  */
-async function answer({ ceremony, publicKey }, request) {
-  const signed = await navigator.credentials.get({ ...request, publicKey: decodeRequest(publicKey) });
-  return { ceremony, credential: encode(signed) };
+async function sign({ publicKey }, options, request) {
+  return given(await navigator.credentials.get({ ...request, publicKey: decodeRequest(publicKey, options) }));
+}
+
+/** @param {Credential | null} result */
+function given(result) {
+  if (!result) throw new DOMException("no credential", "NotAllowedError");
+  return /** @type {PublicKeyCredential} */ (result);
+}
+
+/**
+ * @template T
+ * @param {T} result
+ * @param {PublicKeyCredential} credential
+ * @param {CeremonyOptions} options
+ * @returns {T}
+ */
+function withOutputs(result, credential, { extensions }) {
+  return extensions ? { ...result, extensions: credential.getClientExtensionResults() } : result;
 }
 
 // WebAuthn Level 3 has these conversions built in, but older browsers lack them, and so do the
-// stand-in credentials that password managers return.
+// stand-in credentials that password managers return. Its `toJSON` would also send PRF outputs.
 
-/** @param {PublicKeyCredentialCreationOptionsJSON} json */
-function decodeCreation(json) {
+/**
+ * @param {PublicKeyCredentialCreationOptionsJSON} json
+ * @param {CeremonyOptions} options
+ */
+function decodeCreation(json, options) {
   return /** @type {PublicKeyCredentialCreationOptions} */ ({
     ...json,
     challenge: fromBase64url(json.challenge),
     user: { ...json.user, id: fromBase64url(json.user.id) },
     excludeCredentials: json.excludeCredentials?.map(decodeDescriptor),
+    authenticatorSelection: stepUp(json.authenticatorSelection, options),
+    extensions: decodeExtensions(json.extensions, options.extensions),
   });
 }
 
-/** @param {PublicKeyCredentialRequestOptionsJSON} json */
-function decodeRequest(json) {
+/**
+ * @param {PublicKeyCredentialRequestOptionsJSON} json
+ * @param {CeremonyOptions} options
+ */
+function decodeRequest(json, options) {
   return /** @type {PublicKeyCredentialRequestOptions} */ ({
-    ...json,
+    ...stepUp(json, options),
     challenge: fromBase64url(json.challenge),
     allowCredentials: json.allowCredentials?.map(decodeDescriptor),
+    extensions: decodeExtensions(json.extensions, options.extensions),
   });
+}
+
+/**
+ * Asks for the verification that the caller demands, also of a site that did not pass the demand on.
+ *
+ * @param {{userVerification?: string} | undefined} members
+ * @param {CeremonyOptions} options
+ */
+function stepUp(members, { userVerification }) {
+  return userVerification === "required" ? { ...members, userVerification } : members;
+}
+
+/**
+ * The site's extension inputs, and over them the caller's.
+ *
+ * @param {AuthenticationExtensionsClientInputsJSON} [sites]
+ * @param {AuthenticationExtensionsClientInputs} [callers]
+ */
+function decodeExtensions(sites = {}, callers = {}) {
+  /** @type {Record<string, any>} */
+  const inputs = { ...sites, ...callers };
+  /** @type {(value: unknown) => unknown} */
+  const bytes = (value) => (typeof value === "string" ? fromBase64url(value) : value);
+  /** @type {(values: any) => unknown} */
+  const salts = (values) => values && mapValues(values, bytes);
+  if (inputs.prf) {
+    // The site's come first here, as only it can key them by the hinted IDs of `allowCredentials`.
+    const byCredential = sites.prf?.evalByCredential ?? inputs.prf.evalByCredential;
+    inputs.prf = { eval: salts(inputs.prf.eval), evalByCredential: byCredential && mapValues(byCredential, salts) };
+  }
+  if (inputs.largeBlob?.write) inputs.largeBlob = { ...inputs.largeBlob, write: bytes(inputs.largeBlob.write) };
+  return inputs;
 }
 
 /** @param {PublicKeyCredentialDescriptorJSON} json */
@@ -356,10 +556,8 @@ function decodeDescriptor(json) {
   return { ...json, id: fromBase64url(json.id) };
 }
 
-/** @param {Credential | null} result */
-function encode(result) {
-  if (!result) throw new DOMException("no credential", "NotAllowedError");
-  const credential = /** @type {PublicKeyCredential} */ (result);
+/** @param {PublicKeyCredential} credential */
+function encode(credential) {
   /** @type {Partial<AuthenticatorAttestationResponse & AuthenticatorAssertionResponse>} */
   const response = credential.response;
   /** @param {ArrayBuffer | null | undefined} bytes */
@@ -369,7 +567,7 @@ function encode(result) {
     rawId: toBase64url(credential.rawId),
     type: credential.type,
     authenticatorAttachment: credential.authenticatorAttachment ?? undefined,
-    clientExtensionResults: credential.getClientExtensionResults(),
+    clientExtensionResults: flags(credential.getClientExtensionResults()),
     response: {
       clientDataJSON: present(response.clientDataJSON),
       attestationObject: present(response.attestationObject),
@@ -381,12 +579,41 @@ function encode(result) {
   };
 }
 
+/**
+ * The outputs that say yes or no, such as `prf.enabled`, which are all that a server needs. Secrets
+ * are left out whatever their form: some password managers give bytes as arrays or as text.
+ *
+ * @param {object} outputs
+ */
+function flags(outputs) {
+  /** @type {(value: unknown) => boolean | undefined} */
+  const flag = (value) => (typeof value === "boolean" ? value : undefined);
+  return mapValues(outputs, (output) => (output && typeof output === "object" ? mapValues(output, flag) : flag(output)));
+}
+
+/**
+ * @param {object} object
+ * @param {(value: unknown) => unknown} change
+ */
+function mapValues(object, change) {
+  return Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value)]));
+}
+
+/**
+ * @param {string} _name
+ * @param {unknown} value
+ */
+function bytesAsText(_name, value) {
+  if (ArrayBuffer.isView(value)) return toBase64url(value.buffer.slice(value.byteOffset, value.byteOffset + value.byteLength));
+  return value instanceof ArrayBuffer ? toBase64url(value) : value;
+}
+
 /** @param {string} text */
 function fromBase64url(text) {
   return Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
 }
 
-/** @param {ArrayBuffer} bytes */
+/** @param {ArrayBufferLike} bytes */
 function toBase64url(bytes) {
   const binary = Array.from(new Uint8Array(bytes), (byte) => String.fromCharCode(byte)).join("");
   return btoa(binary).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");

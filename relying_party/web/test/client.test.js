@@ -146,3 +146,76 @@ test("so do the server's, a proxy's and the network's", async () => {
   globalThis.fetch = () => Promise.reject(new TypeError("Failed to fetch"));
   await assert.rejects(client.signIn(), { code: "network" });
 });
+
+test("a request that hangs is given up", async () => {
+  globalThis.fetch = (_, init) => wait(init);
+  await assert.rejects(new Client({ api: "/", timeout: 1 }).session(), { code: "network" });
+});
+
+test("secret outputs reach the caller and never the server, in any form, also after a retry", async () => {
+  for (const secret of [bytes(7, 7), Uint8Array.of(7, 7), [7, 7], "Bwc"]) {
+    const outputs = { prf: { enabled: true, results: { first: secret } }, largeBlob: { blob: secret }, appid: false };
+    const signWithOutputs = async () => ({ ...(await sign()), getClientExtensionResults: () => outputs });
+    sent = [];
+    server(START, RETRY, SIGNED_IN);
+    browser(signWithOutputs, signWithOutputs);
+
+    assert.deepEqual(await client.signIn({ extensions: {} }), { ...SIGNED_IN[1], extensions: outputs });
+    for (const { body } of sent.slice(1)) {
+      assert.deepEqual(body.credential.clientExtensionResults, { prf: { enabled: true }, largeBlob: {}, appid: false });
+    }
+  }
+});
+
+test("the caller's demands reach the server, and the browser even if the server ignores them", async () => {
+  server(START, RETRY, SIGNED_IN);
+  browser(sign, sign);
+  const [first, write] = [Uint8Array.of(0, 1, 2).subarray(1), bytes(9)];
+
+  await client.signIn({ userVerification: "required", hints: ["hybrid"], extensions: { prf: { eval: { first } }, largeBlob: { write } } });
+  const extensions = { prf: { eval: { first: "AQI" } }, largeBlob: {} };
+  assert.deepEqual(sent[0].body, { userVerification: "required", hints: ["hybrid"], extensions });
+  for (const { publicKey } of asked) {
+    assert.deepEqual([publicKey.userVerification, publicKey.extensions.prf.eval.first], ["required", first]);
+    assert.equal(publicKey.extensions.largeBlob.write, write);
+  }
+});
+
+test("the site's extension inputs become bytes, and its verification is never lowered", async () => {
+  const extensions = { prf: { eval: { first: "AQ", second: "Ag" }, evalByCredential: { hinted: { first: "Aw" } } }, largeBlob: { write: "BA" } };
+  server([200, { ceremony: "c", publicKey: { challenge: "AQ", userVerification: "required", extensions } }], SIGNED_IN);
+  browser(sign);
+
+  await client.signIn({ userVerification: "discouraged" });
+  const one = (byte) => Uint8Array.of(byte);
+  assert.equal(asked[0].publicKey.userVerification, "required");
+  assert.deepEqual(asked[0].publicKey.extensions, {
+    prf: { eval: { first: one(1), second: one(2) }, evalByCredential: { hinted: { first: one(3) } } },
+    largeBlob: { write: one(4) },
+  });
+});
+
+test("an upgrade is conditional, and null where the browser cannot or will not", async () => {
+  assert.equal(await client.upgrade(), null);
+  PublicKeyCredential.getClientCapabilities = async () => ({ conditionalCreate: true });
+  const start = [200, { ceremony: "c", publicKey: { challenge: "AQ", user: { id: "AQ" } } }];
+  server(start, start, [200, { username: "ada", algorithm: -7 }]);
+  browser(() => Promise.reject(new DOMException("", "NotAllowedError")), async () => credential({ attestationObject: bytes(1) }));
+
+  assert.equal(await client.upgrade(), null);
+  assert.deepEqual(await client.upgrade(), { username: "ada", algorithm: -7 });
+  assert.deepEqual(sent[1].body, { addKey: true, mediation: "conditional" });
+  assert.equal(asked[1].mediation, "conditional");
+});
+
+test("an unknown passkey is forgotten only on request, and only without a name", async () => {
+  const forgotten = [];
+  PublicKeyCredential.signalUnknownCredential = async (unknown) => forgotten.push(unknown);
+  for (const options of [{}, { forgetUnknown: true, username: "ada" }, { forgetUnknown: true }]) {
+    assert.deepEqual(forgotten, []);
+    server([200, { ceremony: "c", publicKey: { challenge: "AQ", rpId: "site" } }], [401, { error: "unknown_credential", message: "No." }]);
+    browser(sign);
+    await assert.rejects(client.signIn(options), { code: "unknown_credential" });
+  }
+  assert.deepEqual(forgotten, [{ rpId: "site", credentialId: "-_8" }]);
+});
