@@ -16,6 +16,8 @@ pub struct AccountInfo {
     pub user_id: String,
     /// The name as it was first typed.
     pub username: String,
+    /// What keys and password managers show beside the name, if the user gave one.
+    pub display_name: Option<String>,
     /// When the account was made.
     pub created_at: u64,
     /// Its credentials, oldest first.
@@ -43,6 +45,17 @@ pub struct CredentialInfo {
     pub backed_up: bool,
     /// Whether it is suspended on a sign of cloning.
     pub suspended: bool,
+    /// When a failed sign-in claimed that it is locked out, if none has succeeded since. The claim is
+    /// unsigned and anyone can send it, so use it for wording only.
+    pub lockout_reported_at: Option<u64>,
+    /// The model that it claims to be. Only attestation vouches for that.
+    pub aaguid: Option<String>,
+    /// Whether the key stores it for usernameless sign-in, if the client said.
+    pub discoverable: Option<bool>,
+    /// Whether it has the PRF extension, if the client said.
+    pub prf: Option<bool>,
+    /// Whether it can hold a large blob, if the client said.
+    pub large_blob: Option<bool>,
     /// How the client said that it can be reached.
     pub transports: Vec<String>,
     /// When it was registered.
@@ -99,11 +112,37 @@ pub struct SignIn {
     pub clone_warning: bool,
 }
 
+/// A credential as its owner's page needs it: with what the policy makes of it today.
+#[cfg(feature = "axum")]
+#[derive(Serialize)]
+pub(crate) struct OwnKey {
+    #[serde(flatten)]
+    info: CredentialInfo,
+    /// The code of the error that a valid signature would get.
+    refused: Option<&'static str>,
+}
+
+#[cfg(feature = "axum")]
+impl crate::RelyingParty {
+    pub(crate) async fn own_keys(&self, session: &crate::Session) -> Result<Vec<OwnKey>> {
+        let account = self.accounts().named(&session.username).await?;
+        let describe = |credential| {
+            let admitted = account.admits(credential, &self.config().policy);
+            Ok(OwnKey {
+                info: CredentialInfo::of(credential)?,
+                refused: admitted.err().map(|error| error.code()),
+            })
+        };
+        account.credentials.iter().map(describe).collect()
+    }
+}
+
 impl AccountInfo {
     pub(crate) fn of(account: &Account) -> Result<Self> {
         Ok(Self {
             user_id: account.user_id(),
             username: account.name.clone(),
+            display_name: account.display_name.clone(),
             created_at: account.created_at,
             credentials: account
                 .credentials
@@ -136,6 +175,11 @@ impl CredentialInfo {
             attested: credential.attested,
             backed_up: credential.backed_up,
             suspended: credential.suspended,
+            lockout_reported_at: credential.lockout_reported_at,
+            aaguid: credential.aaguid.clone(),
+            discoverable: credential.discoverable,
+            prf: credential.prf,
+            large_blob: credential.large_blob,
             transports: credential.transports.clone(),
             created_at: credential.created_at,
             last_used_at: credential.recent.first().map(|sign_in| sign_in.at),

@@ -1,48 +1,56 @@
-/** Draws what the server trusts of an sd-MSS key, and marks the leaves that signed. */
+/**
+ * Draws what the server trusts of an sd-MSS key. Each tier has a row of the leaves spent last, and
+ * its window of ready ones. A figure's caption is made from the very cells that it draws.
+ */
 
 import { html, svg } from "./dom.js";
 
 /** @import { Health, SignIn } from "./pqsk.js" */
 
+/** @typedef {"shallow" | "deep"} LeafTier */
+/** @typedef {{leaf: number, state: keyof typeof LEGEND}} Cell */
+
+const LEGEND = { ready: "Ready", latest: "Signed last", signed: "Signed earlier", spent: "Spent, no sign-in listed" };
 const WIDTH = 352;
-/** How many spent leaves trail the shallow window. */
-const TRAIL = 5;
+/** How many spent leaves are drawn. */
+const TRAIL = { shallow: 8, deep: 16 };
 /** The narrowest cell that can hold three digits. */
 const LABELLED_CELL = 20;
 
 /**
  * @param {Health} health
  * @param {SignIn[]} signIns Newest first.
+ * @param {string} note Says why a leaf can be spent with no sign-in listed.
  */
-export function picture(health, signIns) {
-  const history = sinceNewEpoch(signIns);
-  return html("div", { class: "picture" }, shallowFigure(health, history), deepFigure(health, history));
+export function picture(health, signIns, note) {
+  const legend = Object.entries(LEGEND).map(([state, text]) => html("li", { class: state }, text));
+  return html(
+    "div",
+    { class: "picture" },
+    shallowFigure(health, signIns),
+    deepFigure(health, signIns),
+    html("ul", { class: "legend muted", "aria-hidden": "true" }, ...legend),
+    html("small", { class: "muted" }, note),
+  );
 }
 
 /**
- * Leaves are numbered afresh in each epoch, so older sign-ins have no place in the picture.
+ * The leaves that a tier spent last, oldest first.
  *
- * @param {SignIn[]} signIns
- */
-export function sinceNewEpoch(signIns) {
-  const change = signIns.findIndex((signIn) => signIn.newEpoch);
-  return change < 0 ? signIns : signIns.slice(0, change + 1);
-}
-
-/**
- * The shallow window, behind it the leaves spent last.
- *
+ * @param {LeafTier} tier
  * @param {Health} health
- * @param {SignIn[]} history
- * @returns {{leaf: number, state: "latest" | "signed" | "lost" | "ready"}[]}
+ * @param {SignIn[]} signIns
+ * @returns {Cell[]}
  */
-export function shallowCells({ shallow, shallowLeaves }, history) {
-  const first = Math.max(0, shallow - TRAIL);
-  return range(shallow + shallowLeaves - first).map((offset) => {
-    const leaf = first + offset;
-    const age = history.findIndex((signIn) => signIn.tier === "shallow" && signIn.leaf === leaf);
-    if (age >= 0) return { leaf, state: age === 0 ? "latest" : "signed" };
-    return { leaf, state: leaf < shallow ? "lost" : "ready" };
+export function trail(tier, health, signIns) {
+  // Leaves are numbered afresh in each epoch, so older sign-ins have no place in the picture.
+  const change = signIns.findIndex((signIn) => signIn.newEpoch);
+  const history = change < 0 ? signIns : signIns.slice(0, change + 1);
+  const count = Math.min(health[tier], TRAIL[tier]);
+  return range(count).map((offset) => {
+    const leaf = health[tier] - count + offset;
+    const age = history.findIndex((signIn) => signIn.tier === tier && signIn.leaf === leaf);
+    return { leaf, state: age < 0 ? "spent" : age === 0 ? "latest" : "signed" };
   });
 }
 
@@ -55,103 +63,124 @@ export function deepSlots({ deep, deepLeaves }) {
   return range(deepLeaves).map((slot) => deep + ((slot - (deep % deepLeaves) + deepLeaves) % deepLeaves));
 }
 
+/** @param {Cell[]} cells */
+export function caption(cells) {
+  /** @type {(wanted: Cell["state"], one: string, many: string) => string} */
+  const sentence = (wanted, one, many) => {
+    const leaves = cells.filter(({ state }) => state === wanted).map(({ leaf }) => leaf);
+    if (leaves.length === 0) return "";
+    return leaves.length === 1 ? `Leaf ${leaves[0]} ${one}.` : `Leaves ${spans(leaves)} ${many}.`;
+  };
+  const sentences = [
+    sentence("latest", "signed last", ""),
+    sentence("signed", "signed earlier", "signed earlier"),
+    sentence("spent", "is spent, with no sign-in listed", "are spent, with no sign-in listed"),
+    sentence("ready", "is ready", "are ready"),
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
 /**
  * @param {Health} health
- * @param {SignIn[]} history
+ * @param {SignIn[]} signIns
  */
-function shallowFigure(health, history) {
-  const cells = shallowCells(health, history);
-  const pitch = WIDTH / (TRAIL + health.shallowLeaves);
-  const start = (cells.length - health.shallowLeaves) * pitch;
-  const end = cells.length * pitch;
-  const latest = cells.find(({ state }) => state === "latest");
-  const ready = `${span(health.shallow, health.shallowLeaves)} ready.`;
+function shallowFigure(health, signIns) {
+  const spent = trail("shallow", health, signIns);
+  const cells = [...spent, ...ready(range(health.shallowLeaves).map((offset) => health.shallow + offset))];
+  const pitch = WIDTH / (TRAIL.shallow + health.shallowLeaves);
+  const [start, end] = [spent.length * pitch, cells.length * pitch];
   return figure(
     "shallow",
     "Shallow window",
-    latest ? `Leaf ${latest.leaf} signed last. ${ready}` : ready,
-    58,
-    ...cells.map(({ leaf, state }, index) => cell(index * pitch, 1, pitch, 30, state, leaf)),
-    svg("path", { class: "edge", d: `M${start + 2} 35v5H${end - 2}v-5` }),
-    svg("text", { class: "note", x: (start + end) / 2, y: 51 }, "window"),
-    start > 0 && svg("text", { class: "note", x: start / 2, y: 51 }, "spent"),
+    caption(cells),
+    48,
+    ...row(cells, 1, pitch),
+    svg("path", { class: "edge", d: `M${start + 2} 27v4H${end - 2}v-4` }),
+    svg("text", { class: "note", x: (start + end) / 2, y: 41 }, "window"),
   );
 }
 
 /**
  * @param {Health} health
- * @param {SignIn[]} history
+ * @param {SignIn[]} signIns
  */
-function deepFigure(health, history) {
-  const { deep, deepLeaves } = health;
+function deepFigure(health, signIns) {
+  const { deepLeaves } = health;
   const depth = Math.log2(deepLeaves);
   const pitch = WIDTH / deepLeaves;
-  const floor = 96;
+  const floor = 76;
   /** @type {(height: number, index: number) => string} */
   const node = (height, index) => `${(index + 0.5) * pitch * 2 ** height} ${floor - ((floor - 6) * height) / depth}`;
   /** @type {(height: number, index: number) => string} */
   const edgeAbove = (height, index) => `M${node(height, index)}L${node(height + 1, index >> 1)}`;
   const edges = range(depth).flatMap((height) => range(deepLeaves >> height).map((index) => edgeAbove(height, index)));
-
-  const signed = history.find(({ tier }) => tier === "deep");
-  const leaf = signed?.leaf ?? null;
-  const slot = leaf === null ? null : leaf % deepLeaves;
-  const state = signed === history[0] ? "latest" : "signed";
-  const path = slot === null ? [] : range(depth).map((height) => edgeAbove(height, slot >> height));
-  const used = `Leaf ${leaf} signed ${state === "latest" ? "last" : "earlier"}. `;
-  const cells = deepSlots(health).map((held, at) =>
-    at === slot ? { leaf: leaf ?? held, state } : { leaf: held, state: "ready" },
-  );
+  const slots = ready(deepSlots(health));
+  const spent = trail("deep", health, signIns);
   return figure(
     "deep",
     "Deep tree",
-    `${leaf === null ? "" : used}${span(deep, deepLeaves)} ready.`,
-    floor + 24,
+    caption([...spent, ...slots]),
+    floor + (spent.length ? 68 : 24),
     svg("path", { class: "edge", d: edges.join("") }),
-    slot !== null && svg("path", { class: "edge climbed", d: path.join("") }),
     svg("circle", { class: "root", cx: WIDTH / 2, cy: 6, r: 5 }),
-    ...cells.map(({ leaf, state }, at) => cell(at * pitch, floor, pitch, 22, state, leaf)),
+    ...row(slots, floor, pitch),
+    spent.length > 0 && svg("text", { class: "note start", x: 2, y: floor + 35 }, "replaced in the tree"),
+    ...row(spent, floor + 44, WIDTH / TRAIL.deep),
   );
 }
 
 /**
- * @param {"shallow" | "deep"} tier
+ * @param {LeafTier} tier
  * @param {string} title
- * @param {string} caption Says in words what the shapes show.
+ * @param {string} words What the shapes show.
  * @param {number} height
  * @param {...(Element | false)} shapes
  */
-function figure(tier, title, caption, height, ...shapes) {
+function figure(tier, title, words, height, ...shapes) {
   return html(
     "figure",
     { "data-tier": tier },
-    html("figcaption", {}, html("strong", {}, title), html("span", { class: "muted" }, caption)),
+    html("figcaption", {}, html("strong", {}, title), html("span", { class: "muted" }, words)),
     svg("svg", { viewBox: `0 0 ${WIDTH} ${height}`, "aria-hidden": "true" }, ...shapes),
   );
 }
 
 /**
- * @param {number} x
+ * @param {Cell[]} cells
  * @param {number} y
  * @param {number} pitch
- * @param {number} height
- * @param {string} state
- * @param {number} leaf
  */
-function cell(x, y, pitch, height, state, leaf) {
-  const gap = Math.min(2, pitch / 12);
-  const label = leaf < 1000 ? String(leaf) : `’${String(leaf).slice(-2)}`;
+function row(cells, y, pitch) {
+  const [gap, height] = [Math.min(2, pitch / 12), 22];
   const labelled = pitch >= LABELLED_CELL;
-  return svg(
-    "g",
-    { class: `leaf ${state}${labelled ? "" : " narrow"}` },
-    svg("rect", { x: x + gap, y, width: pitch - 2 * gap, height, rx: 2 * gap }),
-    labelled && svg("text", { x: x + pitch / 2, y: y + height / 2 }, label),
+  return cells.map(({ leaf, state }, at) =>
+    svg(
+      "g",
+      { class: `leaf ${state}${labelled ? "" : " narrow"}` },
+      svg("rect", { x: at * pitch + gap, y, width: pitch - 2 * gap, height, rx: 2 * gap }),
+      labelled && svg("text", { x: (at + 0.5) * pitch, y: y + height / 2 }, leaf < 1000 ? `${leaf}` : `’${`${leaf}`.slice(-2)}`),
+    ),
   );
 }
 
-/** @type {(first: number, count: number) => string} */
-const span = (first, count) => (count === 1 ? `Leaf ${first} is` : `Leaves ${first} to ${first + count - 1} are`);
+/**
+ * Such as "0 to 2, 4 and 5".
+ *
+ * @param {number[]} leaves
+ */
+function spans(leaves) {
+  const all = new Set(leaves);
+  const firsts = leaves.filter((leaf) => !all.has(leaf - 1)).sort((a, b) => a - b);
+  const parts = firsts.flatMap((first) => {
+    let last = first;
+    while (all.has(last + 1)) last++;
+    return last - first > 1 ? [`${first} to ${last}`] : [...new Set([first, last])].map(String);
+  });
+  return new Intl.ListFormat("en-GB").format(parts);
+}
+
+/** @type {(leaves: number[]) => Cell[]} */
+const ready = (leaves) => leaves.map((leaf) => ({ leaf, state: "ready" }));
 
 /** @param {number} length */
 const range = (length) => Array.from({ length }, (_, index) => index);

@@ -2,7 +2,9 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "page_rig")
+
+from page_rig import newcomer, shared_browser, visitor  # noqa: E402, F401
 
 
 @pytest.hookimpl(wrapper=True)

@@ -52,8 +52,7 @@ pub(super) async fn logout(State(api): State<Api>, headers: HeaderMap) -> Answer
 }
 
 pub(super) async fn keys(State(api): State<Api>, session: Session) -> Answer {
-    let account = api.rp.accounts().get(&session.username).await?;
-    Ok(Json(json!({ "keys": account.credentials })))
+    Ok(Json(json!({ "keys": api.rp.own_keys(&session).await? })))
 }
 
 pub(super) async fn rename_key(

@@ -1,6 +1,5 @@
 //! The files that are built into the server, and the headers that confine them.
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, HeaderName, HeaderValue,
@@ -9,10 +8,23 @@ use axum::http::header::{
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::json;
 
 use crate::http::Api;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// The route, media type and text of a file in `web/`.
+macro_rules! web {
+    ($name:literal, $media_type:expr) => {
+        (
+            concat!("/", $name),
+            $media_type,
+            include_str!(concat!("../../web/", $name)),
+        )
+    };
+}
 
 const FILES: &[(&str, &str, &str)] = &[
     (
@@ -20,20 +32,17 @@ const FILES: &[(&str, &str, &str)] = &[
         "text/html; charset=utf-8",
         include_str!("../../web/index.html"),
     ),
-    (
-        "/page.css",
-        "text/css; charset=utf-8",
-        include_str!("../../web/page.css"),
-    ),
-    (
-        "/icon.svg",
-        "image/svg+xml",
-        include_str!("../../web/icon.svg"),
-    ),
-    ("/page.js", SCRIPT, include_str!("../../web/page.js")),
-    ("/keys.js", SCRIPT, include_str!("../../web/keys.js")),
-    ("/picture.js", SCRIPT, include_str!("../../web/picture.js")),
-    ("/dom.js", SCRIPT, include_str!("../../web/dom.js")),
+    web!("page.css", "text/css; charset=utf-8"),
+    web!("icon.svg", "image/svg+xml"),
+    web!("advice.js", SCRIPT),
+    web!("dialogs.js", SCRIPT),
+    web!("dom.js", SCRIPT),
+    web!("gate.js", SCRIPT),
+    web!("keys.js", SCRIPT),
+    web!("page.js", SCRIPT),
+    web!("picture.js", SCRIPT),
+    web!("state.js", SCRIPT),
+    web!("view.js", SCRIPT),
     (
         "/openapi.json",
         "application/json",
@@ -41,14 +50,11 @@ const FILES: &[(&str, &str, &str)] = &[
     ),
 ];
 
-const HEADERS: [(HeaderName, &str); 6] = [
-    (
-        CONTENT_SECURITY_POLICY,
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
-    ),
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'";
+
+const HEADERS: [(HeaderName, &str); 4] = [
     (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (X_FRAME_OPTIONS, "DENY"),
     (REFERRER_POLICY, "same-origin"),
     (
         HeaderName::from_static("cross-origin-opener-policy"),
@@ -67,7 +73,22 @@ pub(super) fn router(api: &Api) -> Router<Api> {
             let headers = [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "no-cache")];
             router.route(path, get((headers, text)))
         });
-    files.route_layer(from_fn_with_state(api.clone(), prefer_localhost))
+    files
+        .route_layer(from_fn_with_state(api.clone(), prefer_localhost))
+        .route("/api/site", get(site))
+}
+
+/// The settings that decide what the page offers, and how it words things.
+async fn site(State(api): State<Api>) -> impl IntoResponse {
+    let policy = &api.relying_party().config().policy;
+    let site = json!({
+        "openRegistration": policy.open_registration,
+        "discoverable": policy.discoverable.to_string(),
+        "postQuantum": policy.post_quantum.to_string(),
+        "lazyCommits": policy.lazy_commits,
+        "returnOrigins": api.return_origins(),
+    });
+    ([(CACHE_CONTROL, "no-store")], Json(site))
 }
 
 /// WebAuthn needs a host name, so a person who opens the loopback address is sent to `localhost`.
@@ -98,13 +119,17 @@ async fn prefer_localhost(State(api): State<Api>, request: Request, next: Next) 
 pub(super) async fn secure(State(api): State<Api>, mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    if api
-        .relying_party()
-        .config()
-        .origins
-        .iter()
-        .all(|origin| origin.scheme() != "http")
-    {
+    let config = api.relying_party().config();
+    let parents = config.top_origins.iter();
+    let mut parents = Vec::from_iter(parents.map(|url| url.as_str().trim_end_matches('/')));
+    if parents.is_empty() {
+        parents.push("'none'");
+        headers.insert(X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
+    }
+    let policy = format!("{POLICY}; frame-ancestors {}", parents.join(" "));
+    let policy = HeaderValue::try_from(policy).expect("a URL is written in printable ASCII");
+    headers.insert(CONTENT_SECURITY_POLICY, policy);
+    if config.origins.iter().all(|url| url.scheme() != "http") {
         headers.insert(
             STRICT_TRANSPORT_SECURITY,
             HeaderValue::from_static("max-age=31536000"),

@@ -109,6 +109,10 @@ class Browser:
         """Waits for a button in one of the browser's dialogs, such as "Cancel", and presses it."""
         self._screen.press_until_gone(self._screen.find_button(re.escape(label)))
 
+    def wait_for_text(self, text: str) -> None:
+        """Waits until one of the browser's dialogs shows this text."""
+        self._screen.find_text(text)
+
     def close(self) -> None:
         self._resources.close()
 

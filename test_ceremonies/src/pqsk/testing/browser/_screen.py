@@ -74,6 +74,9 @@ class Screen:
     def find_button(self, pattern: str) -> Control:
         return self._find(f"a button {pattern!r}", lambda control: control.is_button(pattern))
 
+    def find_text(self, text: str) -> Control:
+        return self._find(f"the text {text!r}", lambda control: text in control.name)
+
     def press(self, button: Control) -> None:
         self._call(new_method_call(button.address("Action"), "DoAction", "i", (0,)))
 

@@ -1,0 +1,77 @@
+/** The page's dialogs: questions, and the wait for a touch. */
+
+import { find } from "./dom.js";
+import { update } from "./state.js";
+
+/** @import { SignInOptions } from "./pqsk.js" */
+
+const touch = find("#touch", HTMLDialogElement);
+
+for (const button of document.querySelectorAll("dialog [data-cancel]")) {
+  button.addEventListener("click", () => button.closest("dialog")?.close());
+}
+
+/**
+ * Opens a dialog with an empty form, and gives what was entered, or null if it was dismissed.
+ *
+ * @param {string} selector
+ * @param {(form: HTMLFormElement) => void} prepare
+ * @returns {Promise<FormData | null>}
+ */
+export function ask(selector, prepare) {
+  const dialog = find(selector, HTMLDialogElement);
+  const form = find(`${selector} form`, HTMLFormElement);
+  form.reset();
+  prepare(form);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    form.onsubmit = () => resolve(new FormData(form));
+    dialog.onclose = () => dialog.open || resolve(null);
+  });
+}
+
+/**
+ * Runs a ceremony behind the "touch your key" dialog. Closing the dialog aborts it, until the key's
+ * answer has left: an abort could not call that back, and would only lose the reply and its cookie.
+ *
+ * @template T
+ * @param {(options: Pick<SignInOptions, "signal" | "onSend" | "onRetry">) => Promise<T>} ceremony
+ */
+export async function withTouch(ceremony) {
+  const controller = new AbortController();
+  let sent = false;
+  const closed = () => {
+    if (touch.open) return; // The event is of an earlier ceremony's dialog.
+    if (sent) update({ progress: "Too late to cancel, as your key has answered. Waiting for the site…" });
+    else controller.abort();
+  };
+  const onSend = () => {
+    sent = true;
+    prompt("Your key has answered", "Waiting for the site.");
+  };
+  const onRetry = () => {
+    sent = false;
+    closed();
+    prompt("Touch your key once more", "It needs a second touch to catch up with this site.");
+  };
+  touch.onclose = closed;
+  prompt("Touch your key", "Plug it in, and follow your browser's prompts.");
+  touch.showModal();
+  try {
+    return await ceremony({ signal: controller.signal, onSend, onRetry });
+  } finally {
+    if (touch.onclose === closed) {
+      touch.onclose = null;
+      touch.close();
+    }
+  }
+}
+
+/**
+ * @param {string} title
+ * @param {string} detail
+ */
+function prompt(title, detail) {
+  find("#touch-title", HTMLElement).textContent = title;
+  find("#touch-detail", HTMLElement).textContent = detail;
+}

@@ -1,0 +1,241 @@
+"""What the page says of an account and its keys, in Chromium."""
+
+from urllib.parse import quote
+
+from page_rig import REGISTERED, D, Passkeys, S, chromium_only, enrolment_link
+
+pytestmark = chromium_only
+
+
+def test_managing_keys(visitor, pqsk_start_key):
+    markup = "<img src=x onerror=alert(1)>"
+    visitor.page.set_viewport_size({"width": 320, "height": 640})
+    visitor.register(markup)
+    assert visitor.username() == markup
+
+    visitor.press("Remove pqsk key")
+    assert visitor.notice().startswith("This is the last key")
+
+    visitor.start_adding()
+    visitor.browser.press("Close")
+    assert visitor.notice().startswith("This key is already registered to the account.")
+
+    visitor.add(pqsk_start_key(), "Spare")
+    label = markup + "W" * 80
+    visitor.press("Rename pqsk key")
+    visitor.page.keyboard.type(f"{label}\n")
+    assert visitor.notice() == "The key is renamed."
+    assert visitor.labels() == [label, "Spare"]
+    visitor.open_details()
+    visitor.photograph("narrow")
+    assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_server, pqsk_bin):
+    pqsk_user.register()
+    visitor.browser.plug_in(pqsk_start_key().socket)
+    link = enrolment_link(pqsk_bin, pqsk_server, "alice")
+
+    visitor.open(link)
+    visitor.sees("adds one key to the account alice")
+    visitor.press("Enrol key")
+    assert visitor.notice() == REGISTERED
+    assert (visitor.username(), len(visitor.labels())) == ("alice", 2)
+    assert "#" not in visitor.page.url
+
+    visitor.sign_out()
+    visitor.open(link)
+    assert "link" in visitor.page.locator("#error:not(:empty)").inner_text()
+    assert visitor.sign_in("alice") == "Signed in on the shallow tier."
+
+
+def test_a_key_that_the_policy_has_outdated_says_so(newcomer, pqsk_key, pqsk_start_server):
+    visitor = newcomer
+    passkeys = Passkeys(visitor.page)
+    visitor.open(pqsk_start_server("--post-quantum", "per-account").origin)
+    visitor.register("alice", passkey=True)
+    assert visitor.verdicts()[0].startswith("Working.")
+    passkeys.close()
+
+    visitor.press("Add a key")
+    assert "your classical ones can no longer sign in" in visitor.dialog()
+    visitor.photograph("add")
+    visitor.press("Continue")
+    assert visitor.notice() == REGISTERED
+    classical, new = visitor.verdicts()
+    assert classical.startswith("It can no longer sign in.")
+    assert new.startswith("Working.")
+    visitor.photograph("outdated")
+    visitor.press("Remove pqsk key")
+    assert visitor.notice().startswith("This is the last key")
+
+
+def test_removing_a_key_signs_out_only_after_a_warning(visitor, pqsk_start_key):
+    visitor.register("alice")
+    visitor.add(pqsk_start_key(), "B")
+    visitor.press("Remove B")
+    assert "signed out" not in visitor.dialog()
+    visitor.press("Remove key")
+    assert visitor.notice() == "The key is removed."
+    assert visitor.labels() == ["pqsk key"]
+
+    visitor.add(pqsk_start_key(), "C")
+    visitor.press("Remove pqsk key")
+    assert "you will be signed out" in visitor.dialog()
+    visitor.press("Remove key")
+    assert visitor.notice() == "The key is removed, and you are signed out."
+    assert visitor.view() == "Sign in"
+
+
+def test_unrecorded_sign_ins_are_not_called_lost(newcomer, pqsk_start_server):
+    visitor = newcomer
+    visitor.open(pqsk_start_server("--lazy-commits").origin)
+    visitor.register("alice")
+    for count in range(S):
+        assert "No sign-in recorded" in visitor.page.get_by_role("article").inner_text(), count
+        visitor.sign_out()
+        assert visitor.sign_in("alice") == "Signed in on the shallow tier."
+
+    visitor.open_details()
+    card = visitor.page.get_by_role("article").inner_text()
+    assert "Leaves 0 to 2 are spent, with no sign-in listed." in card
+    assert "leaves some good sign-ins unrecorded" in card
+    assert "lost" not in card
+
+
+def test_the_picture_agrees_with_its_caption(visitor, pqsk_user):
+    visitor.register("alice")
+    visitor.sign_out()
+    pqsk_user.lose(7)
+    assert visitor.sign_in("alice") == "Signed in on the deep tier."
+    assert not visitor.page.locator("figure").first.is_visible()
+
+    visitor.open_details()
+    drawn = {state: visitor.leaves("deep", state) for state in ("spent", "latest", "ready")}
+    assert drawn == {"spent": [0, 1, 2], "latest": [3], "ready": list(range(4, 4 + D))}
+    assert visitor.page.locator("figure[data-tier=deep] figcaption span").inner_text() == (
+        "Leaf 3 signed last. Leaves 0 to 2 are spent, with no sign-in listed. "
+        "Leaves 4 to 19 are ready."
+    )
+    assert visitor.leaves("shallow", "spent") == list(range(S))
+
+
+def test_the_picture_in_the_guide(visitor, pqsk_user, pqsk_start_key):
+    visitor.page.set_viewport_size({"width": 1000, "height": 700})
+    visitor.photograph("sign-in")
+    visitor.register("alice")
+    for losses in 0, 6, 1:
+        pqsk_user.lose(losses)
+        pqsk_user.sign_in()
+    visitor.press("Rename pqsk key")
+    visitor.page.keyboard.type("Blue key\n")
+    visitor.notice()
+    visitor.add(pqsk_start_key(), "Spare")
+    visitor.reload()
+    visitor.page.get_by_text("Details").first.click()
+    visitor.photograph("page")
+    states = "spent", "signed", "latest"
+    assert [visitor.leaves("shallow", state) for state in states] == [[1, 2, 3, 4, 5], [0], [6]]
+
+
+def test_a_sign_of_a_copy_marks_its_row(newcomer, pqsk_server):
+    visitor, passkeys = newcomer, Passkeys(newcomer.page)
+    visitor.open(pqsk_server.origin)
+    visitor.register("alice", passkey=True)
+    [copy] = passkeys.all()
+    visitor.run("await pqsk.signIn()")
+    passkeys.send("clearCredentials")
+    passkeys.send("addCredential", credential=copy)
+    visitor.run("await pqsk.signIn(); await pqsk.signIn()")
+
+    visitor.reload()
+    assert visitor.verdicts()[0].startswith("Check its sign-ins.")
+    visitor.open_details()
+    rows = visitor.page.locator("tbody tr").all_inner_texts()
+    assert ["Sign of a copy" in row for row in rows] == [False, True, False]
+    visitor.photograph("copy")
+
+
+def test_unnamed_keys_can_be_told_apart(visitor, pqsk_start_key):
+    visitor.register("alice")
+    visitor.add(pqsk_start_key())
+    keys = visitor.keys()
+    assert visitor.labels() == [f"pqsk key ({key['id'][:4]})" for key in keys]
+
+
+def test_forms_keep_nothing_of_the_last_user(visitor):
+    visitor.register("alice")
+    visitor.press("Add a key")
+    visitor.type("Key name", "Alice's secret")
+    visitor.page.get_by_role("checkbox").check()
+    visitor.press("Cancel")
+    visitor.sign_out()
+
+    visitor.register("bob")
+    visitor.press("Add a key")
+    assert visitor.page.get_by_role("textbox").input_value() == ""
+    assert not visitor.page.get_by_role("checkbox").is_checked()
+
+
+def test_spaces_are_not_a_name(visitor, pqsk_key):
+    assert visitor.sign_in(" \N{NO-BREAK SPACE} ") == "A user name needs more than spaces."
+    assert pqsk_key.prompts == 0
+
+    visitor.register("alice")
+    visitor.press("Rename pqsk key")
+    visitor.page.keyboard.type("  \n")
+    assert visitor.page.get_by_role("textbox").evaluate("box => box.validity.patternMismatch")
+
+
+def test_closed_registration_offers_no_account(newcomer, pqsk_start_server):
+    newcomer.open(pqsk_start_server("--closed-registration").origin + "/#register")
+    assert newcomer.view() == "Sign in"
+    newcomer.sees("Ask the site's operator for an enrolment link.")
+    assert newcomer.page.get_by_role("link").count() == 0
+
+
+def test_renaming_keeps_the_focus_and_what_is_open(visitor):
+    visitor.register("alice")
+    visitor.open_details()
+    visitor.press("Rename pqsk key")
+    visitor.page.keyboard.type("Blue\n")
+    assert visitor.notice() == "The key is renamed."
+    assert visitor.page.locator(":focus").get_attribute("aria-label") == "Rename Blue"
+    assert visitor.page.locator("figure").first.is_visible()
+
+
+def test_the_way_back_from_the_gate(newcomer, pqsk_user, pqsk_server):
+    visitor, there = newcomer, f"{pqsk_server.origin}/healthz?a=1&b=%26"
+    pqsk_user.register()
+    for written in quote(there, safe=""), there:
+        visitor.page.context.clear_cookies()
+        visitor.open(f"{pqsk_server.origin}/?return={written}")
+        visitor.sees("to continue to localhost")
+        visitor.start_sign_in("alice")
+        visitor.page.wait_for_url(there)
+
+    # Going back unasked would loop, if it was the gate that refused this session.
+    visitor.open(f"{pqsk_server.origin}/?return={there}")
+    assert visitor.page.get_by_role("link", name="Continue to").get_attribute("href") == there
+    visitor.photograph("way-back")
+    visitor.press("Manage your keys", "link")
+    visitor.sees("Your keys")
+
+
+def test_no_way_back_to_another_origin(newcomer, pqsk_user, pqsk_server, pqsk_start_server):
+    visitor, here = newcomer, f"{pqsk_server.origin}/?return={pqsk_start_server().origin}/"
+    pqsk_user.register()
+    visitor.open(here)
+    visitor.sees("you will stay here")
+    assert visitor.sign_in("alice") == "Signed in on the shallow tier."
+    assert (visitor.page.url, visitor.view()) == (here, "Your keys")
+
+
+def test_no_way_back_with_too_weak_a_key(newcomer, pqsk_server):
+    visitor = newcomer
+    Passkeys(visitor.page)
+    visitor.open(f"{pqsk_server.origin}/?post-quantum=1&return=/healthz")
+    visitor.sees("Sign in with a post-quantum key")
+    visitor.start_registration("alice")
+    assert "needs a post-quantum key" in visitor.notice()
+    assert visitor.view() == "Sign in"
