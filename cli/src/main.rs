@@ -5,6 +5,7 @@ mod bench;
 mod completions;
 mod demo;
 mod key;
+mod manual;
 mod params;
 mod replay;
 mod serve;
@@ -40,6 +41,8 @@ enum Command {
     Params(params::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Write the man pages to a folder
+    Manual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
             Command::Bench(args) => bench::run(args),
             Command::Params(args) => params::run(args),
             Command::Completions(args) => completions::run(args),
+            Command::Manual(args) => manual::run(args),
         });
     match result {
         Ok(()) => ExitCode::SUCCESS,
