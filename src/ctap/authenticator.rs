@@ -43,7 +43,7 @@ pub struct Config {
     pub idle_compaction: bool,
     /// The store was copied or restored, so its positions may be stale: drop them all. Credentials
     /// with a backup then move to a new epoch by themselves, and pure ones never sign again.
-    /// The identity goes too, so the key must be paired again.
+    /// Attestation tickets go, and so does the identity, so the key must be paired again.
     /// Keep saying so at each start until [`Authenticator::new`] has called [`Board::commit`] or returned.
     pub restored: bool,
     /// Accept the vendor command that installs an attestation key.
@@ -100,6 +100,8 @@ impl<B: Board> Authenticator<B> {
         if config.restored {
             env.flash.lose_positions().map_err(|_| Fault::Flash)?;
             env.flash.discard_slots().map_err(|_| Fault::Flash)?;
+            #[cfg(feature = "tickets")]
+            env.flash.discard_tickets().map_err(|_| Fault::Flash)?;
         }
         env.make_master_keys().map_err(|_| Fault::Flash)?;
         let capabilities =

@@ -89,6 +89,8 @@ pub enum Action {
     Pair,
     /// Prove the key's identity to a host, and open a channel to it.
     Identify,
+    /// Install attestation tickets.
+    InstallTickets,
 }
 
 impl fmt::Display for Action {
@@ -99,6 +101,7 @@ impl fmt::Display for Action {
             Self::Select => "select this key",
             Self::Reset => "erase every credential and the PIN",
             Self::Provision => "install an attestation key",
+            Self::InstallTickets => "install attestation tickets",
             Self::Pair => "pair this key with the computer",
             Self::Identify => "prove this key's identity to the computer",
         })

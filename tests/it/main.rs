@@ -14,6 +14,8 @@ mod management;
 mod power_cuts;
 mod sd_mss;
 mod support;
+#[cfg(feature = "tickets")]
+mod tickets;
 mod transport;
 mod u2f;
 mod waiting;

@@ -1,4 +1,4 @@
-//! The batch attestation key.
+//! Which statement attests a registration, and the batch attestation key.
 
 use alloc::vec;
 
@@ -67,8 +67,29 @@ impl<B: Board> Authenticator<B> {
         self.commit().and(saved).map_err(|_| ProvisionError::Flash)
     }
 
+    /// A ticket's statement, or else the batch key's, or none.
+    pub(super) fn statement(
+        &mut self,
+        auth_data: &[u8],
+        client_data_hash: &[u8],
+    ) -> CtapResult<Option<PackedAttestationStatement>> {
+        match self.ticket_statement(auth_data, client_data_hash)? {
+            None => self.batch_statement(auth_data, client_data_hash),
+            ticket => Ok(ticket),
+        }
+    }
+
+    #[cfg(not(feature = "tickets"))]
+    pub(super) fn ticket_statement(
+        &self,
+        _: &[u8],
+        _: &[u8],
+    ) -> CtapResult<Option<PackedAttestationStatement>> {
+        Ok(None)
+    }
+
     /// A `packed` statement by the batch key, if there is one.
-    pub(super) fn batch_statement(
+    fn batch_statement(
         &self,
         auth_data: &[u8],
         client_data_hash: &[u8],

@@ -9,6 +9,8 @@ mod flags;
 mod manage;
 mod register;
 mod sign_in;
+#[cfg(feature = "tickets")]
+mod tickets;
 mod u2f;
 mod vendor;
 

@@ -87,7 +87,7 @@ impl<B: Board> Authenticator<B> {
         self.env.customization.use_batch_attestation =
             choice == Choice::Classical && self.env.flash.is_attested()?;
         let algorithm = match choice {
-            Choice::Classical => return Ok((self.process_registration(params)?, None)),
+            Choice::Classical => return Ok((self.register_classical(params)?, None)),
             Choice::PostQuantum(algorithm) => algorithm,
             Choice::Enveloped(suite) => Algorithm::SdMss(suite),
         };
@@ -124,6 +124,19 @@ impl<B: Board> Authenticator<B> {
             client_data_hash,
         };
         Ok((response?, Some(approved)))
+    }
+
+    /// OpenSK does it all, but a ticket's statement takes the place of its own.
+    fn register_classical(
+        &mut self,
+        params: AuthenticatorMakeCredentialParameters,
+    ) -> CtapResult<AuthenticatorMakeCredentialResponse> {
+        let client_data_hash = params.client_data_hash.clone();
+        let mut response = self.process_registration(params)?;
+        if let Some(statement) = self.ticket_statement(&response.auth_data, &client_data_hash)? {
+            response.att_stmt = statement;
+        }
+        Ok(response)
     }
 
     fn process_registration(
@@ -198,7 +211,7 @@ impl<B: Board> Authenticator<B> {
         Ok([head, &id_len, id, &cose_key, extensions].concat())
     }
 
-    /// No leaf signs at registration: the statement is the batch key's, or there is none.
+    /// No leaf signs at registration: the statement is a ticket's or the batch key's, or there is none.
     #[inline(never)]
     fn attest(
         &mut self,
@@ -206,8 +219,9 @@ impl<B: Board> Authenticator<B> {
         client_data_hash: &[u8; 32],
     ) -> CtapResult<Vec<u8>> {
         let mut bulk = response.auth_data.len();
-        let body = match self.batch_statement(&response.auth_data, client_data_hash)? {
+        let body = match self.statement(&response.auth_data, client_data_hash)? {
             Some(statement) => {
+                bulk += statement.sig.len();
                 bulk += statement.x5c.iter().flatten().map(Vec::len).sum::<usize>();
                 response.att_stmt = statement;
                 response.into()

@@ -25,6 +25,8 @@ const STATUS: u8 = 1;
 const LIST: u8 = 2;
 const DELETE: u8 = 3;
 const PROVISION: u8 = 4;
+#[cfg(feature = "tickets")]
+const INSTALL_TICKETS: u8 = 5;
 
 /// Few enough that a page with the longest names fits in 2,048 bytes.
 const ENTRIES_PER_PAGE: usize = 4;
@@ -75,6 +77,13 @@ impl<B: Board> Authenticator<B> {
                 .check_pin(&request)
                 .and_then(|()| self.delete(&request.argument)),
             PROVISION => self.provision_with_touch(&request.argument),
+            #[cfg(feature = "tickets")]
+            INSTALL_TICKETS => {
+                if self.env.flash.pin_hash()?.is_some() {
+                    self.check_pin(&request)?;
+                }
+                self.install_tickets(&request.argument)
+            }
             _ => Err(Ctap2StatusCode::CTAP2_ERR_INVALID_SUBCOMMAND),
         }
     }
@@ -112,6 +121,8 @@ impl<B: Board> Authenticator<B> {
             8 => VERSION,
             9 => self.env.flash.is_attested()?,
         };
+        #[cfg(feature = "tickets")]
+        let body = cbor::replace(body, 10, self.tickets_left()?)?;
         cbor::success(body, 0)
     }
 

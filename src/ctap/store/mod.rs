@@ -6,6 +6,7 @@
 //! | 5 to 12 | the identity and the batch of the channel | keeps them |
 //! | 13 to 18 | nothing yet | keeps them |
 //! | 19 | the version of the format | keeps it |
+//! | 21 to 99 | attestation tickets | keeps them |
 //! | 100 to 999 | deep caches | erases them |
 //! | 1700 to 2047 | OpenSK's discoverable credentials, large blobs, PIN and master keys | erases them |
 //! | 2048 to 3071 | pinned records | erases them |
@@ -18,6 +19,8 @@ mod positions;
 mod record;
 mod slots;
 mod space;
+#[cfg(feature = "tickets")]
+mod tickets;
 
 use alloc::borrow::Cow;
 use alloc::sync::Arc;
@@ -36,10 +39,14 @@ pub(crate) use self::persist::{Discoverable, decode_credential};
 pub(crate) use self::positions::Found;
 pub(crate) use self::record::{Label, Record, VERSION};
 use self::record::{Unsealed, seal, unseal};
+#[cfg(feature = "tickets")]
+pub(crate) use self::tickets::Drawer;
 use crate::board::Fault;
 
 const SLOTS: Range<usize> = 5..13;
 const FORMAT: usize = 19;
+/// The last keys that a reset keeps. Of OpenSK's, only 20 is among them, and we never write it.
+const TICKETS: Range<usize> = 21..100;
 const CACHES: Range<usize> = 100..1000;
 const PINNED: Range<usize> = 2048..3072;
 const EVICTABLE: Range<usize> = 3072..4096;

@@ -156,7 +156,7 @@ impl<S: Storage> Persist for Flash<S> {
     }
 
     fn reset(&mut self) -> CtapResult<()> {
-        self.write(|store| store.clear(keys::NUM_PERSISTENT_KEYS))
+        self.write(|store| store.clear(super::TICKETS.end))
     }
 
     fn write_credential_bytes(&mut self, key: usize, value: &[u8]) -> CtapResult<()> {
