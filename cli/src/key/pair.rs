@@ -4,12 +4,15 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use pqsk_desktop::client::{Client, Error, Fingerprint, KnownKeys, Waiting};
 use pqsk_desktop::printable;
 use serde_json::json;
 
 use super::Target;
+use super::input::{self, Consent};
+
+const NO_HOME: &str = "there is no home folder; pass --known-keys FILE";
 
 /// Where the paired keys are listed.
 #[derive(clap::Args)]
@@ -27,7 +30,7 @@ impl Known {
     fn open(&self) -> Result<KnownKeys> {
         let path = self
             .path()
-            .context("there is no home folder; pass --known-keys FILE")?;
+            .context(NO_HOME)?;
         Ok(KnownKeys::open(path)?)
     }
 }
@@ -41,21 +44,43 @@ pub(super) struct Pair {
     /// What to call the key in the file
     #[arg(long)]
     name: Option<String>,
+    /// Pair only with the key that has this fingerprint, as `verify` shows it where it is paired
+    #[arg(long)]
+    fingerprint: Option<Fingerprint>,
+    #[command(flatten)]
+    consent: Consent,
 }
 
-pub(super) fn pair(
-    Pair {
-        target,
-        known,
-        name,
-    }: &Pair,
-) -> Result<()> {
-    let mut known = known.open()?;
+pub(super) fn pair(args: &Pair) -> Result<()> {
+    let (target, mut known) = (&args.target, args.known.open()?);
     let before = known.keys().len();
-    let name = name.as_deref().unwrap_or_default();
-    let (_, fingerprint) = target.connect()?.pair(&mut known, name, progress())?;
+    let name = args.name.as_deref().unwrap_or_default();
+    let key = target.connect()?;
+    let key = key.meet(&known, args.fingerprint, progress())?;
+    let fingerprint = key.fingerprint();
+    let is_new = known.keys().all(|(other, _)| other != fingerprint);
+    let was_refused = key.was_refused();
+    let doubt = if was_refused {
+        Some(format!(
+            "{} was refused for going back to used one-time keys, so a clone of it may exist.",
+            describe(&known, fingerprint)
+        ))
+    } else if is_new && before > 0 && args.fingerprint.is_none() {
+        Some(format!(
+            "{fingerprint} is not among your paired keys. Once it is, it can be given your PIN."
+        ))
+    } else {
+        None
+    };
+    if let Some(doubt) = doubt {
+        eprintln!("{doubt}");
+        if input::is_interactive() {
+            args.consent.confirm("Pair with it?")?;
+        }
+    }
+    key.pin(&mut known, name)?;
     let (count, path) = (known.keys().len(), known.path().display());
-    let verb = if count > before {
+    let verb = if is_new || was_refused {
         "Paired"
     } else {
         "Already paired"
@@ -79,11 +104,14 @@ pub(super) struct Verify {
     target: Target,
     #[command(flatten)]
     known: Known,
+    /// Accept only the paired key that has this fingerprint
+    #[arg(long)]
+    fingerprint: Option<Fingerprint>,
 }
 
-pub(super) fn verify(Verify { target, known }: &Verify) -> Result<()> {
-    let known = known.open()?;
-    let (_, fingerprint) = open_channel(target, &known)?;
+pub(super) fn verify(args: &Verify) -> Result<()> {
+    let (target, known) = (&args.target, args.known.open()?);
+    let (_, fingerprint) = open_channel(target, &known, args.fingerprint)?;
     let text = format!("This is the paired key {}.", describe(&known, fingerprint));
     report(target, &known, fingerprint, &text)
 }
@@ -96,17 +124,21 @@ pub(super) struct Route {
     /// Do without the channel, as for a key that is not paired. The PIN then rests on ECDH alone
     #[arg(long, global = true)]
     no_channel: bool,
+    /// Accept only the paired key that has this fingerprint
+    #[arg(long, global = true, conflicts_with = "no_channel")]
+    fingerprint: Option<Fingerprint>,
 }
 
 impl Route {
-    /// Once any key is paired, or a file is named, this is the channel or an error.
+    /// Once any key is paired, or a file or a key is named, this is the channel or an error.
     pub(super) fn connect(&self, target: &Target) -> Result<Client> {
         if self.no_channel {
             return target.connect();
         }
+        let is_named = self.known.known_keys.is_some() || self.fingerprint.is_some();
         match self.known.path().map(KnownKeys::open).transpose()? {
-            Some(known) if known.keys().len() > 0 || self.known.known_keys.is_some() => {
-                let opened = open_channel(target, &known).map_err(|error| {
+            Some(known) if known.keys().len() > 0 || is_named => {
+                let opened = open_channel(target, &known, self.fingerprint).map_err(|error| {
                     // Any other failure may be an impostor's, who must not be offered the PIN.
                     let hint = match error.downcast_ref() {
                         Some(Error::Unsupported(_)) => {
@@ -116,8 +148,12 @@ impl Route {
                     };
                     error.context(format!("no channel, so nothing was sent{hint}"))
                 });
-                Ok(opened?.0)
+                let (client, fingerprint) = opened?;
+                // Any of the paired keys may answer, and each has a PIN of its own.
+                eprintln!("This is the paired key {}.", describe(&known, fingerprint));
+                Ok(client)
             }
+            None if is_named => bail!(NO_HOME),
             _ => target.connect().inspect(|_| {
                 eprintln!(
                     "No key is paired, so this goes without the channel; see `pqsk key pair`."
@@ -127,13 +163,17 @@ impl Route {
     }
 }
 
-fn open_channel(target: &Target, known: &KnownKeys) -> Result<(Client, Fingerprint)> {
+fn open_channel(target: &Target, known: &KnownKeys, expected: Option<Fingerprint>) -> Result<(Client, Fingerprint)> {
     let path = known.path().display();
     ensure!(
         known.keys().len() > 0,
         "{path} lists no key; run `pqsk key pair` first"
     );
-    Ok(target.connect()?.verify(known, progress())?)
+    let (client, found) = target.connect()?.verify(known, progress())?;
+    match expected {
+        Some(expected) if expected != found => bail!(Error::OtherKey { expected, found }),
+        _ => Ok((client, found)),
+    }
 }
 
 /// Asks for the touch, and counts the seconds of any long work after it.

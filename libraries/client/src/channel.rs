@@ -1,10 +1,40 @@
 //! Pairing, and commands inside the channel (`docs/channel.md`).
 
-use pq_sig::channel::{self, Channel, Step, Trust};
+use pq_sig::channel::{self, Channel, Seen, Step, Trust};
 use pqsk_ctap::CHANNEL;
 
 use crate::shared::random;
 use crate::{Client, Error, Fingerprint, KnownKeys, Status, Transport, Waiting};
+
+/// A key that has proved an identity, which the user has yet to accept.
+pub struct Candidate {
+    client: Client,
+    seen: Seen,
+    was_refused: bool,
+}
+
+impl Candidate {
+    /// The fingerprint of its identity.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(self.seen.fingerprint())
+    }
+
+    /// Whether it was refused earlier for going back to one-time keys that it had used.
+    pub fn was_refused(&self) -> bool {
+        self.was_refused
+    }
+
+    /// Trusts it from now on, and returns the channel to it. A known key keeps its name.
+    pub fn pin(self, known: &mut KnownKeys, name: &str) -> Result<(Client, Fingerprint), Error> {
+        known.pin(self.fingerprint(), name)?;
+        Ok(self.accept(known))
+    }
+
+    fn accept(self, known: &KnownKeys) -> (Client, Fingerprint) {
+        known.history().remember(self.seen);
+        (self.client, Fingerprint(self.seen.fingerprint()))
+    }
+}
 
 impl Client {
     /// Pins the identity of whichever key this is, after a touch, and opens the channel to it.
@@ -16,21 +46,42 @@ impl Client {
         name: &str,
         waiting: impl FnMut(Waiting),
     ) -> Result<(Self, Fingerprint), Error> {
-        let (client, fingerprint) = self.handshake(Trust::FirstUse, known, waiting)?;
-        known.pin(fingerprint, name)?;
-        Ok((client, fingerprint))
+        self.meet(known, None, waiting)?.pin(known, name)
+    }
+
+    /// The first half of [`Client::pair`], which pins nothing. If an identity is `expected`, a key
+    /// with any other is refused.
+    pub fn meet(
+        self,
+        known: &KnownKeys,
+        expected: Option<Fingerprint>,
+        waiting: impl FnMut(Waiting),
+    ) -> Result<Candidate, Error> {
+        let Some(expected) = expected else {
+            return self.handshake(Trust::FirstUse, known, waiting);
+        };
+        let met = self.handshake(Trust::Pinned(&[expected.0]), known, waiting);
+        met.map_err(|error| match error {
+            Error::UnknownKey(found, _) => Error::OtherKey { expected, found },
+            error => error,
+        })
     }
 
     /// Opens the channel, after a touch, if this key is one of those that are `known`.
     ///
     /// The client that comes back sends everything inside it. After an error there is no client,
-    /// and so no way to go on without the channel by mistake.
+    /// and so no way to go on without the channel by mistake. A key that has once gone back to
+    /// used one-time keys is refused until it is paired anew.
     pub fn verify(
         self,
         known: &KnownKeys,
         waiting: impl FnMut(Waiting),
     ) -> Result<(Self, Fingerprint), Error> {
-        self.handshake(Trust::Pinned(&known.fingerprints()), known, waiting)
+        let key = self.handshake(Trust::Pinned(&known.fingerprints()), known, waiting)?;
+        match key.was_refused {
+            true => Err(Error::WentBack(key.fingerprint())),
+            false => Ok(key.accept(known)),
+        }
     }
 
     fn handshake(
@@ -38,10 +89,11 @@ impl Client {
         trust: Trust,
         known: &KnownKeys,
         mut waiting: impl FnMut(Waiting),
-    ) -> Result<(Self, Fingerprint), Error> {
+    ) -> Result<Candidate, Error> {
         let mut cable = self.transport;
         let exchange = |step, message: &[u8]| send(&mut *cable, step, message, &mut waiting);
-        let connected = channel::connect(trust, &known.seen(), &random(), exchange);
+        let earlier = known.history().seen;
+        let connected = channel::connect_in_any_order(trust, &earlier, &random(), exchange);
         let (channel, seen) = connected.map_err(|error| match error {
             Error::Channel(channel::Error::Unknown { fingerprint }) => {
                 Error::UnknownKey(Fingerprint(fingerprint), known.path().into())
@@ -49,9 +101,20 @@ impl Client {
             Error::Refused(Status::UNKNOWN_COMMAND) => Error::Unsupported("pairing"),
             error => error,
         })?;
-        known.remember(seen);
+        // Another program may have added to it while the key waited for its touch.
+        let history = known.history();
+        let fingerprint = Fingerprint(seen.fingerprint());
+        let was_refused = history.is_refused(fingerprint);
+        if !was_refused && !seen.follows(&earlier) {
+            history.refuse(fingerprint);
+            return Err(channel::Error::RolledBack.into());
+        }
         let transport = Box::new(Tunnel { cable, channel });
-        Ok((Self { transport }, Fingerprint(seen.fingerprint())))
+        Ok(Candidate {
+            client: Self { transport },
+            seen,
+            was_refused,
+        })
     }
 }
 

@@ -74,10 +74,27 @@ pub enum Error {
     NotPinned,
     /// The key proved an identity that the file does not list.
     #[error(
-        "this is not a paired key: its identity is {0}, which {1} does not list; if you trust \
-         it, run `pqsk key pair`"
+        "this is not a paired key: its identity is {0}, which {1} does not list. If you did not \
+         expect another key, do not pair it or give it your PIN"
     )]
     UnknownKey(Fingerprint, PathBuf),
+    /// The key proved another identity than the one that was asked for.
+    #[error("this is another key: its identity is {found}, and not {expected}")]
+    OtherKey {
+        /// The identity that was asked for.
+        expected: Fingerprint,
+        /// The key's.
+        found: Fingerprint,
+    },
+    /// The key was refused for going back, and has not been paired since.
+    #[error(
+        "the key {0} has gone back to one-time keys that it had used: it was cloned or restored, \
+         and stays refused until it is paired anew"
+    )]
+    WentBack(Fingerprint),
+    /// The text is not a fingerprint.
+    #[error("a fingerprint is SHA256: and 43 characters of base64, as `pqsk key verify` shows it")]
+    BadFingerprint,
     /// The host refused a message of the handshake or the channel.
     #[error(transparent)]
     Channel(#[from] pq_sig::channel::Error),
@@ -121,8 +138,9 @@ impl fmt::Display for Status {
             0x37 => "the key's policy forbids this PIN; a forced change needs a different one",
             0xF3 => "the key cannot write its flash",
             0xF8 => {
-                "the key has no identity: it is another key, or was restored or copied, or has \
-                 used its identity up; if you trust it, run `pqsk key pair` again"
+                "the device proved no identity. It says that it has none, as a key does whose \
+                 store was restored or copied, but an impostor can say so too: unless you know \
+                 why, do not trust it or give it your PIN"
             }
             0xF9 => "the key has closed the channel, perhaps to open another program's",
             0xFA => "the key found a message altered, or replayed from another handshake",

@@ -3,14 +3,16 @@
 use std::fmt;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use pq_sig::channel::Seen;
+use encoding_rs::UTF_8;
 
 use crate::Error;
+use crate::history::History;
 use crate::shared::{random, xdg_folder};
 
 const HEADER: &str = "# pqsk known keys, version ";
@@ -22,14 +24,19 @@ const HASH_NAME: &str = "SHA256:";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fingerprint(pub(crate) [u8; 32]);
 
-impl Fingerprint {
-    fn parse(text: &str) -> Option<Self> {
-        let (hash_name, hash) = text.split_at_checked(HASH_NAME.len())?;
-        let hash = STANDARD_NO_PAD.decode(hash.trim_end_matches('=')).ok()?;
-        let fingerprint = Self(hash.try_into().ok()?);
-        hash_name
-            .eq_ignore_ascii_case(HASH_NAME)
-            .then_some(fingerprint)
+impl FromStr for Fingerprint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (hash_name, hash) = text.trim().split_at_checked(HASH_NAME.len())?;
+            let hash = STANDARD_NO_PAD.decode(hash.trim_end_matches('=')).ok()?;
+            let fingerprint = Self(hash.try_into().ok()?);
+            hash_name
+                .eq_ignore_ascii_case(HASH_NAME)
+                .then_some(fingerprint)
+        };
+        parse().ok_or(Error::BadFingerprint)
     }
 }
 
@@ -59,7 +66,7 @@ impl KnownKeys {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             file => file.and_then(|file| read(&file)),
         };
-        match bytes.and_then(|bytes| parse(&Encoding::of(&bytes).decode(&bytes))) {
+        match bytes.and_then(|bytes| parse(&UTF_8.decode(&bytes).0)) {
             Ok(keys) => Ok(Self { path, keys }),
             Err(error) => Err(Error::KnownKeys("read", path, error)),
         }
@@ -93,44 +100,8 @@ impl KnownKeys {
         Ok(())
     }
 
-    /// What earlier handshakes proved. If that is lost, the next one fetches a signature again.
-    pub(crate) fn seen(&self) -> Vec<Seen> {
-        // It stands in for signatures, so it must be a file that nobody else could have written.
-        let is_ours = |file: &File| {
-            let me = rustix::process::geteuid().as_raw();
-            file.metadata()
-                .is_ok_and(|file| file.uid() == me && file.mode() & 0o022 == 0)
-        };
-        let file = File::open(self.seen_path()).ok().filter(is_ours);
-        let bytes = file.and_then(|file| read(&file).ok()).unwrap_or_default();
-        let lines = bytes.split(|&byte| byte == b'\n');
-        lines
-            .filter_map(|line| Seen::from_bytes(&hex::decode(line).ok()?).ok())
-            .collect()
-    }
-
-    /// Keeps `latest` for next time, if the folder can be written.
-    pub(crate) fn remember(&self, latest: Seen) {
-        let mut seen = self.seen();
-        seen.retain(|other| other.fingerprint() != latest.fingerprint());
-        seen.push(latest);
-        let text: String = seen
-            .iter()
-            .map(|seen| hex::encode(seen.to_bytes()) + "\n")
-            .collect();
-        let draft = self
-            .seen_path()
-            .with_added_extension(hex::encode(random::<8>()));
-        let written = create(&draft, OpenOptions::new().write(true).create_new(true))
-            .and_then(|mut file| file.write_all(text.as_bytes()))
-            .and_then(|()| fs::rename(&draft, self.seen_path()));
-        if written.is_err() {
-            fs::remove_file(draft).ok();
-        }
-    }
-
-    fn seen_path(&self) -> PathBuf {
-        self.path.with_added_extension("seen")
+    pub(crate) fn history(&self) -> History {
+        History::open(self.path.with_added_extension("seen"))
     }
 
     fn append(&self, line: &str) -> io::Result<()> {
@@ -139,13 +110,17 @@ impl KnownKeys {
             OpenOptions::new().read(true).append(true).create(true),
         )?;
         let bytes = read(&file)?;
-        let encoding = Encoding::of(&bytes);
-        let before = match encoding.decode(&bytes).chars().next_back() {
+        let (text, encoding, _) = UTF_8.decode(&bytes);
+        let before = match text.chars().next_back() {
             None => format!("{HEADER}{VERSION}\n"),
             Some('\n') => String::new(),
             Some(_) => "\n".into(),
         };
-        file.write_all(&encoding.encode(&format!("{before}{line}\n")))?;
+        if encoding != UTF_8 {
+            let text = format!("{text}{before}{line}\n");
+            return replace(&self.path.canonicalize()?, &text);
+        }
+        file.write_all(format!("{before}{line}\n").as_bytes())?;
         file.sync_all()
     }
 }
@@ -166,7 +141,7 @@ fn parse(text: &str) -> io::Result<Vec<(Fingerprint, String)>> {
             continue;
         }
         let (first, name) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-        let fingerprint = Fingerprint::parse(first).ok_or_else(|| {
+        let fingerprint = first.parse().map_err(|_| {
             io::Error::other(format!(
                 "line {number} does not start with a fingerprint ({HASH_NAME} and 43 characters \
                  of base64); correct it, or put # before it"
@@ -177,7 +152,7 @@ fn parse(text: &str) -> io::Result<Vec<(Fingerprint, String)>> {
     Ok(keys)
 }
 
-fn read(file: &File) -> io::Result<Vec<u8>> {
+pub(crate) fn read(file: &File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if file.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_LEN {
         return Err(io::Error::other("it is larger than 1 MiB"));
@@ -195,49 +170,17 @@ fn create(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     options.mode(0o600).open(path)
 }
 
-/// How an editor saved the file. Fingerprints are ASCII, so a wrong guess can only garble a name.
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16 { swap: fn(u16) -> u16 },
-}
-
-impl Encoding {
-    fn of(bytes: &[u8]) -> Self {
-        match bytes {
-            [0xFF, 0xFE, ..] => Self::Utf16 { swap: u16::to_le },
-            [0xFE, 0xFF, ..] => Self::Utf16 { swap: u16::to_be },
-            _ => Self::Utf8,
-        }
-    }
-
-    fn decode(self, bytes: &[u8]) -> String {
-        let Self::Utf16 { swap } = self else {
-            return String::from_utf8_lossy(bytes).into();
-        };
-        let units = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&unit| swap(u16::from_ne_bytes(unit)));
-        String::from_utf16_lossy(&units.collect::<Vec<_>>())
-    }
-
-    fn encode(self, text: &str) -> Vec<u8> {
-        match self {
-            Self::Utf8 => text.into(),
-            Self::Utf16 { swap } => text
-                .encode_utf16()
-                .flat_map(|unit| swap(unit).to_ne_bytes())
-                .collect(),
-        }
-    }
+/// Gives `path` new contents, whole or not at all.
+pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let draft = path.with_added_extension(hex::encode(random::<8>()));
+    create(&draft, OpenOptions::new().write(true).create_new(true))
+        .and_then(|mut file| file.write_all(text.as_bytes()).and(file.sync_all()))
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     const VERSION_1: &str = include_str!("../tests/fixtures/known_keys-v1");
@@ -251,19 +194,21 @@ mod tests {
 
     #[test]
     fn a_file_is_read_and_added_to_however_it_was_saved() {
-        let utf16 = |swap| Encoding::Utf16 { swap }.encode(&format!("\u{feff}{VERSION_1}"));
+        let marked = format!("\u{feff}{VERSION_1}");
+        let utf16 = |order: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(order).collect();
         let typed = VERSION_1
             .replace("SHA256", " \tsha256")
             .replace(" Zo", "=\u{a0} Zo");
-        for bytes in [
+        let saved: [Vec<u8>; 7] = [
             VERSION_1.into(),
             VERSION_1.trim_end().into(),
             format!("\u{feff}{}", VERSION_1.replace('\n', " \r\n\r\n")).into(),
             VERSION_1.replace('\n', "\r").into(),
             typed.into(),
-            utf16(u16::to_le),
-            utf16(u16::to_be),
-        ] {
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ];
+        for bytes in saved {
             let (_folder, known) = open(&bytes);
             let mut known = known.unwrap();
             for byte in [1, 3, 3] {
@@ -271,7 +216,8 @@ mod tests {
                     .pin(Fingerprint([byte; 32]), " new\r\n# key ")
                     .unwrap();
             }
-            assert!(fs::read(known.path()).unwrap().starts_with(&bytes));
+            let after = fs::read(known.path()).unwrap();
+            assert!(UTF_8.decode(&after).0.starts_with(&*UTF_8.decode(&bytes).0));
             let expected = [(1, "Zoë's key"), (2, ""), (3, "new # key")];
             let expected = expected.map(|(byte, name)| (Fingerprint([byte; 32]), name));
             assert!(KnownKeys::open(known.path()).unwrap().keys().eq(expected));
@@ -300,22 +246,5 @@ mod tests {
             };
             assert!(error.to_string().starts_with(cause), "{error}");
         }
-    }
-
-    #[test]
-    fn what_was_seen_is_trusted_only_from_a_private_file() {
-        let (_folder, known) = open(b"");
-        let known = known.unwrap();
-        let seen = include_bytes!("../../pq_sig/tests/seen-v1.bin");
-        let seen = Seen::from_bytes(seen).unwrap();
-        known.remember(seen);
-        known.remember(seen);
-        assert_eq!(known.seen(), [seen]);
-
-        fs::set_permissions(known.seen_path(), fs::Permissions::from_mode(0o666)).unwrap();
-        assert_eq!(known.seen(), []);
-        known.remember(seen);
-        fs::write(known.seen_path(), "01ab\ndamaged").unwrap();
-        assert_eq!(known.seen(), []);
     }
 }

@@ -9,6 +9,7 @@ mod channel;
 mod credentials;
 mod error;
 mod hid;
+mod history;
 mod known_keys;
 mod pin;
 mod settings;
@@ -19,8 +20,10 @@ mod usb;
 use std::path::Path;
 
 use sk_cbor::Value;
+use zeroize::Zeroizing;
 
 pub use self::ceremony::{Assertion, Attestation};
+pub use self::channel::Candidate;
 pub use self::credentials::{Credential, Position};
 pub use self::error::{Error, Status};
 use self::hid::Hid;
@@ -40,7 +43,7 @@ trait Transport: Send {
 
     /// Sends a request, and returns what follows a status of success.
     fn call(&mut self, request: &[u8], waiting: &mut dyn FnMut(Waiting)) -> Result<Vec<u8>, Error> {
-        match self.exchange(request, waiting)?.as_slice() {
+        match Zeroizing::new(self.exchange(request, waiting)?).as_slice() {
             [] => Err(Error::Malformed("the status")),
             [0, body @ ..] => Ok(body.to_vec()),
             [status, ..] => Err(Error::Refused(Status(*status))),
@@ -80,12 +83,9 @@ impl Client {
 
     /// Runs any CTAP2 command. An answer without CBOR comes back as an empty map.
     pub fn call(&mut self, command: u8, parameters: Option<Value>) -> Result<Value, Error> {
-        let request = [
-            vec![command],
-            parameters.map_or(Ok(Vec::new()), cbor::encode)?,
-        ]
-        .concat();
-        match self.transport.call(&request, &mut drop)?.as_slice() {
+        let parameters = Zeroizing::new(parameters.map_or(Ok(Vec::new()), cbor::encode)?);
+        let request = Zeroizing::new([&[command], &parameters[..]].concat());
+        match Zeroizing::new(self.transport.call(&request, &mut drop)?).as_slice() {
             [] => Ok(Value::map(Vec::new())),
             body => cbor::decode(body),
         }

@@ -60,11 +60,14 @@ impl Seen {
         reader.finish().map(|()| seen)
     }
 
-    fn follows(&self, earlier: &Self) -> bool {
-        match self.batch == earlier.batch {
+    /// Whether this is later than all that `earlier` holds of the same identity. If not, the key
+    /// was rolled back or cloned.
+    pub fn follows(&self, earlier: &[Self]) -> bool {
+        let mut earlier = earlier.iter().filter(|e| e.fingerprint == self.fingerprint);
+        earlier.all(|earlier| match self.batch == earlier.batch {
             true => self.index > earlier.index,
             false => self.leaf > earlier.leaf,
-        }
+        })
     }
 }
 
@@ -72,6 +75,21 @@ impl Seen {
 ///
 /// `seen` holds the latest [`Seen`] of any number of keys, and `random` must be fresh.
 pub fn connect<E: From<Error>>(
+    trust: Trust,
+    seen: &[Seen],
+    random: &[u8; 32],
+    exchange: impl FnMut(Step, &[u8]) -> Result<Vec<u8>, E>,
+) -> Result<(Channel, Seen), E> {
+    let (channel, now) = connect_in_any_order(trust, seen, random, exchange)?;
+    match now.follows(seen) {
+        true => Ok((channel, now)),
+        false => Err(Error::RolledBack.into()),
+    }
+}
+
+/// [`connect`] without its last check, for a host that notes which key has gone back. It must
+/// ask [`Seen::follows`] before it uses the channel.
+pub fn connect_in_any_order<E: From<Error>>(
     trust: Trust,
     seen: &[Seen],
     random: &[u8; 32],
@@ -119,7 +137,7 @@ impl<'a> Offer<'a> {
         is_in_batch.then_some(offer).ok_or(Error::Path)
     }
 
-    /// Requires that the identity in `proof` is trusted, and that this is its next use of its batch.
+    /// Requires that the identity in `proof` is trusted, and that it signed this batch.
     fn authenticate(&self, proof: &[u8], trust: Trust, seen: &[Seen]) -> Result<Seen, Error> {
         let mut reader = Reader::new(proof);
         let identity = PublicKey::from_bytes(reader.take(PublicKey::LEN)?)?;
@@ -128,17 +146,15 @@ impl<'a> Offer<'a> {
             return Err(Error::Unknown { fingerprint });
         }
         let mut earlier = seen.iter().filter(|seen| seen.fingerprint == fingerprint);
-        let leaf = match earlier.clone().find(|seen| seen.batch == self.batch) {
+        let leaf = match earlier.find(|seen| seen.batch == self.batch) {
             Some(checked) => Some(checked.leaf),
             None => identity.verify(&self.batch.message(), reader.rest()),
         };
-        let now = Seen {
+        Ok(Seen {
             fingerprint,
             leaf: leaf.ok_or(Error::Unsigned)?,
             batch: self.batch,
             index: self.index,
-        };
-        let is_new = earlier.all(|earlier| now.follows(earlier));
-        is_new.then_some(now).ok_or(Error::RolledBack)
+        })
     }
 }

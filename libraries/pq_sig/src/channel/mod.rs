@@ -26,7 +26,7 @@ mod tests;
 pub use batch::{BatchSize, OneTimeKey, ParallelBatch, SequentialBatch};
 pub use device::{Device, Slot};
 pub use error::Error;
-pub use host::{Seen, Trust, connect};
+pub use host::{Seen, Trust, connect, connect_in_any_order};
 pub use key::{Hello, Offered};
 pub use record::Channel;
 
