@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("support", "page_rig")
+pytest.register_assert_rewrite("desk", "support", "page_rig")
 
+from desk import desk  # noqa: E402, F401
 from page_rig import newcomer, shared_browser, visitor  # noqa: E402, F401
 
 

@@ -189,7 +189,7 @@ def test_a_restored_store_is_paired_again_as_another_key(pqsk_key, cli, tmp_path
     shutil.copytree(tmp_path / "backup", pqsk_key.store, dirs_exist_ok=True)
     for command in ("verify", "pin set"):
         pqsk_key.replug()
-        assert "pqsk key pair` again" in cli(pqsk_key, *command.split(), typed=PIN, fails=True)
+        assert "proved no identity" in cli(pqsk_key, *command.split(), typed=PIN, fails=True)
     paired = cli(pqsk_key, "pair")
     assert first not in paired
     assert "lists 2 keys" in paired

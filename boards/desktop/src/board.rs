@@ -1,20 +1,18 @@
 //! The desktop as a board for the authenticator core.
 
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use pq_sig::Marker;
 use pqsk_ctap::{
-    Answer, Authenticator, Board, Config, Event, Fault, Packet, Prompt, SoftwareCrypto, Storage,
-    StorageIndex, StorageResult,
+    Answer, Authenticator, Board, Config, Event, Fault, Packet, Prompt, SoftwareCrypto,
 };
 use rand::RngCore;
 use rand::rngs::OsRng;
 
 use crate::bus::{Activity, Bus};
-use crate::store::{OpenStore, PAGE_LEN};
+use crate::store::{Flash, OpenStore};
 use crate::touch::{self, Button, Reply};
 use crate::{Error, printable};
 
@@ -51,17 +49,13 @@ impl Desktop {
         if let Some(why) = store.copied {
             button.tell(&format!(
                 "This store was copied or restored ({why}), so its positions count as lost. \
-                 Credentials with a backup recover at their next sign-in; those of a pure suite \
+                 Credentials with a backup tier recover at their next sign-in; those of a pure suite \
                  cannot sign again.{}",
                 why.way_back()
             ));
         }
-        let pages = store.flash.len() / PAGE_LEN;
         let store = Rc::new(RefCell::new(store));
-        let flash = Flash {
-            store: store.clone(),
-            pages,
-        };
+        let flash = Flash::new(store.clone());
         let board = Self {
             store: store.clone(),
             bus,
@@ -194,54 +188,5 @@ impl Board for Desktop {
              register the key again.",
             printable(site)
         ));
-    }
-}
-
-/// The store's image in memory, behaving as NOR flash.
-pub(crate) struct Flash {
-    store: Rc<RefCell<OpenStore>>,
-    pages: usize,
-}
-
-impl Storage for Flash {
-    fn word_size(&self) -> usize {
-        4
-    }
-
-    fn page_size(&self) -> usize {
-        PAGE_LEN
-    }
-
-    fn num_pages(&self) -> usize {
-        self.pages
-    }
-
-    fn max_word_writes(&self) -> usize {
-        2
-    }
-
-    fn max_page_erases(&self) -> usize {
-        // The most that the flash's own format can count.
-        u16::MAX.into()
-    }
-
-    fn read_slice(&self, index: StorageIndex, length: usize) -> StorageResult<Cow<'_, [u8]>> {
-        Ok(self.store.borrow().flash[index.range(length, self)?]
-            .to_vec()
-            .into())
-    }
-
-    fn write_slice(&mut self, index: StorageIndex, value: &[u8]) -> StorageResult<()> {
-        let range = index.range(value.len(), self)?;
-        for (cell, byte) in self.store.borrow_mut().flash[range].iter_mut().zip(value) {
-            *cell &= byte;
-        }
-        Ok(())
-    }
-
-    fn erase_page(&mut self, page: usize) -> StorageResult<()> {
-        let range = StorageIndex { page, byte: 0 }.range(PAGE_LEN, self)?;
-        self.store.borrow_mut().flash[range].fill(0xFF);
-        Ok(())
     }
 }

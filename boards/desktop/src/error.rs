@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::Copied;
+use crate::{Copied, Irreplaceable, text};
 
 /// A failure of the software key or its store. Each message names the fix, where there is one.
 #[derive(Debug, thiserror::Error)]
@@ -38,7 +38,18 @@ pub enum Error {
     /// Neither copy in the store's file passes its checksum.
     #[error("{0} is damaged, or is not a key's store; it has been left as it is")]
     Damaged(PathBuf),
-    /// The store or its anchor has a later format.
+    /// The file is no archive, or fails its checksum.
+    #[error("{0} is not a key's archive, or is damaged; it has been left as it is")]
+    NotArchive(PathBuf),
+    /// The store counts as a copy, and [`Options::protect_credentials`](crate::Options) was set.
+    #[error(
+        "this store counts as a copy ({0}). Going on with it would retire these credentials for \
+         good:\n{list}\n{way_back}",
+        list = text::list(.1),
+        way_back = .0.way_back().trim_start()
+    )]
+    WouldRetire(Copied, Vec<Irreplaceable>),
+    /// The store, its anchor or an archive has a later format.
     #[error("{path} has format version {found}, which is newer than this pqsk; upgrade pqsk")]
     Newer {
         /// The file.
@@ -79,8 +90,8 @@ pub enum Error {
          move off with `pqsk key move --abandon`"
     )]
     Expecting(PathBuf),
-    /// The destination of a move is taken.
-    #[error("{0} already holds a store; move to an empty folder")]
+    /// The destination of a move or a restore is taken.
+    #[error("{0} already holds a store; choose an empty folder")]
     Occupied(PathBuf),
     /// The destination of a move would be deleted along with the retired source.
     #[error("{0} is inside the store that it would replace; move to a folder outside it")]
@@ -100,7 +111,9 @@ pub enum Error {
     #[error("the move token is mistyped or incomplete; copy it from `pqsk key move --expect`")]
     BadTicket,
     /// The kernel offers no UHID.
-    #[error("/dev/uhid is missing; run `sudo modprobe uhid` (Linux only), or use --socket")]
+    #[error(
+        "/dev/uhid is missing; run `sudo modprobe uhid` (Linux only), and install the rule that `pqsk key setup udev` prints"
+    )]
     UhidMissing,
     /// The user may not make HID devices.
     #[error(

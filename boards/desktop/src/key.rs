@@ -26,6 +26,7 @@ pub struct Options {
     uhid: bool,
     touch: Touch,
     control: Option<PathBuf>,
+    protect_credentials: bool,
 }
 
 impl Options {
@@ -37,6 +38,7 @@ impl Options {
             uhid: false,
             touch: Touch::default(),
             control: None,
+            protect_credentials: false,
         }
     }
 
@@ -58,6 +60,14 @@ impl Options {
     #[must_use]
     pub fn touch(mut self, touch: Touch) -> Self {
         self.touch = touch;
+        self
+    }
+
+    /// Fails with [`Error::WouldRetire`], having written nothing, if the store counts as a copy
+    /// and has credentials that only the original can use. Otherwise the key only says so.
+    #[must_use]
+    pub fn protect_credentials(mut self) -> Self {
+        self.protect_credentials = true;
         self
     }
 
@@ -108,6 +118,11 @@ impl Key {
         Ok(key)
     }
 
+    /// Finds out whether a key could appear on USB here. If not, the error says how to allow it.
+    pub fn check_uhid() -> Result<(), Error> {
+        Uhid::open(Path::new(UHID)).map(drop)
+    }
+
     /// A handle with which to unplug the key while [`Key::wait`] blocks.
     pub fn plug(&self) -> Plug {
         self.plug.clone()
@@ -140,6 +155,7 @@ fn run(options: Options, bus: Bus, ready: &mpsc::Sender<()>) -> Result<(), Error
         uhid,
         touch,
         control,
+        protect_credentials,
     } = options;
     // The sockets open last, as they may lie in the store, but a taken one must not leave a store.
     for path in socket.iter().chain(&control) {
@@ -148,11 +164,20 @@ fn run(options: Options, bus: Bus, ready: &mpsc::Sender<()>) -> Result<(), Error
     let line = bus.line();
     let uhid = uhid.then(|| Uhid::open(Path::new(UHID))).transpose()?;
     let control = control.map(|path| (path, Control::new(line.clone())));
-    let (button, disk): (Box<dyn Button>, Box<dyn Disk>) = match &control {
-        Some((_, control)) => (Box::new(control.clone()), Box::new(control.clone())),
-        None => (touch.button(line.clone())?, Box::new(RealDisk)),
+    let disk: Box<dyn Disk> = match &control {
+        Some((_, control)) => Box::new(control.clone()),
+        None => touch.check().map(|()| Box::new(RealDisk))?,
     };
-    let mut key = Desktop::boot(store.open(disk)?, bus, button)?;
+    let opened = store.open(disk)?;
+    if protect_credentials {
+        opened.check_harmless()?;
+    }
+    // Only now, since a button in the terminal reads standard input for good.
+    let button: Box<dyn Button> = match &control {
+        Some((_, control)) => Box::new(control.clone()),
+        None => touch.button(line.clone()),
+    };
+    let mut key = Desktop::boot(opened, bus, button)?;
     // Wipes the passphrase.
     drop(store);
 

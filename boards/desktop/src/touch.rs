@@ -52,13 +52,18 @@ pub(crate) trait Button: Send {
 }
 
 impl Touch {
-    pub(crate) fn button(self, line: Line) -> Result<Box<dyn Button>, Error> {
+    /// Fails if nobody could answer.
+    pub(crate) fn check(self) -> Result<(), Error> {
+        let can_ask =
+            self == Self::Auto || has_terminal() || has_dialogs() || stdin_is_redirected();
+        can_ask.then_some(()).ok_or(Error::NoPrompt)
+    }
+
+    pub(crate) fn button(self, line: Line) -> Box<dyn Button> {
         match self {
-            Self::Auto => Ok(Box::new(Auto)),
-            Self::Prompt if has_terminal() => Ok(Box::new(Terminal::new(line))),
-            Self::Prompt if has_dialogs() => Ok(Box::new(Dialog::default())),
-            Self::Prompt if stdin_is_redirected() => Ok(Box::new(Terminal::new(line))),
-            Self::Prompt => Err(Error::NoPrompt),
+            Self::Auto => Box::new(Auto),
+            Self::Prompt if !has_terminal() && has_dialogs() => Box::new(Dialog::default()),
+            Self::Prompt => Box::new(Terminal::new(line)),
         }
     }
 }
@@ -117,7 +122,7 @@ impl Terminal {
         let reader = Self(shared.clone());
         thread::spawn(move || {
             for text in io::stdin().lock().split(b'\n').map_while(Result::ok) {
-                let yes = matches!(&text.trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes");
+                let yes = is_yes(&text);
                 reader
                     .typed()
                     .reply
@@ -156,6 +161,10 @@ impl Button for Terminal {
     }
 }
 
+fn is_yes(line: &[u8]) -> bool {
+    matches!(&line.trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes")
+}
+
 /// Whether standard input is a terminal that we may read. A background job that tried would be
 /// stopped. Only the controlling terminal has a foreground, and any other may be read freely.
 fn has_terminal() -> bool {
@@ -177,6 +186,14 @@ struct Dialog {
     notice: Option<Window>,
 }
 
+/// The dialog takes the focus, so a stray Enter must not approve.
+const QUESTION: [&str; 4] = [
+    "--question",
+    "--default-cancel",
+    "--ok-label=Allow",
+    "--cancel-label=Deny",
+];
+
 /// A dialog that closes when it is dropped.
 struct Window(Child);
 
@@ -192,6 +209,11 @@ impl Window {
             .ok()
             .map(Self)
     }
+
+    /// Waits until the dialog is closed, and says whether that was with its first button.
+    fn wait(mut self) -> bool {
+        self.0.wait().is_ok_and(|status| status.success())
+    }
 }
 
 impl Drop for Window {
@@ -203,14 +225,7 @@ impl Drop for Window {
 
 impl Button for Dialog {
     fn ask(&mut self, question: &str) {
-        // The dialog takes the focus, so a stray Enter must not approve.
-        let arguments = [
-            "--question",
-            "--default-cancel",
-            "--ok-label=Allow",
-            "--cancel-label=Deny",
-        ];
-        self.question = Window::open(&arguments, &format!("{question}?"));
+        self.question = Window::open(&QUESTION, &format!("{question}?"));
     }
 
     fn reply(&mut self) -> Option<Reply> {
@@ -239,7 +254,7 @@ pub fn passphrase_dialog() -> Option<Zeroizing<String>> {
         "--hide-text",
         "--text=Passphrase of the key's store:",
     ];
-    if has_terminal() || stdin_is_redirected() || !has_dialogs() {
+    if !is_unattended() {
         return None;
     }
     let output = zenity().args(arguments).stdout(Stdio::piped()).output();
@@ -247,6 +262,29 @@ pub fn passphrase_dialog() -> Option<Zeroizing<String>> {
     let mut passphrase = Zeroizing::new(String::from_utf8(output.stdout).ok()?);
     passphrase.pop();
     Some(passphrase)
+}
+
+/// Asks a question that neither a script nor [`Touch::Auto`] may answer: in the terminal, or else
+/// in a desktop dialog. `None` if there is nobody to ask.
+pub fn ask_consent(question: &str) -> Option<bool> {
+    if has_terminal() {
+        say(&format!("{question} [y/N] "));
+        let mut line = Vec::new();
+        return Some(io::stdin().lock().read_until(b'\n', &mut line).is_ok() && is_yes(&line));
+    }
+    is_unattended().then(|| Window::open(&QUESTION, question).is_some_and(Window::wait))
+}
+
+/// Shows an error until it is dismissed, if the desktop started this program and so nobody reads
+/// its output. Returns whether it did.
+pub fn error_dialog(message: &str) -> bool {
+    let window = is_unattended().then(|| Window::open(&["--error", "--timeout=60"], message));
+    window.flatten().map(Window::wait).is_some()
+}
+
+/// Whether a dialog is the only way to the user.
+fn is_unattended() -> bool {
+    !has_terminal() && !stdin_is_redirected() && has_dialogs()
 }
 
 fn has_dialogs() -> bool {

@@ -1,5 +1,6 @@
 //! `pqsk key`: running the software key, and managing any key.
 
+mod archive;
 mod credentials;
 mod info;
 mod input;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use pqsk_desktop::client::{self, Client, UsbKey};
-use pqsk_desktop::printable;
+use pqsk_desktop::{Store, printable};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -42,6 +43,10 @@ enum Command {
     Reset(settings::Reset),
     /// Encrypt the software key's store, or change or remove its passphrase
     Passphrase(store::Passphrase),
+    /// Write an encrypted archive of the software key, whether or not it is running
+    Backup(archive::Backup),
+    /// Create the software key's store from an archive
+    Restore(archive::Restore),
     /// Carry the software key's store to another folder or machine, and retire the source
     Move(store::Move),
     /// Print a file that a Linux desktop needs for the software key
@@ -50,7 +55,7 @@ enum Command {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     match args.command {
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => run::run(&args),
         Command::Info(target) => info::run(&target),
         Command::Pair(args) => pair::pair(&args),
         Command::Verify(args) => pair::verify(&args),
@@ -59,6 +64,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Command::Config(args) => args.run(settings::config),
         Command::Reset(args) => settings::reset(&args),
         Command::Passphrase(args) => store::passphrase(&args),
+        Command::Backup(args) => archive::backup(&args),
+        Command::Restore(args) => archive::restore(&args),
         Command::Move(args) => store::relocate(args),
         Command::Setup(args) => run::setup(&args),
     }
@@ -85,7 +92,7 @@ impl<C: clap::Subcommand> Managed<C> {
 /// Which key to manage, and how to print what it says.
 #[derive(clap::Args)]
 struct Target {
-    /// The key's socket [default: the key on USB]
+    /// The key's socket [default: the key on USB, or else the standard store's socket]
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// The key's hidraw device, when several are plugged in
@@ -98,15 +105,24 @@ struct Target {
 
 impl Target {
     fn connect(&self) -> Result<Client> {
-        Ok(match &self.socket {
+        Ok(match self.socket() {
             Some(path) => Client::socket(path)?,
             None => Client::usb(&self.usb_key()?)?,
         })
     }
 
+    /// Where `pqsk key run` listens without flags counts only while no key is on USB.
+    fn socket(&self) -> Option<PathBuf> {
+        self.socket.clone().or_else(|| {
+            let standard = Store::default_folder()?.join(run::SOCKET_NAME);
+            let is_alone = self.device.is_none() && client::usb_keys().is_empty();
+            (is_alone && standard.exists()).then_some(standard)
+        })
+    }
+
     /// The key's name, for a question about it.
     fn name(&self) -> Result<String> {
-        Ok(match &self.socket {
+        Ok(match self.socket() {
             Some(path) => format!("the key on {}", path.display()),
             None => describe(&self.usb_key()?),
         })
@@ -123,7 +139,9 @@ impl Target {
             ([], Some(device)) => {
                 bail!("{} is not a FIDO key that is plugged in", device.display())
             }
-            ([], None) => bail!("no key is plugged in; for a software key, pass --socket PATH"),
+            ([], None) => {
+                bail!("no key is plugged in; start one with `pqsk key run`, or pass --socket PATH")
+            }
             _ => {
                 let names: Vec<_> = keys.iter().map(describe).collect();
                 bail!("choose one key with --device: {}", names.join(", "))

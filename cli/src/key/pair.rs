@@ -28,9 +28,7 @@ impl Known {
     }
 
     fn open(&self) -> Result<KnownKeys> {
-        let path = self
-            .path()
-            .context(NO_HOME)?;
+        let path = self.path().context(NO_HOME)?;
         Ok(KnownKeys::open(path)?)
     }
 }
@@ -163,7 +161,11 @@ impl Route {
     }
 }
 
-fn open_channel(target: &Target, known: &KnownKeys, expected: Option<Fingerprint>) -> Result<(Client, Fingerprint)> {
+fn open_channel(
+    target: &Target,
+    known: &KnownKeys,
+    expected: Option<Fingerprint>,
+) -> Result<(Client, Fingerprint)> {
     let path = known.path().display();
     ensure!(
         known.keys().len() > 0,

@@ -3,15 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use anyhow::{Context, Result};
-use pqsk_desktop::{Key, Options, Store, Touch};
+use anyhow::{Context, Result, bail};
+use pqsk_desktop::{Error, Key, Options, Store, Touch};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::print;
 use super::store::StoreArgs;
 
+pub(super) const SOCKET_NAME: &str = "key.sock";
+const PASSPHRASE_TRIES: usize = 3;
+
 #[derive(clap::Args)]
+#[command(after_help = "\
+Without --store, --socket or --uhid, the standard store appears on USB if it can, and else on its
+socket.")]
 pub(super) struct Args {
     #[command(flatten)]
     store: StoreArgs,
@@ -24,6 +30,9 @@ pub(super) struct Args {
     /// How the key gets a touch
     #[arg(long, value_enum, default_value_t = TouchArg::Prompt)]
     touch: TouchArg,
+    /// If the store counts as a copy, go on without asking, even if that retires credentials
+    #[arg(long)]
+    as_copy: bool,
     /// For tests: take scripted touches and power cuts from this socket, in place of --touch
     #[arg(long, value_name = "PATH")]
     test_control: Option<PathBuf>,
@@ -37,34 +46,94 @@ enum TouchArg {
     Auto,
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: &Args) -> Result<()> {
+    serve(args).inspect_err(|error| {
+        pqsk_desktop::error_dialog(&format!("The key is not running: {error:#}"));
+    })
+}
+
+fn serve(args: &Args) -> Result<()> {
+    let cable = Cable::choose(args)?;
+    let key = start(args, &cable)?;
+    // Until now a signal ends the process, which must be possible at a question too.
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let plug = key.plug();
+    thread::spawn(move || signals.forever().for_each(|_| plug.pull()));
+    // The key serves whether or not anyone reads this.
+    let _ = print(&format!("ready on {}", cable.places().join(" and ")));
+    Ok(key.wait()?)
+}
+
+/// Starts the key, and asks the user whatever that takes.
+fn start(args: &Args, cable: &Cable) -> Result<Key> {
+    let mut tries = 1..PASSPHRASE_TRIES;
+    loop {
+        let options = options(args, cable)?;
+        let first = match args.as_copy {
+            true => options.clone(),
+            false => options.clone().protect_credentials(),
+        };
+        match Key::start(first) {
+            Err(loss @ Error::WouldRetire(..)) => {
+                return match pqsk_desktop::ask_consent(&format!(
+                    "Careful: {loss}\nGo on with the copy?"
+                )) {
+                    Some(true) => Ok(Key::start(options)?),
+                    Some(false) => bail!("nothing was changed"),
+                    None => bail!("{loss}\nTo go on with the copy, pass --as-copy."),
+                };
+            }
+            // A dialog that just closed would look like a key that had started.
+            Err(Error::WrongPassphrase)
+                if args.store.passphrase_file().is_none()
+                    && tries.next().is_some()
+                    && pqsk_desktop::error_dialog("Wrong passphrase. Try again.") => {}
+            started => return Ok(started?),
+        }
+    }
+}
+
+fn options(args: &Args, cable: &Cable) -> Result<Options> {
     let mut options = Options::new(args.store.unlocked()?).touch(match args.touch {
         TouchArg::Prompt => Touch::Prompt,
         TouchArg::Auto => Touch::Auto,
     });
-    let mut places = Vec::new();
-    if args.uhid {
-        places.push("USB".to_owned());
+    if cable.uhid {
         options = options.uhid();
     }
-    if let Some(path) = args
-        .socket
-        .or((!args.uhid).then(|| args.store.folder.join("key.sock")))
-    {
-        places.push(path.display().to_string());
+    if let Some(path) = &cable.socket {
         options = options.socket(path);
     }
-    if let Some(path) = args.test_control {
+    if let Some(path) = &args.test_control {
         options = options.test_control(path);
     }
+    Ok(options)
+}
 
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let key = Key::start(options)?;
-    let plug = key.plug();
-    thread::spawn(move || signals.forever().for_each(|_| plug.pull()));
-    // The key serves whether or not anyone reads this.
-    let _ = print(&format!("ready on {}", places.join(" and ")));
-    Ok(key.wait()?)
+/// Where the key can be reached.
+struct Cable {
+    uhid: bool,
+    socket: Option<PathBuf>,
+}
+
+impl Cable {
+    fn choose(args: &Args) -> Result<Self> {
+        let mut uhid = args.uhid;
+        if !uhid && args.socket.is_none() && args.store.folder.is_none() {
+            uhid = Key::check_uhid()
+                .inspect_err(|why| eprintln!("Browsers will not see the key: {why}"))
+                .is_ok();
+        }
+        let in_store = args.store.folder()?.join(SOCKET_NAME);
+        let socket = args.socket.clone().or((!uhid).then_some(in_store));
+        Ok(Self { uhid, socket })
+    }
+
+    fn places(&self) -> Vec<String> {
+        let usb = self.uhid.then(|| "USB".to_owned());
+        let socket = self.socket.iter().map(|path| path.display().to_string());
+        usb.into_iter().chain(socket).collect()
+    }
 }
 
 #[derive(clap::Args)]
@@ -90,8 +159,11 @@ pub(super) fn setup(args: &Setup) -> Result<()> {
             let unit = include_str!("../../../boards/desktop/linux/pqsk-key.service");
             // systemd expands variables in arguments, but not in the program's path.
             let anchors = quoted(&Store::default_anchors()?)?.replace('$', "$$");
+            let store = Store::default_folder().context("there is no home folder")?;
+            let store = quoted(&store)?.replace('$', "$$");
             let unit = unit
                 .replace("%h/.cargo/bin/pqsk", &quoted(&std::env::current_exe()?)?)
+                .replace("%h/.local/share/pqsk/key", &store)
                 .replace("%h/.local/state/pqsk/anchors", &anchors);
             print(unit.trim_end())
         }

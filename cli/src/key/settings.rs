@@ -125,7 +125,7 @@ pub(super) fn reset(Reset { target, consent }: &Reset) -> Result<()> {
 
 /// The key's USB name and its AAGUID. Its device's path may change when it is plugged in again.
 fn model(client: &mut Client, target: &Target) -> Result<(Option<String>, Value)> {
-    let name = match target.socket {
+    let name = match target.socket() {
         Some(_) => None,
         None => Some(target.usb_key()?.name),
     };

@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::fmt;
 
 use opensk::api::persist::{Persist, keys};
 use opensk::ctap::status_code::CtapResult;
@@ -45,6 +46,14 @@ pub struct Irreplaceable {
     pub site: String,
     /// The user's name, which may be empty.
     pub user: String,
+}
+
+/// Escapes the site's text, so that it is safe to show.
+impl fmt::Display for Irreplaceable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { suite, site, user } = self;
+        write!(f, "{}, as {user:?} ({suite})", site.escape_debug())
+    }
 }
 
 /// Lists the credentials that need this very store.

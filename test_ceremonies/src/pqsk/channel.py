@@ -44,7 +44,7 @@ class Refusal(Enum):
     UNKNOWN = "the key's identity is not one that was paired"
     UNSIGNED = "the key's identity did not sign the batch of its one-time key"
     ROLLED_BACK = "the key has gone back to one-time keys that it had used"
-    NO_IDENTITY = "the key has no identity, or has used it up: pair it again"
+    NO_IDENTITY = "the device says that it has no identity, which an impostor can say too"
     CLOSED = "the channel is closed"
 
 

@@ -5,15 +5,14 @@
 use std::ops::Range;
 use std::path::Path;
 
-use argon2::{Algorithm, Argon2, Block, Params, Version};
-use chacha20poly1305::{AeadInPlace, KeyInit, XChaCha20Poly1305};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use super::anchor::Token;
-use crate::{Error, random};
+use super::cipher::Cipher;
+use crate::Error;
 
-pub(crate) const PAGE_LEN: usize = 4096;
+pub(super) const PAGE_LEN: usize = 4096;
 pub(super) const MAX_PAGES: usize = 64;
 pub(super) const MAX_FILE_LEN: usize = 2 * (1 + MAX_PAGES) * PAGE_LEN;
 
@@ -26,16 +25,8 @@ const STANDING: usize = 10;
 const ENCRYPTED: usize = 11;
 const OLD_TOKEN: Range<usize> = 12..28;
 const NEW_TOKEN: Range<usize> = 28..44;
-const COSTS: Range<usize> = 44..56;
-const SALT: Range<usize> = 56..72;
-const NONCE: Range<usize> = 72..96;
-const TAG: Range<usize> = 96..112;
+const CIPHER_END: usize = NEW_TOKEN.end + Cipher::FIELDS_LEN;
 const CHECKSUM: Range<usize> = PAGE_LEN - 32..PAGE_LEN;
-
-/// Argon2id's memory in KiB, passes and lanes: the second recommendation of RFC 9106.
-const NEW_COSTS: [u32; 3] = [64 * 1024, 3, 4];
-/// What a file may ask for.
-const MAX_COSTS: [u32; 3] = [2 * 1024 * 1024, 16, 16];
 
 /// What the store says of its own positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,39 +48,6 @@ pub(super) struct Header {
     pub(super) new: Token,
 }
 
-/// The key that a passphrase gives, and how to derive it again.
-pub(super) struct Cipher {
-    costs: [u32; 3],
-    salt: [u8; 16],
-    aead: XChaCha20Poly1305,
-}
-
-impl Cipher {
-    pub(super) fn new(passphrase: &str) -> Result<Self, Error> {
-        if passphrase.is_empty() {
-            return Err(Error::EmptyPassphrase);
-        }
-        Ok(Self::derive(passphrase, NEW_COSTS, random()).expect("the default costs are valid"))
-    }
-
-    fn derive(passphrase: &str, costs: [u32; 3], salt: [u8; 16]) -> Option<Self> {
-        if costs.iter().zip(MAX_COSTS).any(|(&cost, max)| cost > max) {
-            return None;
-        }
-        let params = Params::new(costs[0], costs[1], costs[2], None).ok()?;
-        let mut memory = Zeroizing::new(vec![Block::new(); params.block_count()]);
-        let mut key = Zeroizing::new([0; 32]);
-        Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-            .hash_password_into_with_memory(passphrase.as_bytes(), &salt, &mut *key, &mut *memory)
-            .ok()?;
-        Some(Self {
-            costs,
-            salt,
-            aead: XChaCha20Poly1305::new((&*key).into()),
-        })
-    }
-}
-
 /// Encodes one copy into `copy`, which is a page longer than `flash`.
 pub(super) fn seal(header: Header, cipher: Option<&Cipher>, flash: &[u8], copy: &mut [u8]) {
     let (page, body) = copy.split_at_mut(PAGE_LEN);
@@ -102,15 +60,7 @@ pub(super) fn seal(header: Header, cipher: Option<&Cipher>, flash: &[u8], copy: 
     body.copy_from_slice(flash);
     if let Some(cipher) = cipher {
         page[ENCRYPTED] = 1;
-        page[COSTS].copy_from_slice(cipher.costs.map(u32::to_be_bytes).as_flattened());
-        page[SALT].copy_from_slice(&cipher.salt);
-        // Copies of a store share a key, so a counter would repeat.
-        page[NONCE].copy_from_slice(&random::<24>());
-        let tag = cipher
-            .aead
-            .encrypt_in_place_detached(page[NONCE].into(), &page[..TAG.start], body)
-            .expect("the flash is far below the cipher's limit");
-        page[TAG].copy_from_slice(&tag);
+        cipher.encrypt(&mut page[..CIPHER_END], body);
     }
     let checksum = checksum(copy);
     copy[CHECKSUM].copy_from_slice(&checksum);
@@ -171,14 +121,7 @@ impl<'a> Intact<'a> {
             (true, None) => return Err(Error::PassphraseNeeded),
             (true, Some(passphrase)) => passphrase,
         };
-        let costs = [0, 4, 8].map(|at| u32::from_be_bytes(field(&page[COSTS], at..at + 4)));
-        let cipher = Cipher::derive(passphrase, costs, field(page, SALT))
-            .ok_or_else(|| Error::Damaged(self.path.to_owned()))?;
-        let (nonce, tag) = (page[NONCE].into(), page[TAG].into());
-        cipher
-            .aead
-            .decrypt_in_place_detached(nonce, &page[..TAG.start], &mut flash, tag)
-            .map_err(|_| Error::WrongPassphrase)?;
+        let cipher = Cipher::decrypt(passphrase, &page[..CIPHER_END], &mut flash, self.path)?;
         Ok((flash, Some(cipher)))
     }
 }

@@ -5,6 +5,9 @@
 //! back to.
 
 mod anchor;
+mod archive;
+mod cipher;
+mod flash;
 mod format;
 mod relocate;
 #[cfg(test)]
@@ -15,14 +18,18 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use pqsk_client::shared::normalized;
+use pqsk_ctap::archive::irreplaceable;
 use pqsk_durable::{self as disk, LockedFile};
 pub(crate) use pqsk_durable::{Disk, RealDisk};
 use zeroize::Zeroizing;
 
 pub use self::anchor::Copied;
 use self::anchor::{Anchor, Token, Verdict};
-pub(crate) use self::format::PAGE_LEN;
-use self::format::{Cipher, Header, Intact, MAX_FILE_LEN, MAX_PAGES, Standing};
+pub use self::archive::Archive;
+use self::cipher::Cipher;
+use self::flash::ERASED;
+pub(crate) use self::flash::Flash;
+use self::format::{Header, Intact, MAX_FILE_LEN, MAX_PAGES, PAGE_LEN, Standing};
 pub use self::relocate::Ticket;
 use crate::error::cannot;
 use crate::{Error, random};
@@ -30,6 +37,7 @@ use crate::{Error, random};
 const FILE_NAME: &str = "flash";
 /// The file's name until it is complete.
 const DRAFT_NAME: &str = "flash.new";
+const UNLOCKED_READS: usize = 8;
 
 /// Where a software key keeps its secrets, and what it takes to open them.
 #[derive(Clone)]
@@ -49,6 +57,11 @@ impl Store {
             passphrase: None,
             afresh: false,
         }
+    }
+
+    /// The folder of the standard store, `$XDG_DATA_HOME/pqsk/key`, unless there is no home.
+    pub fn default_folder() -> Option<PathBuf> {
+        crate::xdg_folder("XDG_DATA_HOME", ".local/share").map(|data| data.join("pqsk/key"))
     }
 
     /// Keeps the anchor in `folder`, in place of `$XDG_STATE_HOME/pqsk/anchors`.
@@ -91,9 +104,8 @@ impl Store {
         if !self.exists() {
             return Ok(false);
         }
-        let path = self.folder.join(FILE_NAME);
-        let file = File::open(&path).map_err(cannot("open", &path))?;
-        Ok(Intact::find(&disk::read(&file, &path, MAX_FILE_LEN)?, &path)?.is_encrypted())
+        let (file, path) = self.read_unlocked()?;
+        Ok(Intact::find(&file, &path)?.is_encrypted())
     }
 
     /// Encrypts the store with a new passphrase, or decrypts it. A missing store is created.
@@ -118,13 +130,31 @@ impl Store {
                 .as_deref()
                 .map(|text| Cipher::new(text))
                 .transpose()?;
-            return OpenStore::create(home, disk, cipher, MAX_PAGES);
+            let flash = vec![ERASED; MAX_PAGES * PAGE_LEN].into();
+            return OpenStore::create(home, disk, cipher, flash, Standing::Live);
         }
         let store = self.load(home, disk)?;
         if store.header.standing == Standing::Retired {
             return Err(Error::Retired(self.folder.clone()));
         }
         Ok(store)
+    }
+
+    /// Reads the file and says where it is, while a key may be writing it.
+    fn read_unlocked(&self) -> Result<(Zeroizing<Vec<u8>>, PathBuf), Error> {
+        if !self.exists() {
+            return Err(Error::NoStore(self.folder.clone()));
+        }
+        let path = self.folder.join(FILE_NAME);
+        let mut reads = 1..UNLOCKED_READS;
+        loop {
+            let file = File::open(&path).map_err(cannot("open", &path))?;
+            let bytes = disk::read(&file, &path, MAX_FILE_LEN)?;
+            // One copy is whole at any moment, but a slow read can meet the writes of both.
+            if Intact::find(&bytes, &path).is_ok() || reads.next().is_none() {
+                return Ok((bytes, path));
+            }
+        }
     }
 
     /// Locks the folder and its anchor.
@@ -256,30 +286,49 @@ pub(crate) struct OpenStore {
     pub(crate) copied: Option<Copied>,
 }
 
+impl AsMut<[u8]> for OpenStore {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.flash
+    }
+}
+
 impl OpenStore {
     fn create(
         home: Home,
         disk: Box<dyn Disk>,
         cipher: Option<Cipher>,
-        pages: usize,
+        flash: Zeroizing<Vec<u8>>,
+        standing: Standing,
     ) -> Result<Self, Error> {
         let mut store = Self {
             file: home.draft()?,
             home,
             disk,
             header: Header {
-                standing: Standing::Live,
+                standing,
                 old: random(),
                 new: random(),
             },
             cipher,
-            flash: Zeroizing::new(vec![0xFF; pages * PAGE_LEN]),
-            sealed: Zeroizing::new(vec![0; (1 + pages) * PAGE_LEN]),
+            sealed: Zeroizing::new(vec![0; PAGE_LEN + flash.len()]),
+            flash,
             copied: None,
         };
-        store.commit()?;
+        store.commit_as(standing, random())?;
         store.home.publish(&mut store.file)?;
         Ok(store)
+    }
+
+    /// Refuses a copy whose first commit would retire credentials that putting it back would save.
+    pub(crate) fn check_harmless(&self) -> Result<(), Error> {
+        let Some(why) = self.copied.filter(|&why| why != Copied::Marked) else {
+            return Ok(());
+        };
+        let lost = irreplaceable(Flash::copy_of(&self.flash)).map_err(Error::Contents)?;
+        match lost.is_empty() {
+            true => Ok(()),
+            false => Err(Error::WouldRetire(why, lost)),
+        }
     }
 
     /// Refuses a copy.

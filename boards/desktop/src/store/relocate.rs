@@ -79,7 +79,7 @@ impl Store {
         Err(Error::NotMoving(self.folder.clone()))
     }
 
-    fn enter_empty(&self) -> Result<Home, Error> {
+    pub(super) fn enter_empty(&self) -> Result<Home, Error> {
         let home = self.enter();
         if self.exists() {
             return Err(Error::Occupied(self.folder.clone()));

@@ -1,7 +1,7 @@
 //! Restores, copies, moves and power cuts, as a site sees them.
 
 use pq_sig::{Marker, Tier};
-use pqsk_desktop::client;
+use pqsk_desktop::{Archive, client};
 
 use crate::rig::{Account, Outcome, Rig, suite};
 
@@ -133,4 +133,17 @@ fn stores_of_version_1_open_and_sign_in() {
         assert_eq!(account.sign_in(&rig, true), BACKUP);
         assert_eq!(account.sign_in(&rig, true), SHALLOW);
     }
+}
+
+#[test]
+fn an_archive_of_version_1_is_restored_and_signs_in() {
+    let fixtures = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let read = |name| std::fs::read(fixtures.join(name)).unwrap();
+    let archive = Archive::read(fixtures.join("archive-v1")).unwrap();
+    let mut rig = Rig::unplugged();
+    rig.store.restore(&archive, "fixture").unwrap();
+    rig.replug();
+    let mut account = Account::known(read("store-v1.id"), &read("store-v1.record"));
+    assert_eq!(account.sign_in(&rig, true), BACKUP);
+    assert_eq!(account.sign_in(&rig, true), SHALLOW);
 }

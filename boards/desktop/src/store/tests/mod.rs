@@ -27,7 +27,11 @@ impl Machine {
     /// A store whose flash is filled with `mark`.
     fn filled(&self, name: &str, mark: u8) -> Store {
         let store = self.store(name);
-        OpenStore::create(store.enter().unwrap(), Box::new(RealDisk), None, PAGES).unwrap();
+        let (home, flash) = (
+            store.enter().unwrap(),
+            vec![ERASED; PAGES * PAGE_LEN].into(),
+        );
+        OpenStore::create(home, Box::new(RealDisk), None, flash, Standing::Live).unwrap();
         fill(&store, mark);
         store
     }
