@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use core::{array, ptr};
 
-use zeroize::Zeroize;
+use zeroize::{Zeroize, Zeroizing};
 
 use super::{Chain, Kernel, block};
 
@@ -13,8 +13,8 @@ const BATCH: usize = 18;
 /// The installed engine, or null.
 static INSTALLED: AtomicPtr<Engine> = AtomicPtr::new(ptr::null_mut());
 
-/// SHA-256's compression function on a state and a block of big-endian words.
-pub type Compress = fn(state: &[u32; 8], block: &[u32; 16]) -> Option<[u32; 8]>;
+/// SHA-256's compression function. It writes as many words of the new state as `out` has.
+pub type Compress = fn(state: &[u32; 8], block: &[u8; 64], out: &mut [u32]) -> Option<()>;
 
 /// Hardware that runs SHA-256's compression function from any state.
 #[derive(Debug)]
@@ -63,35 +63,45 @@ impl Engine {
 
     /// Advances all of `chains`, a batch at most, or none. The last step is also taken in software.
     fn advance<const N: usize>(&self, midstate: &[u32; 8], chains: &mut [Chain]) -> Option<()> {
-        let mut ends = zeroize::Zeroizing::new([[0; 8]; BATCH]);
+        let mut ends = Zeroizing::new([[0; N]; BATCH]);
         let mut last = None;
+        let mut message = Zeroizing::new(Aligned([0; 64]));
         for (index, (chain, value)) in chains.iter().zip(ends.iter_mut()).enumerate() {
-            *value = chain.value;
+            value.copy_from_slice(&chain.value[..N]);
+            put(&mut message.0, &block::<N>(chain.address, 0, chain.value));
             for step in chain.step..chain.end {
+                message.0[20..22].copy_from_slice(&(step as u16).to_be_bytes());
+                put(&mut message.0[22..], value);
                 if step + 1 == chain.end {
-                    let value = *value;
-                    last = Some((
-                        index,
-                        [Chain {
-                            step,
-                            value,
-                            ..*chain
-                        }],
-                    ));
+                    let (_, [repeated]) = last.insert((index, [Chain { step, ..*chain }]));
+                    repeated.value[..N].copy_from_slice(value);
                 }
-                *value = self.0(midstate, &block::<N>(chain.address, step, *value))?;
+                self.0(midstate, &message.0, value)?;
             }
         }
         if let Some((index, repeated)) = &mut last {
             Kernel::current().in_software::<N>(midstate, repeated);
-            let agrees = repeated[0].value[..N] == ends[*index][..N];
+            let agrees = repeated[0].value[..N] == ends[*index];
             repeated[0].value.zeroize();
             agrees.then_some(())?;
         }
         for (chain, value) in chains.iter_mut().zip(ends.iter()) {
-            (chain.value, chain.step) = (*value, chain.end);
+            chain.value[..N].copy_from_slice(value);
+            chain.step = chain.end;
         }
         Some(())
+    }
+}
+
+/// A block where a DMA can read it by words.
+#[derive(Zeroize)]
+#[repr(align(4))]
+struct Aligned([u8; 64]);
+
+#[inline(always)]
+fn put<const N: usize>(bytes: &mut [u8], words: &[u32; N]) {
+    for (bytes, word) in bytes.chunks_exact_mut(4).zip(words) {
+        bytes.copy_from_slice(&word.to_be_bytes());
     }
 }
 
