@@ -11,13 +11,13 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-FIRMWARE = ROOT / "boards" / "tock"
-ENVIRONMENT = FIRMWARE / "target" / "venv"
+TOOL = ROOT / "boards" / "deploy"
+ENVIRONMENT = TOOL / "target" / "venv"
 MODULES = ("capstone", "cryptography", "elftools", "fido2", "intelhex", "tockloader", "unicorn")
 
 
 def restart_in_own_environment() -> None:
-    requirements = FIRMWARE / "requirements.txt"
+    requirements = TOOL / "requirements.txt"
     python, installed = ENVIRONMENT / "bin" / "python", ENVIRONMENT / requirements.name
     if not installed.exists() or installed.read_bytes() != requirements.read_bytes():
         print(f"Installing Python packages in {ENVIRONMENT}", file=sys.stderr)
@@ -47,7 +47,7 @@ if __name__ == "__main__":
         if Path(sys.prefix) == ENVIRONMENT:
             sys.exit(f"error: {ENVIRONMENT} is damaged. Delete it and try again")
         restart_in_own_environment()
-    sys.path[:0] = [str(FIRMWARE), str(ROOT / "test_ceremonies" / "src")]
+    sys.path[:0] = [str(TOOL), str(ROOT / "test_ceremonies" / "src")]
     from pqsk_deploy.cli import main
 
     sys.exit(main())

@@ -12,7 +12,7 @@ set -uo pipefail
 cd "$(dirname "$0")"
 
 # Each is a function below, with `suite_` before its name.
-suites=(rust vectors postgres web python firmware)
+suites=(rust vectors postgres web python firmware tock)
 report=()
 status=0
 
@@ -68,7 +68,7 @@ pytest_suite() {
 
 # Makes .venv, unless it is newer than every list of requirements.
 python_environment() {
-    local lists=(test_ceremonies/pyproject.toml boards/tock/requirements.txt) stamp=.venv/installed
+    local lists=(test_ceremonies/pyproject.toml boards/deploy/requirements.txt) stamp=.venv/installed
     [[ -f $stamp && -z $(find "${lists[@]}" -newer $stamp) ]] && return
     python3 -m venv .venv &&
         .venv/bin/pip install --quiet --editable './test_ceremonies[test,browser]' -r "${lists[1]}" &&
@@ -124,16 +124,27 @@ suite_python() {
     needs_kit "$name" && pytest_suite "$name" test_ceremonies "$@"
 }
 
+# Sets up what both firmwares need. Without Rust's target for them, skips the suite $1.
+needs_target() {
+    needs_kit "$1" || return
+    [[ -n ${PQSK_RUST_SRC:-} ]] || rustup target add thumbv7em-none-eabi 2>/dev/null || {
+        skip "$1" "needs rustup's thumbv7em-none-eabi target, or PQSK_RUST_SRC"
+        return 1
+    }
+}
+
 suite_firmware() {
-    needs_kit "the firmware" || return
-    if [[ -z ${PQSK_RUST_SRC:-} ]] && ! rustup target add thumbv7em-none-eabi 2>/dev/null; then
-        skip "the firmware" "needs rustup's thumbv7em-none-eabi target, or PQSK_RUST_SRC"
-        return
-    fi
-    run "the firmware's build" ./deploy.py build --board nrf52840dk
-    pytest_suite "the firmware and its emulator" boards/tock "$@"
+    needs_target "the firmware" || return
+    run "the firmware's build" ./deploy.py build --runtime embassy --board nrf52840dk
+    pytest_suite "the firmware in Renode" boards/nrf52840 "$@"
+}
+
+suite_tock() {
+    needs_target "the Tock application" || return
+    run "the Tock application's build" ./deploy.py build --board nrf52840dk
+    pytest_suite "the Tock application and its emulator" boards/tock "$@"
     (($#)) || PQSK_KEY_COMMAND="./deploy.py emulate --image boards/tock/target/pqsk.tbf" \
-        pytest_suite "the ceremonies on the emulated firmware" test_ceremonies -m any_key
+        pytest_suite "the ceremonies on the Tock application" test_ceremonies -m any_key
 }
 
 if [[ ${1:-} == --list ]]; then

@@ -36,6 +36,11 @@ impl Clock {
         self.ticks * 1000 / self.hertz
     }
 
+    /// Lets time pass while no transfer is open.
+    pub(crate) fn sleep(&mut self, milliseconds: u32) -> Result<(), Error> {
+        self.wait(Upcall::Received, milliseconds).map(drop)
+    }
+
     /// Sleeps until `event` arrives, and takes it, or until `timeout_ms` have passed.
     pub(crate) fn wait(&mut self, event: Upcall, timeout_ms: u32) -> Result<bool, Error> {
         let mut now = self.now_ms();

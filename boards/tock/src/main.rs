@@ -1,4 +1,4 @@
-//! The pqsk security key for the nRF52840, as a Tock application. See `docs/firmware.md`.
+//! The pqsk security key for the nRF52840, as a Tock application. See `docs/firmware-tock.md`.
 #![no_std]
 #![no_main]
 
@@ -6,18 +6,18 @@ extern crate alloc;
 
 mod clock;
 mod flash;
-mod panel;
-mod random;
+mod pins;
 mod tock;
 mod usb;
 
-use pqsk_ctap::{Answer, Authenticator, Board, Config, Fault, OpenError, Packet, Prompt};
+use pqsk_board::{NOISE_LEN, Panel, Random};
+use pqsk_ctap::{Answer, Authenticator, Board, Fault, OpenError, Packet, Prompt};
+use zeroize::Zeroizing;
 
 use clock::Clock;
 use flash::Flash;
-use panel::Panel;
-use random::Random;
-use tock::halt;
+use pins::KernelPins;
+use tock::{Driver, Upcall, halt};
 use usb::Usb;
 
 fn main() -> ! {
@@ -36,30 +36,38 @@ fn plug_in() -> Result<Authenticator<Nrf52840>, OpenError> {
     let Ok(board) = Nrf52840::new() else {
         halt(&"the kernel refused the clock, the noise source or USB");
     };
-    let mut config = Config::default();
-    config.glitch_checks = true;
+    let mut config = pqsk_board::config();
     config.max_message_len = 2048;
-    config.pool = 2;
     config.ready_signers = 1;
-    config.idle_compaction = true;
-    config.provisioning = true;
     Authenticator::new(board, flash, config)
+}
+
+fn seed() -> Result<Random, tock::Error> {
+    const FILL: usize = 1;
+    let mut noise = Zeroizing::new([0; NOISE_LEN]);
+    Upcall::Random.subscribe()?;
+    Driver::Rng.lend_mut(0, &mut *noise, || {
+        Driver::Rng.command(FILL, NOISE_LEN, 0)?;
+        Upcall::Random.wait();
+        Ok(())
+    })?;
+    Ok(Random::new(&noise).unwrap_or_else(|| halt(&"the noise source is stuck")))
 }
 
 struct Nrf52840 {
     clock: Clock,
     random: Random,
     usb: Usb,
-    panel: Panel,
+    panel: Panel<KernelPins>,
 }
 
 impl Nrf52840 {
     fn new() -> Result<Self, tock::Error> {
         Ok(Self {
             clock: Clock::new()?,
-            random: Random::new()?,
+            random: seed()?,
             usb: Usb::connect()?,
-            panel: Panel::default(),
+            panel: Panel::new(KernelPins),
         })
     }
 
@@ -70,7 +78,7 @@ impl Nrf52840 {
 
 impl Board for Nrf52840 {
     type Flash = Flash;
-    type Crypto = pqsk_tock_crypto::Algorithms;
+    type Crypto = pqsk_board::Algorithms;
 
     fn random(&mut self, bytes: &mut [u8]) {
         self.random.fill(bytes);
@@ -88,15 +96,14 @@ impl Board for Nrf52840 {
     fn receive(&mut self, mut timeout_ms: u32) -> Result<Option<Packet>, Fault> {
         if self.panel.is_active() {
             self.update_panel();
-            timeout_ms = timeout_ms.min(panel::POLL_MS);
+            timeout_ms = timeout_ms.min(pins::POLL_MS);
         }
         let received = self.usb.receive(timeout_ms, &mut self.clock);
         received.map_err(|_| Fault::Transport)
     }
 
     fn ask(&mut self, _: &Prompt<'_>) {
-        self.panel.ask();
-        self.update_panel();
+        self.panel.ask(self.clock.now_ms());
     }
 
     fn answer(&mut self) -> Option<Answer> {

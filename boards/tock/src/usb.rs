@@ -1,5 +1,6 @@
 //! CTAPHID reports through the kernel's USB driver, which does one transfer at a time.
 
+use pqsk_board::{Link, PATIENCE_MS};
 use pqsk_ctap::Packet;
 
 use crate::clock::Clock;
@@ -13,15 +14,18 @@ const CANCEL: usize = 5;
 
 const ENDPOINT: usize = 1;
 
-/// A host that leaves a report unread for this long has closed the device.
-const PATIENCE_MS: u32 = 1000;
+/// How often to look for a report while one of ours may be left in the controller.
+const LOOK_MS: u32 = 10;
 
-/// Set in the fifth byte of a message's first report.
-const FIRST_OF_MESSAGE: u8 = 0x80;
+/// A host that has the device open collects a report within this time.
+const COLLECTION_MS: u32 = 20;
 
 pub(crate) struct Usb {
-    /// Whether the reader of the message that is being sent has gone.
-    abandoned: bool,
+    link: Link,
+    /// A transmission was cancelled. Unless the bus was reset, which the kernel does not tell us,
+    /// its report is still in the controller. The kernel panics if a host collects it during
+    /// another transfer, so none is left open until a host has spoken and had time to collect it.
+    may_hold_report: bool,
 }
 
 impl Usb {
@@ -35,22 +39,21 @@ impl Usb {
         Upcall::Sent.subscribe()?;
         Upcall::Received.subscribe()?;
         Driver::Usb.command(CONNECT, 0, 0)?;
-        Ok(Self { abandoned: false })
+        Ok(Self {
+            link: Link::default(),
+            may_hold_report: false,
+        })
     }
 
-    /// Waits until a host has read `packet`.
-    ///
-    /// A transmission is never cancelled: the report would stay in the controller, and the kernel
-    /// panics if a host collects it during a later transfer. Instead the rest of an abandoned
-    /// message is dropped, so that the next host has one stale report to skip.
+    /// Waits until a host has read `packet`, or is taken for lost.
     pub(crate) fn send(&mut self, packet: &Packet, clock: &mut Clock) -> Result<(), Error> {
-        if self.abandoned && packet[4] & FIRST_OF_MESSAGE == 0 {
+        if !self.link.admits(packet) {
             return Ok(());
         }
         Driver::Usb.lend(0, packet, || Driver::Usb.command(TRANSMIT, ENDPOINT, 0))?;
-        self.abandoned = false;
-        while !clock.wait(Upcall::Sent, PATIENCE_MS)? {
-            self.abandoned = true;
+        if !clock.wait(Upcall::Sent, PATIENCE_MS)? && cancel(Upcall::Sent)? {
+            self.link.lose();
+            self.may_hold_report = true;
         }
         Ok(())
     }
@@ -61,22 +64,56 @@ impl Usb {
         timeout_ms: u32,
         clock: &mut Clock,
     ) -> Result<Option<Packet>, Error> {
-        let mut packet = [0; 64];
-        let received = Driver::Usb.lend_mut(0, &mut packet, || {
-            Driver::Usb.command(RECEIVE, ENDPOINT, 0)?;
-            if timeout_ms > 0 && clock.wait(Upcall::Received, timeout_ms)? {
-                return Ok(true);
-            }
-            match Driver::Usb.command(CANCEL, ENDPOINT, 0) {
-                Ok(_) => Ok(false),
-                // The report is in the buffer, and its upcall is in the queue.
-                Err(Error::ALREADY) => {
-                    Upcall::Received.wait();
-                    Ok(true)
-                }
-                Err(error) => Err(error),
-            }
-        })?;
-        Ok(received.then_some(packet))
+        if let Some(cancellation) = self.link.cancellation() {
+            return Ok(Some(cancellation));
+        }
+        let packet = if self.may_hold_report {
+            look(timeout_ms, clock)?
+        } else {
+            take(timeout_ms, clock)?
+        };
+        if packet.is_some() {
+            self.link.regain();
+            self.may_hold_report = false;
+        }
+        Ok(packet)
+    }
+}
+
+/// Like [`take`], but it sleeps between transfers and not inside one.
+fn look(timeout_ms: u32, clock: &mut Clock) -> Result<Option<Packet>, Error> {
+    let deadline = clock.now_ms() + u64::from(timeout_ms);
+    loop {
+        let packet = take(0, clock)?;
+        if packet.is_some() {
+            clock.sleep(COLLECTION_MS)?;
+        }
+        if packet.is_some() || clock.now_ms() >= deadline {
+            return Ok(packet);
+        }
+        clock.sleep(LOOK_MS)?;
+    }
+}
+
+fn take(timeout_ms: u32, clock: &mut Clock) -> Result<Option<Packet>, Error> {
+    let mut packet = [0; 64];
+    let received = Driver::Usb.lend_mut(0, &mut packet, || {
+        Driver::Usb.command(RECEIVE, ENDPOINT, 0)?;
+        Ok(timeout_ms > 0 && clock.wait(Upcall::Received, timeout_ms)?
+            || !cancel(Upcall::Received)?)
+    })?;
+    Ok(received.then_some(packet))
+}
+
+/// Ends the open transfer. False if it had just completed, in which case `done` is taken.
+fn cancel(done: Upcall) -> Result<bool, Error> {
+    match Driver::Usb.command(CANCEL, ENDPOINT, 0) {
+        // Busy means that the collection of an old report has ended it already.
+        Ok(_) | Err(Error::BUSY) => Ok(true),
+        Err(Error::ALREADY) => {
+            done.wait();
+            Ok(false)
+        }
+        Err(error) => Err(error),
     }
 }

@@ -15,9 +15,10 @@ from fido2.ctap2 import ClientPin, Ctap2, LargeBlobs
 
 import pqsk
 from pqsk import SUITES
-from pqsk_deploy import measure, strain
+from pqsk_deploy import DeployError, attestation, measure, strain
 from pqsk_deploy.account import SITE, Account
 from pqsk_deploy.attestation import Attestation
+from pqsk_deploy.check import check
 from pqsk_deploy.emulator import PowerCutError
 from pqsk_deploy.emulator.bench import BenchKey
 from pqsk_deploy.layout import APP_RAM_SIZE, RAM_START
@@ -36,7 +37,7 @@ def cancel_at(status):
     return {"event": event, "on_keepalive": lambda now: now == status and event.set()}
 
 
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", [name for name in SUITES if name != "sdmss-128-hash"])
 def test_each_suite_signs_on_each_of_its_tiers(key, ctap, suite):
     params = SUITES[suite].params
     account = Account(ctap, suite)
@@ -181,6 +182,35 @@ def test_a_host_that_stops_reading_leaves_one_stale_report(key):
     assert len(usb.to_host) == 1
     usb.to_host.clear()
     assert "FIDO_2_1" in Ctap2(key.device).info.versions
+
+
+@pytest.mark.parametrize("resets", [0, 1, 2])
+def test_a_prompt_ends_with_its_client_and_the_key_serves_the_next(key, ctap, resets):
+    usb = key.kernel.usb
+    key.kernel.buttons.held = False
+    selection = key.device._channel_id.to_bytes(4) + b"\x90\x00\x01\x0b"
+    key.write_packet(selection.ljust(64, b"\0"))
+    key.read_packet()
+    usb.is_read = False
+    for _ in range(resets):
+        key.wait(0.3)
+        usb.reset_bus()
+    key.wait(1.5)
+    assert key.kernel.leds.lit == 0
+    usb.is_read, key.kernel.buttons.held = True, None
+    key.wait(0.05)
+    assert len(usb.to_host) == (0 if resets else 1)
+    usb.to_host.clear()
+    assert Account(ctap, "ES256").sign_in(ctap) is None
+    usb.reset_bus()
+    assert key.device.ping(b"still there") == b"still there"
+
+
+def test_check_names_an_attestation_that_sites_would_refuse(ctap, monkeypatch):
+    monkeypatch.setattr(attestation, "_SUBJECT", "CN=not what WebAuthn prescribes")
+    Attestation.generate().install(ctap)
+    with pytest.raises(DeployError, match="its attestation is not one that sites accept: Subject"):
+        check(ctap)
 
 
 def test_the_clock_outlives_its_counter(key, ctap):

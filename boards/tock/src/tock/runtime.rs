@@ -8,6 +8,7 @@ use core::panic::PanicInfo;
 use core::ptr::NonNull;
 
 use linked_list_allocator::Heap;
+use pqsk_board::Pins;
 
 use super::syscall::{self, Driver, Upcall};
 
@@ -84,7 +85,7 @@ fn panic(_: &PanicInfo) -> ! {
 
 /// Lights every LED, prints `reason` on the kernel's console and ends the process.
 pub(crate) fn halt(reason: &dyn fmt::Display) -> ! {
-    crate::panel::light(|_| true);
+    crate::pins::KernelPins.light(|_| true);
     if Upcall::Printed.subscribe().is_ok() {
         // There is nobody left to tell if this fails.
         let _ = writeln!(Console, "{reason}");

@@ -18,6 +18,7 @@ const SUCCESS: usize = 128;
 pub(crate) struct Error(usize);
 
 impl Error {
+    pub(crate) const BUSY: Self = Self(2);
     pub(crate) const ALREADY: Self = Self(3);
 }
 

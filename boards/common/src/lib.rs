@@ -1,0 +1,25 @@
+//! What the bare-metal firmware and the Tock application share.
+#![no_std]
+
+extern crate alloc;
+
+mod crypto;
+mod link;
+mod panel;
+mod random;
+
+pub use crypto::Algorithms;
+pub use link::{Link, PATIENCE_MS};
+pub use panel::{Panel, Pins};
+pub use random::{NOISE_LEN, Random};
+
+use pqsk_ctap::Config;
+
+/// How a key on a chip differs from one on a desktop.
+pub fn config() -> Config {
+    let mut config = Config::default();
+    config.glitch_checks = true;
+    config.idle_compaction = true;
+    config.provisioning = true;
+    config
+}

@@ -1,0 +1,85 @@
+//! The prompt and the wink, on whatever buttons and LEDs a board has.
+
+const BLINK_MS: u64 = 250;
+const WINK_MS: u64 = 3000;
+
+/// A board's buttons and LEDs.
+pub trait Pins {
+    /// Whether any button is down.
+    fn is_pressed(&self) -> bool;
+
+    /// Turns each LED, from number 0, on or off.
+    fn light(&self, is_on: impl Fn(usize) -> bool);
+}
+
+/// Call [`update`](Self::update) every few milliseconds while this [is active](Self::is_active).
+pub struct Panel<P> {
+    pins: P,
+    touch: Option<Touch>,
+    wink_until: Option<u64>,
+}
+
+/// A touch is a press that begins after the prompt, so a stuck button approves nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Touch {
+    AwaitingRelease,
+    AwaitingPress,
+    Made,
+}
+
+impl<P: Pins> Panel<P> {
+    /// A panel that shows nothing.
+    pub fn new(pins: P) -> Self {
+        Self {
+            pins,
+            touch: None,
+            wink_until: None,
+        }
+    }
+
+    /// Starts a prompt.
+    pub fn ask(&mut self, now_ms: u64) {
+        self.touch = Some(Touch::AwaitingRelease);
+        self.update(now_ms);
+    }
+
+    /// Whether the prompt had its touch by the latest update.
+    pub fn is_touched(&self) -> bool {
+        self.touch == Some(Touch::Made)
+    }
+
+    /// Ends a prompt or a wink.
+    pub fn dismiss(&mut self) {
+        (self.touch, self.wink_until) = (None, None);
+        self.pins.light(|_| false);
+    }
+
+    /// Starts a wink.
+    pub fn wink(&mut self, now_ms: u64) {
+        self.wink_until = Some(now_ms + WINK_MS);
+    }
+
+    /// Whether it shows a prompt or a wink.
+    pub fn is_active(&self) -> bool {
+        self.touch.is_some() || self.wink_until.is_some()
+    }
+
+    /// Reads the buttons and moves the lights on: they alternate for a prompt, and blink
+    /// together for a wink.
+    pub fn update(&mut self, now_ms: u64) {
+        let phase = (now_ms / BLINK_MS % 2) as usize;
+        match (self.touch, self.wink_until) {
+            (Some(touch), _) => {
+                self.touch = Some(match (touch, self.pins.is_pressed()) {
+                    (Touch::AwaitingRelease, false) => Touch::AwaitingPress,
+                    (Touch::AwaitingPress, true) => Touch::Made,
+                    _ => touch,
+                });
+                self.pins.light(|led| led % 2 == phase);
+            }
+            (None, Some(until)) if now_ms < until => self.pins.light(|_| phase == 0),
+            (None, Some(_)) => self.dismiss(),
+            (None, None) => {}
+        }
+    }
+}

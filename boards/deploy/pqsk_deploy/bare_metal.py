@@ -1,0 +1,77 @@
+"""Compiles the bare-metal firmware, and makes each board's image of it."""
+
+import struct
+from dataclasses import dataclass
+from typing import Self
+
+from elftools.elf.elffile import ELFFile
+
+from . import DeployError
+from .build import TARGET, cargo
+from .image import Image
+from .layout import (
+    BARE_METAL_CRATE,
+    BARE_METAL_STACK,
+    DONGLE_KERNEL_START,
+    STORE_START,
+    Board,
+    Loader,
+)
+
+OUTPUT = BARE_METAL_CRATE / "target"
+ELF = OUTPUT / TARGET / "release" / "pqsk"
+
+START = DONGLE_KERNEL_START
+# The settings follow the vector table.
+_VECTORS_SIZE = 0x100
+_SETTINGS = struct.Struct("4s4s4s")
+_NO_PIN, _LOCK, _OPEN = b"\xff", b"LOCK", b"OPEN"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What `boards/nrf52840/src/settings.rs` reads."""
+
+    buttons: tuple[int, ...]
+    leds: tuple[int, ...]
+    locks_debug_port: bool
+
+    @classmethod
+    def of(cls, image: Image) -> Self:
+        head = image.content[: _VECTORS_SIZE + _SETTINGS.size].ljust(_VECTORS_SIZE + _SETTINGS.size)
+        *pins, debug_port = _SETTINGS.unpack_from(head, _VECTORS_SIZE)
+        stack = int.from_bytes(head[:4], "little") - 1
+        if (
+            image.start != START
+            or debug_port not in (_LOCK, _OPEN)
+            or stack not in BARE_METAL_STACK
+        ):
+            raise DeployError("that image was not built with --runtime embassy")
+        buttons, leds = (tuple(codes.rstrip(_NO_PIN)) for codes in pins)
+        return cls(buttons, leds, debug_port == _LOCK)
+
+    def __bytes__(self) -> bytes:
+        pins = (bytes(codes).ljust(4, _NO_PIN) for codes in (self.buttons, self.leds))
+        return _SETTINGS.pack(*pins, _LOCK if self.locks_debug_port else _OPEN)
+
+
+def build() -> bytes:
+    """The flash from `START` to the end of the code, without settings."""
+    cargo("build", crate=BARE_METAL_CRATE)
+    code = bytearray()
+    with ELF.open("rb") as file:
+        segments = (s for s in ELFFile(file).iter_segments("PT_LOAD") if s["p_filesz"])
+        for segment in sorted(segments, key=lambda s: s["p_paddr"]):
+            code = code.ljust(segment["p_paddr"] - START, b"\xff") + segment.data()
+    return bytes(code)
+
+
+def assemble(code: bytes, board: Board, lock_debug_port: bool = False) -> Image:
+    """Filled up to the store, for the reason that `image.assemble` gives."""
+    settings = bytes(Settings(board.buttons, board.leds, lock_debug_port))
+    content = code[:_VECTORS_SIZE] + settings + code[_VECTORS_SIZE + len(settings) :]
+    # The DK has no boot record to start an image at `START`, so it gets a copy of the vectors.
+    boot_record = (
+        code[:_VECTORS_SIZE].ljust(START, b"\xff") if board.loader is Loader.PROBE else b""
+    )
+    return Image(START, content.ljust(STORE_START - START, b"\xff"), boot_record)

@@ -1,0 +1,29 @@
+"""Finds the key: a board on USB, or an emulator's socket."""
+
+import time
+from pathlib import Path
+
+from fido2.hid import CtapHidDevice, list_descriptors, open_connection
+
+from pqsk import open_socket
+
+from . import DeployError
+from .layout import USB_ID
+
+
+def open_key(socket: Path | None, patience: float = 0) -> CtapHidDevice:
+    """Waits up to `patience` seconds for a board to appear. Other makers' keys are left alone."""
+    if socket:
+        return open_socket(socket)
+    deadline = time.monotonic() + patience
+    while not (found := [d for d in list_descriptors() if (d.vid, d.pid) == USB_ID]):
+        if time.monotonic() >= deadline:
+            raise DeployError(
+                "no key is on USB. Plug it in again (the DK by its port marked nRF USB), and "
+                "check that you may open /dev/hidraw*. If its LEDs flicker or are all on, see "
+                '"The LEDs" in docs/firmware.md'
+            )
+        time.sleep(0.5)
+    if len(found) > 1:
+        raise DeployError(f"{len(found)} keys are on USB. Unplug all but one")
+    return CtapHidDevice(found[0], open_connection(found[0]))

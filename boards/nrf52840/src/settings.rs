@@ -1,0 +1,59 @@
+//! What differs between boards. `deploy.py` writes it into the image, so one build fits all.
+
+use embassy_nrf::pac::gpio::vals::{Dir, Input, Pull};
+use embassy_nrf::pac::{self, gpio::Gpio};
+use pqsk_board::Pins;
+
+/// No other value locks the debug port, since unlocking it erases the chip.
+const LOCK: [u8; 4] = *b"LOCK";
+
+/// A pin is `32 * port + number`, or 0xFF for none. Buttons and LEDs are active low.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Settings {
+    buttons: [u8; 4],
+    leds: [u8; 4],
+    debug_port: [u8; 4],
+}
+
+impl Settings {
+    pub(crate) fn locks_debug_port(&self) -> bool {
+        self.debug_port == LOCK
+    }
+
+    pub(crate) fn connect_pins(&self) {
+        self.light(|_| false);
+        for (port, number) in pins(self.leds) {
+            port.pin_cnf(number).write(|w| w.set_dir(Dir::Output));
+        }
+        for (port, number) in pins(self.buttons) {
+            port.pin_cnf(number).write(|w| {
+                w.set_input(Input::Connect);
+                w.set_pull(Pull::Pullup);
+            });
+        }
+    }
+}
+
+impl Pins for Settings {
+    fn is_pressed(&self) -> bool {
+        pins(self.buttons).any(|(port, number)| !port.in_().read().pin(number))
+    }
+
+    fn light(&self, is_on: impl Fn(usize) -> bool) {
+        for (led, (port, number)) in pins(self.leds).enumerate() {
+            if is_on(led) {
+                port.outclr().write(|w| w.set_pin(number, true));
+            } else {
+                port.outset().write(|w| w.set_pin(number, true));
+            }
+        }
+    }
+}
+
+fn pins(codes: [u8; 4]) -> impl Iterator<Item = (Gpio, usize)> {
+    codes.into_iter().map(usize::from).filter_map(|code| {
+        let port = [pac::P0, pac::P1].get(code / 32).copied()?;
+        Some((port, code % 32))
+    })
+}

@@ -1,0 +1,340 @@
+"""The image that would be flashed, in Renode, against python-fido2 and the kit's own verifier."""
+
+import gzip
+import json
+import random
+import shutil
+import struct
+from contextlib import closing
+from dataclasses import replace
+from itertools import count, islice
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from fido2 import cbor
+from fido2.ctap import CtapError
+from fido2.ctap2 import Ctap2, LargeBlobs
+
+import pqsk
+from pqsk_deploy import bare_metal, build, measure, strain
+from pqsk_deploy.account import SITE, Account
+from pqsk_deploy.attestation import Attestation
+from pqsk_deploy.check import ChainSteps
+from pqsk_deploy.emulator import CrashError, PowerCutError
+from pqsk_deploy.emulator.bench import BenchKey
+from pqsk_deploy.emulator.flash import Flash
+from pqsk_deploy.emulator.renode.chip import UICR, Chip, CryptoCell
+from pqsk_deploy.layout import BARE_METAL_RAM, BARE_METAL_STACK, BOARDS, CRATE, STORE_SIZE, USB_ID
+
+PARAMS = pqsk.SUITES["sdmss-128"].params
+CBOR, KEEPALIVE = 0x90, 0xBB
+
+
+class SavedAccount(Account):
+    """The credential in the store that the first release's Tock image wrote. Leaf 0 is spent."""
+
+    def __init__(self, store):
+        fixtures = CRATE / "tests" / "fixtures"
+        store.mkdir()
+        (store / "flash").write_bytes(gzip.decompress((fixtures / "flash-v1.gz").read_bytes()))
+        saved = json.loads((fixtures / "flash-v1.json").read_text())
+        self.id = bytes.fromhex(saved["id"])
+        self.record = pqsk.Record.from_bytes(bytes.fromhex(saved["record"]))
+
+    def next_leaf(self, ctap):
+        verified = self.accept(self.sign(ctap))
+        assert verified.tier is pqsk.Tier.SHALLOW
+        return verified.leaf
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Ask for it before `key`."""
+    return SavedAccount(tmp_path / "store")
+
+
+def ask_to_sign(key, account):
+    """Sends the request, and reads nothing."""
+    body = b"\x02" + cbor.encode({1: SITE, 2: bytes(32), 3: [account.descriptor()]})
+    channel = key.device._channel_id.to_bytes(4)
+    key.write_packet(channel + struct.pack(">BH", CBOR, len(body)) + body[:57])
+    for number, start in enumerate(range(57, len(body), 59)):
+        key.write_packet((channel + bytes([number]) + body[start : start + 59]).ljust(64, b"\0"))
+
+
+def read_into_the_answer(key):
+    while key.read_packet()[4] != 2:
+        pass
+
+
+@pytest.mark.parametrize("board", BOARDS, ids=lambda board: board.name)
+def test_each_board_enumerates_and_takes_a_touch(plug_in, code, board):
+    key = plug_in(image=bare_metal.assemble(code, board))
+    assert key.kernel.usb.identity == (*USB_ID, "pqsk security key")
+    assert key.kernel.usb.interval == 1
+    assert Account(ctap := Ctap2(key.device), "ES256").sign_in(ctap) is None
+    key.wait(0.005)
+    assert not any(key.kernel.lit)
+    # The instruction cache is on, and no pin was made the reset pin, which is the MDK's button.
+    assert key.kernel.registers[0x4001E540] == 1
+    assert key.kernel.renode.read(UICR + 0x200, 8) == b"\xff" * 8
+
+
+def test_it_signs_in_on_all_three_tiers(key, ctap):
+    account = Account(ctap, "sdmss-128")
+    assert account.sign_in(ctap) == "shallow"
+    account.lose(ctap, PARAMS.shallow_leaves)
+    assert account.sign_in(ctap := key.replug()) == "deep"
+    account.lose(ctap, PARAMS.shallow_leaves + PARAMS.deep_leaves)
+    assert account.sign_in(ctap) == "backup"
+    assert account.sign_in(ctap) == "shallow"
+
+
+def test_the_assembly_for_p256_gives_the_signatures_of_rfc_6979(ctap):
+    attestation = Attestation.generate()
+    attestation.install(ctap)
+    for number in range(8):
+        challenge = bytes([number]) * 32
+        made = Account(ctap, "ES256", client_data_hash=challenge).registration
+        deterministic = ec.ECDSA(SHA256(), deterministic_signing=True)
+        assert made.att_stmt["sig"] == attestation.key.sign(
+            made.auth_data + challenge, deterministic
+        )
+
+
+def test_a_store_moves_between_the_runtimes_with_every_position(saved, key, ctap, tmp_path):
+    assert saved.next_leaf(ctap) == 1
+    saved.lose(ctap, 1)
+    key.close()
+    with BenchKey(build.build(), tmp_path / "store") as tock:
+        assert saved.next_leaf(Ctap2(tock.device)) == 3
+    assert saved.next_leaf(key.replug()) == 4
+
+
+@pytest.mark.parametrize("reset", [False, True], ids=["client exits", "and the bus is reset"])
+def test_a_prompt_ends_with_its_client(saved, key, ctap, reset):
+    chip = key.kernel
+    chip.held = False
+    ask_to_sign(key, saved)
+    assert key.read_packet()[4] == KEEPALIVE
+    chip.usb.is_read = False
+    for _ in range(2 * reset):
+        chip.usb.reset_bus()
+        key.wait(0.2)
+    key.wait(0.1 if reset else 1.5)
+    assert not any(chip.lit)
+    chip.usb.is_read, chip.held = True, None
+    key.wait(0.05)
+    assert len(chip.usb.to_host) == (0 if reset else 1)
+    chip.usb.to_host.clear()
+    assert saved.next_leaf(ctap) == 1
+
+
+def test_a_reset_in_mid_answer_loses_only_that_signature(saved, key, ctap):
+    ask_to_sign(key, saved)
+    read_into_the_answer(key)
+    key.kernel.usb.reset_bus()
+    key.wait(0.05)
+    assert not key.kernel.usb.to_host
+    assert saved.next_leaf(ctap) == 2
+
+
+def test_resets_at_any_moment_never_reuse_a_leaf(saved, key, ctap):
+    usb, leaves = key.kernel.usb, []
+    for frames in range(1, 80, 9):
+        ask_to_sign(key, saved)
+        key.wait(frames / 1000)
+        usb.to_key.clear()
+        usb.reset_bus()
+        key.wait(0.15)
+        usb.to_host.clear()
+        leaves.append(saved.next_leaf(ctap))
+    steps = {after - before for before, after in zip([0, *leaves], leaves, strict=False)}
+    assert steps == {1, 2}
+
+
+def test_a_short_suspension_only_delays_an_answer(saved, key, ctap, monkeypatch):
+    read = key.read_packet
+
+    def read_then_suspend():
+        report = read()
+        key.kernel.usb.suspend()
+        key.wait(0.02)
+        key.kernel.usb.suspend(False)
+        return report
+
+    monkeypatch.setattr(key, "read_packet", read_then_suspend)
+    assert saved.next_leaf(ctap) == 1
+
+
+@pytest.mark.parametrize("wake", ["resume", "reset"])
+def test_a_long_suspension_leaves_the_key_ready(saved, key, ctap, wake):
+    usb = key.kernel.usb
+    ask_to_sign(key, saved)
+    read_into_the_answer(key)
+    usb.suspend()
+    key.wait(1.1)
+    usb.suspend(False) if wake == "resume" else usb.reset_bus()
+    key.wait(0.05)
+    usb.to_host.clear()
+    assert saved.next_leaf(ctap) == 2
+
+
+def test_a_short_press_during_long_work_is_a_touch(key, ctap):
+    chip = key.kernel
+    chip.held = False
+
+    def tap(_):
+        if not chip.touched_at:
+            chip.held = True
+            key.wait(0.003)
+            chip.held = False
+
+    Account(ctap, "sdmss-128", on_keepalive=tap)
+    assert chip.seconds < 5
+
+
+def test_a_stuck_button_approves_nothing(key, ctap):
+    key.kernel.held = True
+    key.wait(0.01)
+    with pytest.raises(CtapError) as caught:
+        ctap.selection()
+    assert caught.value.code == CtapError.ERR.USER_ACTION_TIMEOUT
+
+
+def test_a_power_cut_at_any_word_of_a_sign_in_never_reuses_a_leaf(saved, plug_in, tmp_path):
+    record, leaves = saved.record, set()
+    for cut in count():
+        key = plug_in(shutil.copytree(tmp_path / "store", tmp_path / str(cut)))
+        saved.record = record
+        key.kernel.flash.cut_after = cut
+        try:
+            saved.sign(Ctap2(key.device))
+            break
+        except PowerCutError:
+            leaves.add(saved.next_leaf(key.replug()))
+    # A cut before the commit leaves leaf 1 unspent, and one after it loses that leaf.
+    assert leaves == {1, 2}
+
+
+def test_a_power_cut_in_an_erasure_loses_nothing(saved, plug_in, tmp_path):
+    # The other emulator fills the store much sooner.
+    with BenchKey(build.build(), tmp_path / "store") as tock:
+        blobs, blob = LargeBlobs(Ctap2(tock.device)), [{1: bytes(2000)}]
+        while not tock.kernel.flash.pages_erased:
+            blobs.write_blob_array(blob)
+    key = plug_in()
+    flash = key.kernel.flash
+    erase = flash.erase
+
+    def erase_without_power(offset):
+        flash.cut_after = 0
+        erase(offset)
+
+    def fill():
+        for _ in range(10):
+            LargeBlobs(Ctap2(key.device)).write_blob_array(blob)
+
+    flash.erase = erase_without_power
+    with pytest.raises(PowerCutError):
+        fill()
+    assert saved.next_leaf(key.replug()) == 1
+
+
+@pytest.mark.parametrize(
+    ("health", "engine"),
+    [
+        (CryptoCell.WORKING, "the CryptoCell"),
+        (CryptoCell.ABSENT, "software, as no"),
+        (CryptoCell.HANGS, "software, as the CryptoCell hung"),
+        (CryptoCell.WRONG, "software, as the CryptoCell hung"),
+    ],
+)
+def test_only_a_working_cryptocell_is_used(saved, plug_in, renode, health, engine):
+    key = plug_in(cryptocell=health)
+    before = renode.latest.cryptocell_blocks
+    assert saved.next_leaf(Ctap2(key.device)) == 1
+    assert (renode.latest.cryptocell_blocks > before + 1000) == (health is CryptoCell.WORKING)
+    steps = ChainSteps.ask(key.device)
+    assert steps.engine.startswith(engine)
+    assert steps.software_ns > 0
+    assert (steps.cryptocell_ns > 0) == (health is CryptoCell.WORKING)
+
+
+@pytest.mark.parametrize("health", [CryptoCell.ABSENT, CryptoCell.HANGS, CryptoCell.WRONG])
+def test_a_cryptocell_that_fails_in_use_costs_no_signature(saved, plug_in, health):
+    key = plug_in(cryptocell=CryptoCell.WORKING)
+    assert saved.next_leaf(ctap := Ctap2(key.device)) == 1
+    key.kernel.set_cryptocell(health)
+    # The last of these leaves was announced after the failure.
+    leaves = range(2, 3 + PARAMS.shallow_leaves)
+    assert [saved.next_leaf(ctap) for _ in leaves] == list(leaves)
+    key.kernel.set_cryptocell(CryptoCell.WORKING)
+    assert ChainSteps.ask(key.device).engine.startswith("software")
+
+
+@pytest.mark.parametrize("kind", ["noise", "zeros", "code", "one word"])
+def test_foreign_data_is_erased_only_by_a_long_press(renode, image, code, tmp_path, kind):
+    foreign = {
+        "noise": random.Random(0).randbytes(STORE_SIZE),
+        "zeros": bytes(STORE_SIZE),
+        "code": code[:STORE_SIZE],
+        "one word": b"\xff" * 0x5008 + b"data",
+    }[kind]
+    with closing(Flash(tmp_path)) as flash:
+        flash.write(0, foreign)
+        before = bytes(flash.content)
+        chip = Chip(renode, image, flash)
+
+        def hold(is_down, seconds):
+            chip.held = is_down
+            for _ in range(round(seconds * 20)):
+                chip.sleep(0.05)
+
+        # A button that is down from the start does not count, nor does a short press.
+        presses = [(True, 6), (False, 0.1), (True, 4)] if kind == "noise" else []
+        for is_down, seconds in [*presses, (False, 0.5)]:
+            hold(is_down, seconds)
+        assert (flash.content, chip.usb.interval) == (before, 0)
+        chip.held = True
+        while not flash.pages_erased:
+            chip.sleep(0.05)
+            assert chip.seconds < 20
+        chip.start()
+        assert flash.pages_erased == STORE_SIZE // 4096
+
+
+@pytest.mark.parametrize(("locks", "uicr", "opened"), [(False, 0x5A, 0x5A), (True, 0, 0)])
+def test_the_debug_port_is_locked_only_on_request(plug_in, renode, code, locks, uicr, opened):
+    key = plug_in(image=bare_metal.assemble(code, BOARDS[0], locks))
+    assert renode.read(UICR + 0x208, 1)[0] == uicr
+    assert key.kernel.registers[0x40000558] == opened
+
+
+def test_a_stack_overflow_stops_the_key(plug_in, image):
+    small_stack = struct.pack("<I", BARE_METAL_STACK.start + 48 * 1024)
+    key = plug_in(image=replace(image, boot_record=small_stack + image.boot_record[4:]))
+    ctap = Ctap2(key.device)
+    with pytest.raises(CrashError, match="the processor faulted"):
+        Account(ctap, "ML-DSA-44").sign_in(ctap)
+
+
+def test_the_heaviest_use_leaves_16_kib_of_stack_and_of_heap(key):
+    stack, heap = strain.worst_memory(key)
+    assert 64 * 1024 < stack <= len(BARE_METAL_STACK) - 16 * 1024
+    assert heap <= len(BARE_METAL_RAM) - 16 * 1024
+
+
+def test_modelled_times_stay_within_their_budgets(plug_in, tmp_path):
+    """From a touch after a second to the last byte. Cycles are counted, so no host is too slow."""
+    times = {}
+    for algorithm in ("sdmss-128", "ES256"):
+        key = plug_in(tmp_path / algorithm)
+        key.touch_after = measure.TOUCH_AFTER
+        for what, [cost] in islice(measure.timings(key, algorithm), 2):
+            times[algorithm, what] = cost.after_touch_ms
+            assert cost.instructions < cost.cycles < 2 * cost.instructions
+    assert times["sdmss-128", "register, cold"] <= 250
+    assert 14 <= times["sdmss-128", "shallow sign-in, cold"] <= 35
+    assert times["ES256", "sign in, cold"] <= 40
