@@ -1,7 +1,7 @@
 //! The audit trail. An event is committed together with the change that it describes.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,8 @@ pub enum EventKind {
     AccountRenamed,
     /// An account was signed out everywhere.
     SessionsEnded,
+    /// A user signed in. Recorded only with [`Config::audit_sign_ins`](crate::Config::audit_sign_ins).
+    SignedIn,
 }
 
 impl EventKind {
@@ -86,6 +88,7 @@ impl EventKind {
             Self::AccountDeleted => "account_deleted",
             Self::AccountRenamed => "account_renamed",
             Self::SessionsEnded => "sessions_ended",
+            Self::SignedIn => "signed_in",
         }
     }
 }
@@ -168,6 +171,30 @@ impl Document for Event {
     const KIND: &str = "event";
 }
 
+/// An event as it is stored. A seal shows the digest of this, and the salt keeps anyone who has
+/// only seals from guessing the event.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Salted {
+    #[serde(flatten)]
+    event: Event,
+    salt: String,
+}
+
+impl Document for Salted {
+    const KIND: &str = Event::KIND;
+}
+
+/// Asks a sealer, if there is one, to seal an event. Replicas write these and hold no key.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Unsealed {
+    /// Whether the event may wait for others to share its seal.
+    routine: bool,
+}
+
+impl Document for Unsealed {
+    const KIND: &str = "unsealed";
+}
+
 impl Event {
     pub(crate) fn new(
         kind: EventKind,
@@ -175,13 +202,12 @@ impl Event {
         credential_id: Option<&str>,
         detail: impl Into<String>,
     ) -> Self {
-        // IDs count down, so that a store lists the newest first. Within a process no two events
-        // share a tick, which keeps their order; the random part tells replicas apart.
-        static LAST_TICK: AtomicU64 = AtomicU64::new(0);
+        // IDs count down, so that a store lists the newest first. The random part tells replicas apart.
+        static LAST_TICK: Mutex<u64> = Mutex::new(0);
+        let mut last = LAST_TICK.lock().unwrap_or_else(PoisonError::into_inner);
         let now = now();
-        let micros = now.as_micros() as u64;
-        LAST_TICK.fetch_max(micros, Ordering::Relaxed);
-        let tick = LAST_TICK.fetch_add(1, Ordering::Relaxed);
+        let tick = next_tick(*last, now.as_micros() as u64);
+        *last = tick;
         Self {
             id: format!("{:016x}{}", !tick, hex::encode(random::bytes::<4>())),
             at: now.as_secs(),
@@ -197,6 +223,21 @@ impl Event {
         format!("{:016x}~", !seconds.saturating_mul(1_000_000))
     }
 
+    pub(crate) fn salted(&self) -> Salted {
+        let (event, salt) = (self.clone(), hex::encode(random::bytes::<16>()));
+        Salted { event, salt }
+    }
+
+    /// The entry for the sealer, under the inverse of the ID so that the oldest is listed first.
+    pub(crate) fn unsealed(&self) -> (String, Unsealed) {
+        let inverse = hex::decode(&self.id)
+            .into_iter()
+            .flatten()
+            .map(|byte| !byte);
+        let routine = self.kind == EventKind::SignedIn;
+        (hex::encode(Vec::from_iter(inverse)), Unsealed { routine })
+    }
+
     pub(crate) fn log(&self) {
         let (event, username, detail) = (self.kind.name(), &self.username, &self.detail);
         let credential = self.credential_id.as_deref();
@@ -205,5 +246,26 @@ impl Event {
         } else {
             tracing::info!(target: "pqsk::audit", event, username, credential, "{detail}");
         }
+    }
+}
+
+/// The microsecond of a process's next event. No two in a row share one, which keeps their order,
+/// but a clock that is set back is followed: a verifier refuses IDs from the future.
+fn next_tick(last: u64, now: u64) -> u64 {
+    match last.checked_sub(now) {
+        Some(..1_000_000) => last + 1,
+        _ => now,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::next_tick;
+
+    #[test]
+    fn ticks_rise_unless_the_clock_is_set_back() {
+        let last = 5_000_000;
+        let ticks = [5_000_007, 5_000_000, 4_999_990, 3_000_000].map(|now| next_tick(last, now));
+        assert_eq!(ticks, [5_000_007, 5_000_001, 5_000_001, 3_000_000]);
     }
 }

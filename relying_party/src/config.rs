@@ -41,6 +41,8 @@ pub struct Config {
     pub session_lifetime: Duration,
     /// How long the audit trail keeps an event. 400 days by default.
     pub audit_retention: Duration,
+    /// Whether each sign-in is an event in the audit trail too. Off by default.
+    pub audit_sign_ins: bool,
     /// How many unfinished ceremonies are kept, 50,000 by default. Past that the oldest give way,
     /// so a flood shortens the time that users have, and does not shut them out. Each replica can
     /// overshoot by a sixteenth.
@@ -69,6 +71,7 @@ impl Config {
             ceremony_timeout: 5 * MINUTE,
             session_lifetime: DAY / 2,
             audit_retention: 400 * DAY,
+            audit_sign_ins: false,
             max_ceremonies: 50_000,
             policy: Policy::default(),
         })

@@ -224,7 +224,9 @@ impl Transaction {
         // An event "expires" when it happens, and is swept once that is long enough ago. So the
         // retention in force is that of the sweep, whichever program wrote the event.
         let expires = Some(millis(now()));
-        self.insert_until(&event.id, &event, expires);
+        self.insert_until(&event.id, &event.salted(), expires);
+        let (key, unsealed) = event.unsealed();
+        self.insert_until(&key, &unsealed, expires);
         if let Some(key) = UserEvent::key(&event) {
             self.insert_until(&key, &UserEvent {}, expires);
         }

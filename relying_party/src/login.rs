@@ -261,6 +261,9 @@ impl RelyingParty {
         let admitted = account.admits(&account.credentials[index], policy);
         if admitted.is_ok() {
             account.credentials[index].remember(sign_in.clone());
+            if self.config().audit_sign_ins {
+                events.push((EventKind::SignedIn, String::new()));
+            }
         }
         if !(policy.lazy_commits && commit_can_wait) {
             tx.replace(&account);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::audit::Unsealed;
 use crate::database::{Database, Document, now, transact};
 use crate::index::UserEvent;
 use crate::model::Enrolment;
@@ -88,6 +89,7 @@ impl RelyingParty {
             + db.sweep::<Enrolment>(horizon, None).await?
             + db.sweep::<Event>(retained, None).await?;
         db.sweep::<UserEvent>(retained, None).await?;
+        db.sweep::<Unsealed>(retained, None).await?;
         db.sweep::<Probe>(horizon, None).await?;
         Ok(ceremonies + deleted)
     }
