@@ -17,6 +17,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = ("-p", "pq_sig", "--test", "model", "--", "--nocapture")
 SDMSS = "libraries/pq_sig/src/sdmss"
+START = (
+    "Some(Saved { lineage: Lineage::default(), "
+    "state: State::start_of(Epoch([0; 16]), Epoch([0; 16]), None) })"
+)
 UNIT = ("-p", "pq_sig", "--lib", "sdmss::")
 OUTER = (
     "--workspace",
@@ -57,39 +61,43 @@ def sdmss(module: str, *rules: tuple[str, str, str]) -> list[Rule]:
 RULES = [
     *sdmss(
         "rules",
-        ("row 1", "(Some(State { frozen: true, .. }), _) => return retired,", ""),
-        (
-            "row 2",
-            "if_backup(Action::Refuse(Marker::NeedsHint), retired)",
-            "decide(params, Some(State::start_of(Epoch([0; 16]), Epoch([0; 16]), None)), None)",
-        ),
-        ("row 3, k = S", "let renewed = params.shallow_leaves();", "let renewed = 1;"),
-        ("row 3, the root", "with_root: true", "with_root: false"),
+        ("row 1", "if state.frozen {", "if false {"),
+        ("row 2", "hint.map_or(needs_hint,", f"hint.map_or(decide(params, run, {START}, None),"),
+        ("row 3, k = S", "shallow(params.shallow_leaves(), true)", "shallow(1, true)"),
+        ("row 3, the root", "params.shallow_leaves(), true)", "params.shallow_leaves(), false)"),
+        ("row 3, not when stale", "return if !is_stale {", "return if true {"),
+        ("row 2a", "renew(key.epoch) // Row 2a", "needs_hint //"),
         (
             "row 4",
-            "if_backup(new_epoch(hint, Reason::StateLost), retired)",
-            "decide(params, Some(State::start_of(hint.epoch, hint.epoch, None)), Some(hint))",
+            "if_backup(new_epoch, retired)",
+            f"decide(params, run, {START.replace('Epoch([0; 16])', 'epoch')}, hint)",
         ),
         ("row 5", "hint.epoch == state.parent", "false"),
         ("row 6", "hint.epoch == state.parent", "true"),
         ("row 7, shallow", "hint.shallow > key.shallow ||", ""),
         ("row 7, deep", "|| hint.deep > key.deep", ""),
-        ("row 7, the freeze", "Action::Freeze(state.frozen())", "retired"),
+        ("row 7, the freeze", "state: state.frozen(),", "state,"),
+        ("row 7a", "if is_stale { renew", "if false { renew"),
         ("row 8", "shallow_lost < params.shallow_leaves()", "false"),
-        ("row 8, k", "renewed: shallow_lost + 1", "renewed: 1"),
-        ("row 8, the root", "with_root: deep_lost != 0", "with_root: false"),
+        ("row 8, k", "shallow(shallow_lost + 1,", "shallow(1,"),
+        ("row 8, the root", "deep_lost != 0", "false"),
         ("row 9", "deep_lost < params.deep_leaves()", "false"),
         ("row 9, the hinted window", "window: hint.deep", "window: key.deep"),
+        ("row 10, the renewal", "else if renews {", "else if false {"),
         (
             "row 10",
-            "if_backup(Action::Backup(state), Action::Refuse(Marker::Exhausted))",
+            "if_backup(Action::Backup(saved), Action::Refuse(Marker::Exhausted))",
             "Action::Refuse(Marker::Exhausted)",
         ),
     ),
     *sdmss(
         "signer",
         ("the ticket", "self.seed.ticket(position) == ticket", "true"),
-        ("write first", "self.commit(device, state)?; let mut", "Committed(state); let mut"),
+        (
+            "write first",
+            "self.commit(device, Saved { state, lineage })?; let mut",
+            "Committed(state); let mut",
+        ),
         ("read back", "device.load().map_err(SignError::Device)? != Some(state)", "false"),
     ),
     *sdmss(
@@ -105,7 +113,7 @@ RULES = [
         ),
     ),
     *sdmss(
-        "backup",
+        "backup/hybrid",
         ("the body is signed", "commitment, body, message[0]", "commitment, message[0]"),
         ("the ES256 half", "&& es256().is_ok()", "&& (es256().is_ok() || true)"),
         (
@@ -113,6 +121,22 @@ RULES = [
             "ml_dsa::verify(self.ml_dsa_key, &signed, CONTEXT, self.ml_dsa) &&",
             "",
         ),
+        (
+            "the commitment",
+            "*proof.commitment(params) == *commitment && proof.signs(commitment,",
+            "proof.signs(&proof.commitment(params),",
+        ),
+    ),
+    *sdmss(
+        "backup/hash",
+        (
+            "SLH-DSA signs the body",
+            "[params, body, message[0], message[1]]",
+            "[params, &[], message[0], message[1]]",
+        ),
+    ),
+    *sdmss(
+        "backup/mod",
         ("the backup's exact length", "reader.require_len(signature_len(params))?;", ""),
     ),
     *sdmss(
@@ -136,9 +160,34 @@ RULES = [
             "true",
         ),
         ("a backup never moves back", "(self.distance_to(position)?, None)", "((0, 0), None)"),
-        ("the parent", "state.parent == self.position.epoch &&", ""),
-        ("the commitment", "self.commitment != Some(commitment) ||", ""),
+        ("the parent", "state.parent == epoch &&", ""),
+        (
+            "the new backup key",
+            "said.next_key.map_or(self.commitment, Node::new)",
+            "self.commitment",
+        ),
         ("the new root", "root.map_or(self.root, Node::new)", "self.root"),
+    ),
+    Rule(
+        "row 5a",
+        f"{SDMSS}/rules.rs",
+        "renews && saved.lineage.has_left",
+        "false && saved.lineage.has_left",
+        UNIT,
+    ),
+    Rule(
+        "the limit of 2a",
+        f"{SDMSS}/rules.rs",
+        "saved.lineage.unconfirmed < UNHINTED_RENEWALS",
+        "true",
+        UNIT,
+    ),
+    Rule(
+        "no backup within an epoch",
+        f"{SDMSS}/verify.rs",
+        "is_in_epoch && params.has_hash_backup()",
+        "false",
+        UNIT,
     ),
     Rule("a lazy commit", f"{SDMSS}/verify.rs", "said.root.is_none()", "true", UNIT),
     Rule("a new epoch has a reason", f"{SDMSS}/verify.rs", "&& state.reason.is_some()", "", UNIT),

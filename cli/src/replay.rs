@@ -1,7 +1,7 @@
 //! `pqsk replay`: the Rust verifier as a filter, for `pqsk-kit replay` to compare with its own.
 //!
 //! Each line of input is `{"record", "message", "signature"}` in hex, and is answered by one line:
-//! `{"record", "tier", "leaf", "newEpoch"}` with the next record, or `{"error"}` for a refusal.
+//! `{"record", "tier", "leaf", "newEpoch", "renewed"}` with the next record, or `{"error"}`.
 //! A line without a signature only asks whether the record is a public key.
 
 use std::io::{self, BufRead, BufWriter, Read, Write};
@@ -82,6 +82,7 @@ impl Question {
             "tier": verified.tier.name(),
             "leaf": verified.leaf,
             "newEpoch": verified.new_epoch.map(Reason::name),
+            "renewed": verified.renewed,
         }))
     }
 }

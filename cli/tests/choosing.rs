@@ -41,7 +41,7 @@ fn params_gives_the_figures_of_suites_and_of_other_parameters() {
             .unwrap()
             .contains(" 437.4\n")
     );
-    assert_eq!(json("params --json").as_object().unwrap().len(), 5);
+    assert_eq!(json("params --json").as_object().unwrap().len(), 6);
 }
 
 #[test]

@@ -13,6 +13,7 @@ use crate::commands::{Session, SignInContext, U2fPrompt};
 use crate::env::Platform;
 use crate::host::UNFRAMED;
 use crate::signers::Signers;
+use crate::snapshots::Snapshots;
 use crate::store::{Flash, OpenError};
 
 /// The longest message that CTAPHID can frame, and the shortest limit that CTAP allows.
@@ -46,6 +47,8 @@ pub struct Config {
     /// Attestation tickets go, and so does the identity, so the key must be paired again.
     /// Keep saying so at each start until [`Authenticator::new`] has called [`Board::commit`] or returned.
     pub restored: bool,
+    /// Whether the key may also be rolled back without the board noticing.
+    pub snapshots: Snapshots,
     /// Accept the vendor command that installs an attestation key.
     pub provisioning: bool,
     /// What getInfo reports as `firmwareVersion`.
@@ -62,6 +65,7 @@ impl Default for Config {
             work_while_asking: false,
             idle_compaction: false,
             restored: false,
+            snapshots: Snapshots::Impossible,
             provisioning: false,
             firmware_version: None,
         }
@@ -96,12 +100,19 @@ impl<B: Board> Authenticator<B> {
         config.max_message_len = config
             .max_message_len
             .clamp(MIN_MESSAGE_LEN, MAX_MESSAGE_LEN);
+        if config.snapshots == Snapshots::Memory {
+            // Two runs of one snapshot would give the same seed to two sites.
+            config.pool = 0;
+        }
         let mut env = Platform::new(board, Flash::open(flash)?, &config);
         if config.restored {
             env.flash.lose_positions().map_err(|_| Fault::Flash)?;
             env.flash.discard_slots().map_err(|_| Fault::Flash)?;
             #[cfg(feature = "tickets")]
             env.flash.discard_tickets().map_err(|_| Fault::Flash)?;
+        }
+        if config.snapshots == Snapshots::Disk {
+            env.flash.lose_unrenewable().map_err(|_| Fault::Flash)?;
         }
         env.make_master_keys().map_err(|_| Fault::Flash)?;
         let capabilities =

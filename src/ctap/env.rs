@@ -9,12 +9,14 @@ use opensk::api::persist::Persist;
 use opensk::ctap::data_formats::{CredentialProtectionPolicy, PublicKeyCredentialDescriptor};
 use opensk::ctap::status_code::CtapResult;
 use opensk::env::Env;
+use pq_sig::Run;
 use sha2::{Digest, Sha256};
 
 use crate::authenticator::Config;
 use crate::board::Board;
-use crate::handle::{Handle, WithHandles};
+use crate::handle::{Algorithm, Handle, WithHandles};
 use crate::host::Host;
+use crate::snapshots::Snapshots;
 use crate::store::{Flash, decode_credential};
 
 /// The length of a discoverable credential's ID, which is random.
@@ -30,11 +32,13 @@ pub(crate) struct Platform<B: Board> {
     pub(crate) host: Host<B>,
     pub(crate) flash: Flash<B::Flash>,
     pub(crate) customization: CustomizationImpl,
+    pub(crate) snapshots: Snapshots,
+    pub(crate) run: Run,
     firmware_version: Option<u64>,
 }
 
 impl<B: Board> Platform<B> {
-    pub(crate) fn new(board: B, flash: Flash<B::Flash>, config: &Config) -> Self {
+    pub(crate) fn new(mut board: B, flash: Flash<B::Flash>, config: &Config) -> Self {
         let customization = CustomizationImpl {
             max_msg_size: config.max_message_len,
             max_credential_count_in_list: Some(
@@ -47,11 +51,34 @@ impl<B: Board> Platform<B> {
             ..DEFAULT_CUSTOMIZATION
         };
         Self {
+            snapshots: config.snapshots,
+            run: config.snapshots.start_run(&mut board),
             host: Host::new(board),
             flash,
             customization,
             firmware_version: config.firmware_version,
         }
+    }
+
+    /// The algorithms of the credentials that this key makes, besides OpenSK's.
+    pub(crate) fn algorithms(&self) -> impl Iterator<Item = Algorithm> + use<B> {
+        let snapshots = self.snapshots;
+        Algorithm::all().filter(move |algorithm| match algorithm {
+            Algorithm::SdMss(suite) => snapshots.allow(*suite),
+            Algorithm::MlDsa44 => true,
+        })
+    }
+
+    /// Whether this is a pure credential that cannot sign: for good, or among snapshots.
+    pub(crate) fn is_retired(&mut self, handle: &Handle) -> CtapResult<bool> {
+        let Some(suite) = handle.suite().filter(|suite| !suite.params().has_backup()) else {
+            return Ok(false);
+        };
+        let found = self.flash.find_record(&handle.record_id())?;
+        Ok(
+            !self.snapshots.allow(suite)
+                || found.is_none_or(|found| found.record.state.is_frozen()),
+        )
     }
 
     /// OpenSK draws its master keys on first use. Doing it now keeps probes from writing.

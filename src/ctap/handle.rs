@@ -27,12 +27,9 @@ impl Algorithm {
         Suite::ALL
             .iter()
             .copied()
+            .filter(|&suite| cfg!(feature = "hash-suite") || suite != Suite::Sdmss128Hash)
             .map(Self::SdMss)
             .chain([Self::MlDsa44])
-    }
-
-    pub(crate) fn from_cose(number: i64) -> Option<Self> {
-        Self::all().find(|algorithm| algorithm.cose() == number)
     }
 
     pub(crate) fn cose(self) -> i64 {

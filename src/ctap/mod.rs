@@ -27,6 +27,7 @@ mod env;
 mod handle;
 mod host;
 mod signers;
+mod snapshots;
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -37,6 +38,7 @@ pub use board::{Action, Answer, Board, Event, Fault, Packet, Prompt};
 pub use commands::ProvisionError;
 pub use opensk::api::crypto;
 pub use opensk::api::crypto::software_crypto::SoftwareCrypto;
+pub use snapshots::Snapshots;
 pub use store::OpenError;
 pub use wasefire_store::{Storage, StorageError, StorageIndex, StorageResult};
 

@@ -5,7 +5,9 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
-use pq_sig::{Cache, Device, HINT_LEN, Marker, Part, SignError, Signer, State, Suite};
+use pq_sig::{
+    Cache, Device, HINT_LEN, Lineage, Marker, Part, Run, SignError, Signer, State, Suite,
+};
 use zeroize::Zeroizing;
 
 use crate::authenticator::Config;
@@ -295,6 +297,8 @@ struct Slot<'a, B: Board> {
     place: Place,
     label: Label,
     last_read: Option<State>,
+    /// What was read with `last_read`.
+    lineage: Option<Lineage>,
 }
 
 /// Where a credential's record is.
@@ -321,7 +325,32 @@ impl<'a, B: Board> Slot<'a, B> {
             place,
             label,
             last_read: None,
+            lineage: None,
         }
+    }
+
+    #[inline(never)]
+    fn write(&mut self, state: &State, lineage: Option<&Lineage>, cache: &Cache) -> CtapResult<()> {
+        let flash = &mut self.env.flash;
+        let record = Record {
+            id: self.id,
+            suite: self.suite,
+            state: *state,
+            lineage: lineage.copied(),
+            label: self.label.clone(),
+            shallow_cache: cache.export(Part::Shallow),
+            stamp: flash.next_stamp(),
+        };
+        let key = match &self.place {
+            Place::New(discoverable) => flash.add_record(&record, discoverable.as_ref())?,
+            Place::Lost => flash.revive_record(&record)?,
+            Place::At(key) => flash.replace_record(*key, &record).map(|()| *key)?,
+        };
+        self.place = Place::At(key);
+        if cache.changed(Part::Deep) {
+            flash.save_deep_cache(key, cache.export(Part::Deep))?;
+        }
+        Ok(())
     }
 }
 
@@ -337,31 +366,33 @@ impl<B: Board> Device for Slot<'_, B> {
         let record = found
             .map(|found| found.record)
             .filter(|record| record.id == self.id);
-        self.last_read = record.map(|record| record.state);
+        self.last_read = record.as_ref().map(|record| record.state);
+        self.lineage = record.and_then(|record| record.lineage);
         Ok(self.last_read)
     }
 
-    #[inline(never)]
     fn save(&mut self, state: &State, cache: &Cache) -> CtapResult<()> {
-        let flash = &mut self.env.flash;
-        let record = Record {
-            id: self.id,
-            suite: self.suite,
-            state: *state,
-            label: self.label.clone(),
-            shallow_cache: cache.export(Part::Shallow),
-            stamp: flash.next_stamp(),
-        };
-        let key = match &self.place {
-            Place::New(discoverable) => flash.add_record(&record, discoverable.as_ref())?,
-            Place::Lost => flash.revive_record(&record)?,
-            Place::At(key) => flash.replace_record(*key, &record).map(|()| *key)?,
-        };
-        self.place = Place::At(key);
-        if cache.changed(Part::Deep) {
-            flash.save_deep_cache(key, cache.export(Part::Deep))?;
+        self.write(state, None, cache)
+    }
+
+    fn run(&mut self) -> Run {
+        match self.env.snapshots.allow(self.suite) {
+            true => self.env.run,
+            false => Run::Never,
         }
-        Ok(())
+    }
+
+    fn load_lineage(&mut self) -> CtapResult<Option<Lineage>> {
+        Ok(self.lineage)
+    }
+
+    fn save_with_lineage(
+        &mut self,
+        state: &State,
+        lineage: &Lineage,
+        cache: &Cache,
+    ) -> CtapResult<()> {
+        self.write(state, Some(lineage), cache)
     }
 
     fn random(&mut self, bytes: &mut [u8]) {

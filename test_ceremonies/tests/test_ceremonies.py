@@ -39,7 +39,7 @@ def tier(user, **how):
 @pytest.mark.any_key
 @pytest.mark.parametrize("envelope", [False, True], ids=["by number", "by envelope"])
 @pytest.mark.parametrize("discoverable", [False, True], ids=["listed", "discoverable"])
-@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("suite", [name for name in SUITES if SUITES[name].params.version == 1])
 def test_every_suite_signs_in_across_restarts(user_of, suite, discoverable, envelope):
     user = user_of(suite)
     registered = user.register(discoverable=discoverable, envelope=envelope)

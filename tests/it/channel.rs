@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use pq_sig::Suite;
 use pq_sig::channel::{self, Channel, Seen, Step, Trust};
 use pqsk_ctap::testing::{Error, Registration, TestFlash, TestKey};
-use pqsk_ctap::{Action, Answer};
+use pqsk_ctap::{Action, Answer, Snapshots};
 
 const CBOR: u8 = 0x10;
 const CANCEL: u8 = 0x11;
@@ -232,4 +232,17 @@ fn a_spent_seed_is_gone_from_flash_even_after_a_cut() {
             break;
         }
     }
+}
+
+#[test]
+fn among_snapshots_the_identity_signs_nothing_and_is_kept() {
+    let mut key = TestKey::new(40);
+    let (_, seen) = pair(&mut key);
+    key.config.snapshots = Snapshots::Disk;
+    key.replug().unwrap();
+    assert_eq!(verify(&mut key, seen).err(), status(0x30));
+    assert_eq!(connect(&mut key, Trust::FirstUse, &[]).err(), status(0x30));
+    key.config.snapshots = Snapshots::Unexpected;
+    key.replug().unwrap();
+    verify(&mut key, seen).unwrap();
 }

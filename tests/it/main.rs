@@ -13,6 +13,7 @@ mod idle;
 mod management;
 mod power_cuts;
 mod sd_mss;
+mod snapshots;
 mod support;
 #[cfg(feature = "tickets")]
 mod tickets;

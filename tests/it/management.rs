@@ -24,7 +24,7 @@ fn get_info_offers_every_algorithm_and_room_for_a_hint() {
     assert_eq!(
         algorithms,
         [
-            -65601, -65602, -65603, -65604, -65605, ML_DSA_44, ES256, EDDSA
+            -65601, -65602, -65603, -65604, -65605, -65606, ML_DSA_44, ES256, EDDSA
         ]
     );
     assert_eq!([5, 7, 8].map(|name| int(&info, name)), [2048, 4, 285]);

@@ -10,7 +10,7 @@ use pq_sig::{Estimate, Params, Suite};
 use serde_json::{Map, Value, json};
 
 #[derive(clap::Args)]
-#[command(after_help = "With no suite and no parameters, it compares all five suites.")]
+#[command(after_help = "With no suite and no parameters, it compares all the suites.")]
 pub(crate) struct Args {
     /// The share of responses that are lost, such as 0.1 or 10%
     #[arg(long, value_name = "RATE", default_value = "10%", value_parser = loss_rate, allow_hyphen_values = true)]
@@ -113,7 +113,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     }
     writeln!(
         out,
-        "\n\nLosses are independent, and chances are for each sign-in. Work leaves out the backup's \
+        "\n\nLosses are independent, and chances are for each sign-in. Work leaves out a backup's \
          ES256 and ML-DSA.\nSecurity is the thesis's classical bound for the two windows."
     )?;
     if args.custom.is_some() {

@@ -2,7 +2,7 @@
 
 use thiserror::Error;
 
-use crate::position::{Marker, Tier};
+use crate::answer::{Marker, Tier};
 
 /// Bytes that are not what they should encode.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum ParseError {
     Truncated { found: usize },
     #[error("expected {expected} bytes, found {found}")]
     Length { expected: usize, found: usize },
-    #[error("its format is version {0}, and this release reads version 1")]
+    #[error("its format is version {0}, which this release cannot read")]
     Version(u8),
     #[error("{field} must be {allowed}, not {value}")]
     Parameter {
@@ -91,6 +91,9 @@ pub enum SignError<E> {
     /// The storage holds an intact state that this release cannot read.
     #[error("the stored state cannot be read: {0}")]
     Unreadable(ParseError),
+    /// The parameters have a hash-based backup, and this build cannot sign with one.
+    #[error("signing with this suite needs pq_sig's feature `hash-suite`")]
+    Unsupported,
 }
 
 /// A name that is not one of [`Suite::ALL`](crate::Suite::ALL).
@@ -98,6 +101,6 @@ pub enum SignError<E> {
 #[non_exhaustive]
 #[error(
     "no such suite; the suites are sdmss-128, sdmss-128-pure, sdmss-128-compact, \
-     sdmss-192-pure and sdmss-256-pure"
+     sdmss-192-pure, sdmss-256-pure and sdmss-128-hash"
 )]
 pub struct UnknownSuite;

@@ -47,6 +47,7 @@ extern crate alloc;
 extern crate std;
 
 mod address;
+mod answer;
 #[cfg(feature = "channel")]
 pub mod channel;
 mod error;
@@ -65,26 +66,28 @@ pub mod ml_dsa;
 mod position;
 mod reader;
 mod sdmss;
-#[allow(dead_code)] // No suite signs with it yet.
 mod slh_dsa;
 mod storage;
 pub mod ticket;
 mod window;
 mod wots;
 
+pub use answer::{Marker, Tier};
 pub use error::{ParseError, SignError, UnknownSuite, VerifyError};
 #[cfg(feature = "engine")]
 pub use kernel::engine::{Compress, Engine};
-pub use position::{Epoch, Marker, Position, Reason, Tier};
+pub use position::{Epoch, Position, Reason};
 pub use sdmss::cache::{Cache, Part};
+pub use sdmss::device::Device;
 pub use sdmss::envelope;
 #[cfg(feature = "std")]
 pub use sdmss::estimate::Estimate;
 pub use sdmss::hint::HINT_LEN;
+pub use sdmss::lineage::{Lineage, Run};
 pub use sdmss::params::{Params, Suite};
 pub use sdmss::record::Record;
 pub use sdmss::secrets::Seed;
-pub use sdmss::signer::{Device, Signature, Signer};
+pub use sdmss::signer::{Signature, Signer};
 pub use sdmss::state::State;
 pub use sdmss::verify::Verified;
 pub use storage::Storage;

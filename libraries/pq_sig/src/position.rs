@@ -1,4 +1,4 @@
-//! Where a key is, and the words in which the two sides talk about it.
+//! Where a key is, and why it came there.
 
 use core::fmt;
 
@@ -8,8 +8,6 @@ use crate::error::ParseError;
 use crate::hash::{Hasher, MAX_N};
 use crate::reader::Reader;
 
-/// Counters stay below this.
-pub(crate) const COUNTER_LIMIT: u32 = 1 << 31;
 pub(crate) const TICKET_LEN: usize = 8;
 
 /// Names one generation of a credential's one-time keys. A key that loses its place starts another.
@@ -31,40 +29,16 @@ pub struct Position {
 #[derive(Clone, Copy, Eq)]
 pub(crate) struct Ticket(pub(crate) [u8; TICKET_LEN]);
 
-/// Which of a credential's keys made a signature.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Tier {
-    /// A leaf that the verifier holds itself: the usual case.
-    Shallow,
-    /// A leaf under the verifier's root, after losses have used up the shallow window.
-    Deep,
-    /// ES256 and ML-DSA-44 together, after losses have used up both windows or the epoch changed.
-    Backup,
-}
-
 /// Why a key started a new epoch. This is the key's own claim, and a thief can claim any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     /// The key had no state for the credential: it was evicted, damaged or restored from a copy.
+    /// A routine renewal is reported so too, with [`Verified::renewed`](crate::Verified::renewed).
     StateLost = 1,
     /// The verifier was in an unrelated epoch: a clone, a very old tab or a restored database.
     ForeignEpoch = 2,
     /// The verifier had seen signatures that the key does not remember: a rollback or a clone.
     VerifierAhead = 3,
-}
-
-/// The single byte that a key sends in place of a signature, since a CTAP error would not reach the
-/// relying party. Nothing authenticates it: use it to word a message, and for nothing else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Marker {
-    /// The key has no state, and can recover if it is asked with a hint.
-    NeedsHint = 0xfc,
-    /// The credential has no backup, and its state is lost or was rolled back.
-    Retired = 0xfd,
-    /// The credential has no backup, and losses have used up both windows.
-    Exhausted = 0xfe,
-    /// The answer to a client's silent probe.
-    Probe = 0xff,
 }
 
 impl Epoch {
@@ -127,23 +101,6 @@ impl fmt::Debug for Ticket {
     }
 }
 
-impl Tier {
-    /// `shallow`, `deep` or `backup`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Shallow => "shallow",
-            Self::Deep => "deep",
-            Self::Backup => "backup",
-        }
-    }
-}
-
-impl fmt::Display for Tier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
 impl Reason {
     /// `state_lost`, `foreign_epoch` or `verifier_ahead`.
     pub fn name(self) -> &'static str {
@@ -170,30 +127,5 @@ impl Reason {
 
     pub(crate) fn code(reason: Option<Self>) -> u8 {
         reason.map_or(0, |reason| reason as u8)
-    }
-}
-
-impl Marker {
-    /// The marker as it is sent.
-    pub fn byte(self) -> u8 {
-        self as u8
-    }
-
-    /// The marker that `signature` is, if it is one.
-    pub fn from_signature(signature: &[u8]) -> Option<Self> {
-        [Self::NeedsHint, Self::Retired, Self::Exhausted, Self::Probe]
-            .into_iter()
-            .find(|marker| signature == [marker.byte()])
-    }
-}
-
-impl fmt::Display for Marker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NeedsHint => "it needs a hint",
-            Self::Retired => "the credential's position is lost, and it has no backup",
-            Self::Exhausted => "too many sign-ins were lost, and the credential has no backup",
-            Self::Probe => "it was only probed, without a touch",
-        })
     }
 }

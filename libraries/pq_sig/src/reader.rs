@@ -1,7 +1,9 @@
 //! Takes fields off the front of a byte string.
 
 use crate::error::ParseError;
-use crate::position::COUNTER_LIMIT;
+
+/// Counters stay below this.
+pub(crate) const COUNTER_LIMIT: u32 = 1 << 31;
 
 pub(crate) struct Reader<'a> {
     rest: &'a [u8],

@@ -23,7 +23,9 @@ async fn offered(site: &Site) -> Vec<i64> {
 
 #[tokio::test]
 async fn post_quantum_algorithms_are_offered_first() {
-    let suites = [-65601, -65602, -65603, -65604, -65605, -48, -49, -50];
+    let suites = [
+        -65601, -65602, -65603, -65604, -65605, -65606, -48, -49, -50,
+    ];
     assert_eq!(
         offered(&Site::new().await).await,
         [&suites[..], &[-7, -8, -35, -257]].concat()

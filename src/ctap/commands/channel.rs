@@ -76,6 +76,10 @@ impl<B: Board> Authenticator<B> {
     #[inline(never)]
     fn hello(&mut self, message: &[u8]) -> Result<Vec<u8>, Refusal> {
         let hello = Hello::parse(message)?;
+        if self.env.snapshots.are_expected() {
+            // The identity's one-time keys have no way to renew themselves.
+            return Err(Ctap2StatusCode::CTAP2_ERR_NOT_ALLOWED.into());
+        }
         let action = if hello.pairs() {
             Action::Pair
         } else {

@@ -26,8 +26,10 @@ impl<B: Board> Authenticator<B> {
     ) -> CtapResult<Vec<u8>> {
         info.max_credential_id_length = Some((WRAPPED_ID_LEN + HINT_LEN) as u64);
         info.remaining_discoverable_credentials = Some(self.discoverable_left()?);
-        let ours =
-            Algorithm::all().map(|a| cbor_map! { "alg" => a.cose(), "type" => "public-key" });
+        let ours = self
+            .env
+            .algorithms()
+            .map(|a| cbor_map! { "alg" => a.cose(), "type" => "public-key" });
         let classical = info
             .algorithms
             .take()

@@ -83,7 +83,9 @@ impl<B: Board> Authenticator<B> {
             params.exclude_list = Some(self.without_retired(site, list)?);
         }
 
-        let choice = choose(&offered, &params.user.user_id);
+        let choice = choose(&offered, &params.user.user_id, |number| {
+            self.env.algorithms().find(|a| a.cose() == number)
+        });
         self.env.customization.use_batch_attestation =
             choice == Choice::Classical && self.env.flash.is_attested()?;
         let algorithm = match choice {
@@ -158,7 +160,7 @@ impl<B: Board> Authenticator<B> {
         let mut kept = Vec::new();
         for descriptor in list {
             match self.env.handle(site, &descriptor.key_id)? {
-                Some(handle) if self.env.flash.is_retired(&handle)? => {}
+                Some(handle) if self.env.is_retired(&handle)? => {}
                 _ => kept.push(descriptor),
             }
         }
@@ -265,18 +267,18 @@ fn offered_algorithm(entry: Value) -> Option<i64> {
 }
 
 /// The first algorithm offered that the key has, unless the user handle asks for an envelope.
-fn choose(offered: &[i64], user_handle: &[u8]) -> Choice {
+fn choose(offered: &[i64], user_handle: &[u8], ours: impl Fn(i64) -> Option<Algorithm>) -> Choice {
+    let is_suite = |number| matches!(ours(number), Some(Algorithm::SdMss(_)));
     if let Some((suite, _)) = envelope::split_handle(user_handle)
         && offered.contains(&ES256_ALGORITHM)
-        && offered
-            .iter()
-            .all(|&number| Suite::from_algorithm(number).is_none())
+        && is_suite(suite.algorithm().into())
+        && !offered.iter().copied().any(is_suite)
     {
         return Choice::Enveloped(suite);
     }
     let choice = offered.iter().find_map(|&number| match number {
         ES256_ALGORITHM | EDDSA_ALGORITHM => Some(Choice::Classical),
-        _ => Algorithm::from_cose(number).map(Choice::PostQuantum),
+        _ => ours(number).map(Choice::PostQuantum),
     });
     choice.unwrap_or(Choice::Classical)
 }

@@ -26,6 +26,10 @@ impl<B: Board> Authenticator<B> {
         auth_data: &[u8],
         client_data_hash: &[u8],
     ) -> CtapResult<Option<PackedAttestationStatement>> {
+        if self.env.snapshots.are_expected() {
+            // A rollback would bring back a ticket that has signed.
+            return Ok(None);
+        }
         let mut drawers = self.env.flash.drawers()?.into_iter();
         let Some(drawer) = drawers.find(|d| auth_data.starts_with(d.issuer.rp_id_hash())) else {
             return Ok(None);
@@ -47,6 +51,9 @@ impl<B: Board> Authenticator<B> {
     /// Takes `u8 replace ‖ bundle`. The touch comes last, so nobody is asked for one in vain.
     #[inline(never)]
     pub(super) fn install_tickets(&mut self, argument: &[u8]) -> CtapResult<Vec<u8>> {
+        if self.env.snapshots.are_expected() {
+            return Err(Ctap2StatusCode::CTAP2_ERR_NOT_ALLOWED);
+        }
         let invalid = Ctap2StatusCode::CTAP1_ERR_INVALID_PARAMETER;
         let [replace @ (0 | 1), bundle @ ..] = argument else {
             return Err(invalid);

@@ -37,8 +37,8 @@ use wasefire_store::{
 use self::persist::record_id_of;
 pub(crate) use self::persist::{Discoverable, decode_credential};
 pub(crate) use self::positions::Found;
+use self::record::{LATEST_VERSION, Unsealed, seal, unseal};
 pub(crate) use self::record::{Label, Record, VERSION};
-use self::record::{Unsealed, seal, unseal};
 #[cfg(feature = "tickets")]
 pub(crate) use self::tickets::Drawer;
 use crate::board::Fault;
@@ -162,7 +162,7 @@ impl<S: Storage> Flash<S> {
                     Unsealed::Newer(found) => {
                         return Err(OpenError::Newer {
                             found,
-                            supported: VERSION,
+                            supported: LATEST_VERSION,
                         });
                     }
                     Unsealed::Intact { .. } => is_marked |= key == FORMAT,
@@ -171,7 +171,8 @@ impl<S: Storage> Flash<S> {
             }
         }
         if !is_marked {
-            self.store.insert(FORMAT, &seal(FORMAT, &[], &[]))?;
+            self.store
+                .insert(FORMAT, &seal(FORMAT, VERSION, &[], &[]))?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use wasefire_store::Storage;
 
 use super::space::{Class, words};
 use super::{Discoverable, EVICTABLE, Flash, PINNED, RECORDS, Record, Update};
-use crate::handle::{Handle, RecordId};
+use crate::handle::RecordId;
 
 /// Each range of records is a hash table. A record sits within this many keys of its home, so a
 /// search reads few values and needs no index in RAM.
@@ -49,18 +49,6 @@ impl<S: Storage> Flash<S> {
             self.remove_record(key)?;
         }
         Ok(found)
-    }
-
-    /// Whether this is a pure credential that can never sign again.
-    pub(crate) fn is_retired(&mut self, handle: &Handle) -> CtapResult<bool> {
-        if handle
-            .suite()
-            .is_none_or(|suite| suite.params().has_backup())
-        {
-            return Ok(false);
-        }
-        let found = self.find_record(&handle.record_id())?;
-        Ok(found.is_none_or(|found| found.record.state.is_frozen()))
     }
 
     pub(crate) fn record_at(&self, key: usize) -> CtapResult<Option<Found>> {
@@ -113,6 +101,19 @@ impl<S: Storage> Flash<S> {
                     self.replace_record(key, &Record { state, ..record })?;
                 }
                 _ => self.remove_record(key)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up the positions that have a backup to recover with, but no run to go stale by.
+    pub(crate) fn lose_unrenewable(&mut self) -> CtapResult<()> {
+        for key in self.keys_in(RECORDS)? {
+            let params = self
+                .record_at(key)?
+                .map(|found| found.record.suite.params());
+            if params.is_some_and(|params| params.has_backup() && !params.has_hash_backup()) {
+                self.remove_record(key)?;
             }
         }
         Ok(())

@@ -2,8 +2,11 @@
 //!
 //! ```text
 //! value = version ‖ u8 length of body ‖ body ‖ checksum (8) ‖ shallow cache
-//! body  = record ID (16) ‖ algorithm tag ‖ u32 stamp ‖ state ‖ u8 length of site ‖ site ‖ user
+//! body  = record ID (16) ‖ algorithm tag ‖ u32 stamp ‖ state [‖ lineage] ‖ u8 length of site ‖ site ‖ user
 //! ```
+//!
+//! A record of `sdmss-128-hash` has the lineage, and is version 2. All else is version 1, so an
+//! earlier release refuses a store only if that holds such a record.
 //!
 //! The checksum covers the store key and everything before it. The cache has its own MAC, so
 //! damage there costs a few leaves and not the position. Every later version must keep the first
@@ -12,13 +15,15 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use pq_sig::{State, Suite};
+use pq_sig::{Lineage, State, Suite};
 use sha2::{Digest, Sha256};
 
 use crate::handle::{Algorithm, RecordId};
 
-/// The version of everything in the store.
+/// The version of everything in the store but a record with a lineage.
 pub(crate) const VERSION: u8 = 1;
+/// The latest version that this build reads.
+pub(super) const LATEST_VERSION: u8 = if cfg!(feature = "hash-suite") { 2 } else { 1 };
 
 const CHECKSUM_LEN: usize = 8;
 const MAX_SITE_LEN: usize = 64;
@@ -29,6 +34,7 @@ pub(crate) struct Record {
     pub(crate) id: RecordId,
     pub(crate) suite: Suite,
     pub(crate) state: State,
+    pub(crate) lineage: Option<Lineage>,
     pub(crate) label: Label,
     pub(crate) shallow_cache: Vec<u8>,
     /// When it was written: the least recent is evicted first.
@@ -37,20 +43,24 @@ pub(crate) struct Record {
 
 impl Record {
     pub(super) fn encode(&self, key: usize) -> Vec<u8> {
+        let lineage = self.lineage.as_ref().map(Lineage::to_bytes);
         let body = [
             &self.id[..],
             &[Algorithm::SdMss(self.suite).tag()],
             &self.stamp.to_be_bytes(),
             &self.state.to_bytes(),
+            lineage.as_slice().as_flattened(),
             &[self.label.site.len() as u8],
             self.label.site.as_bytes(),
             self.label.user.as_bytes(),
         ];
-        seal(key, &body.concat(), &self.shallow_cache)
+        let version = VERSION + u8::from(lineage.is_some());
+        seal(key, version, &body.concat(), &self.shallow_cache)
     }
 
     pub(super) fn decode(key: usize, value: &[u8]) -> Option<Self> {
         let Unsealed::Intact {
+            version,
             body,
             rest: shallow_cache,
         } = unseal(key, value)
@@ -61,6 +71,8 @@ impl Record {
         let (&tag, body) = body.split_first()?;
         let (&stamp, body) = body.split_first_chunk()?;
         let (state, body) = body.split_first_chunk::<{ State::LEN }>()?;
+        let (lineage, body) =
+            body.split_at_checked(usize::from(version > VERSION) * Lineage::LEN)?;
         let (&site_len, body) = body.split_first()?;
         let (site, user) = body.split_at_checked(site_len.into())?;
         let Algorithm::SdMss(suite) = Algorithm::from_tag(tag)? else {
@@ -70,6 +82,7 @@ impl Record {
             id,
             suite,
             state: State::from_bytes(state).ok()?,
+            lineage: Lineage::from_bytes(lineage).ok(),
             label: Label::new(str::from_utf8(site).ok()?, str::from_utf8(user).ok()?),
             shallow_cache: shallow_cache.to_vec(),
             stamp: u32::from_be_bytes(stamp),
@@ -110,14 +123,18 @@ impl Label {
 }
 
 pub(super) enum Unsealed<'a> {
-    Intact { body: &'a [u8], rest: &'a [u8] },
+    Intact {
+        version: u8,
+        body: &'a [u8],
+        rest: &'a [u8],
+    },
     Newer(u8),
     Damaged,
 }
 
 /// Frames `body`, which is at most 255 bytes, and appends `rest` unprotected.
-pub(super) fn seal(key: usize, body: &[u8], rest: &[u8]) -> Vec<u8> {
-    let head = [VERSION, body.len() as u8];
+pub(super) fn seal(key: usize, version: u8, body: &[u8], rest: &[u8]) -> Vec<u8> {
+    let head = [version, body.len() as u8];
     [&head, body, &checksum(key, head, body), rest].concat()
 }
 
@@ -129,8 +146,12 @@ pub(super) fn unseal(key: usize, value: &[u8]) -> Unsealed<'_> {
         (sum == checksum(key, [version, len], body)).then_some((version, body, rest))
     };
     match checked() {
-        Some((VERSION, body, rest)) => Unsealed::Intact { body, rest },
-        Some((version, ..)) if version > VERSION => Unsealed::Newer(version),
+        Some((version @ VERSION..=LATEST_VERSION, body, rest)) => Unsealed::Intact {
+            version,
+            body,
+            rest,
+        },
+        Some((version, ..)) if version > LATEST_VERSION => Unsealed::Newer(version),
         _ => Unsealed::Damaged,
     }
 }

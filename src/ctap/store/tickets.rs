@@ -151,7 +151,12 @@ impl<S: Storage> Flash<S> {
         let values: Vec<_> = [(HISTORY, Some(&history[..])), (drawer.start, Some(&first))]
             .into_iter()
             .chain(tickets)
-            .map(|(key, body)| (key, body.map(|body| Zeroizing::new(seal(key, body, &[])))))
+            .map(|(key, body)| {
+                (
+                    key,
+                    body.map(|body| Zeroizing::new(seal(key, super::VERSION, body, &[]))),
+                )
+            })
             .collect();
 
         let (mut updates, mut added, mut freed) = (Vec::new(), 0, 0);

@@ -11,9 +11,10 @@ use alloc::vec::Vec;
 
 use super::shape::{Held, Shape, encode_counters};
 use crate::address::LeafAddress;
+use crate::answer::Tier;
 use crate::error::{ParseError, VerifyError};
 use crate::hash::{Hasher, Node};
-use crate::position::{Epoch, Ticket, Tier};
+use crate::position::{Epoch, Ticket};
 use crate::reader::Reader;
 
 /// A forest's public key at one position. [`verify`](Self::verify) leads to the next.

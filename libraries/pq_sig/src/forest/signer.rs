@@ -15,8 +15,8 @@ use crate::address::LeafAddress;
 use crate::error::SignError;
 use crate::hash::{Node, kdf};
 use crate::leaves::{Effort, Keys, Leaves};
-use crate::position::{COUNTER_LIMIT, Epoch, Ticket};
-use crate::reader::Reader;
+use crate::position::{Epoch, Ticket};
+use crate::reader::{COUNTER_LIMIT, Reader};
 use crate::storage::{self, Storage};
 
 /// The private side of a forest. Its counters live in its [`Storage`] and nowhere else.

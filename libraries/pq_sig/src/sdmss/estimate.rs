@@ -7,15 +7,17 @@
 use std::vec;
 use std::vec::Vec;
 
+use super::lineage::Lineage;
 use super::params::Params;
 use super::state::State;
 use super::{backup, cache, one_time};
+use crate::slh_dsa::{self, Shape};
 use crate::wots::Wots;
 
 /// The costs of one parameter set at one loss rate.
 ///
 /// Work is in calls of `F`, `PRF`, `H` and `T_l`, with the key's cache in place. It leaves out the
-/// digest, the key derivations, and the ES256 and ML-DSA of a backup signature.
+/// digest, the key derivations, and the ES256 and ML-DSA of a version 1 backup signature.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Estimate {
@@ -29,7 +31,7 @@ pub struct Estimate {
     pub sign_hashes: f64,
     /// The mean hash calls of verifying.
     pub verify_hashes: f64,
-    /// What the key must keep: the seed and the state.
+    /// What the key must keep: the seed, the state and any lineage.
     pub key_bytes: usize,
     /// What the key may keep besides: its cache.
     pub cache_bytes: usize,
@@ -58,6 +60,12 @@ impl Estimate {
             one_time::signature_len(params, is_deep, renewed, has_root)
         };
 
+        let slh = match params.has_hash_backup() {
+            true => Work::of_slh_dsa(backup::hash::SHAPE),
+            false => Work::default(),
+        };
+        let keygen = f64::from(s) * shallow.leaf + f64::from(d) * deep.leaf + nodes + slh.leaf;
+
         // For each number of losses: the probability, and the bytes and each side's hash calls.
         let mut cases: Vec<(f64, [f64; 3])> = Vec::new();
         for lost in 0..s + d {
@@ -82,8 +90,19 @@ impl Estimate {
         let exhaustion = loss.powi((s + d) as i32);
         let mut worst_bytes = len(false, s, true).max(len(true, s, true));
         if params.has_backup() {
-            cases.push((exhaustion, [backup::signature_len(params) as f64, 0.0, 0.0]));
             worst_bytes = backup::signature_len(params);
+            let bytes = worst_bytes as f64;
+            // A hash-based backup makes a new epoch, and after a further loss announces that again.
+            let renewal = if params.has_hash_backup() {
+                keygen
+            } else {
+                0.0
+            };
+            cases.push((
+                exhaustion * (1.0 - loss),
+                [bytes, renewal + slh.sign, slh.verify],
+            ));
+            cases.push((exhaustion * loss, [bytes, slh.sign, slh.verify]));
         }
         let total: f64 = cases.iter().map(|(chance, _)| chance).sum();
         let mean = |i: usize| {
@@ -102,11 +121,10 @@ impl Estimate {
         Some(Self {
             mean_bytes: mean(0),
             worst_bytes,
-            keygen_hashes: (f64::from(s) * shallow.leaf + f64::from(d) * deep.leaf + nodes)
-                as usize,
+            keygen_hashes: keygen as usize,
             sign_hashes: mean(1),
             verify_hashes: mean(2),
-            key_bytes: 32 + State::LEN,
+            key_bytes: 32 + State::LEN + usize::from(params.has_hash_backup()) * Lineage::LEN,
             cache_bytes: cache::exported_len(params),
             record_bytes: params.public_key_len(),
             losses_tolerated: s + d - 1,
@@ -116,8 +134,10 @@ impl Estimate {
     }
 }
 
-/// The mean hash calls of one WOTS+ key.
+/// The mean hash calls of one key.
+#[derive(Default)]
 struct Work {
+    /// Computing the public key.
     leaf: f64,
     sign: f64,
     verify: f64,
@@ -130,6 +150,26 @@ impl Work {
             leaf: wots.leaf_steps() as f64 + 1.0,
             sign: chains + digits,
             verify: chains * f64::from(wots.steps()) - digits + 1.0,
+        }
+    }
+
+    fn of_slh_dsa(shape: Shape) -> Self {
+        let wots = Self::of(slh_dsa::wots());
+        let [layers, height, trees, fors_height] = [
+            shape.layers,
+            shape.height,
+            shape.fors_trees,
+            shape.fors_height,
+        ]
+        .map(f64::from);
+        let (nodes, fors_leaves) = (height.exp2() - 1.0, fors_height.exp2());
+        let subtree = height.exp2() * wots.leaf + nodes;
+        // A FORS leaf takes `PRF` and `F`, and a path takes the nodes that are not above its leaf.
+        let fors = trees * (3.0 * fors_leaves - 1.0) + 1.0;
+        Self {
+            leaf: subtree,
+            sign: fors + layers * (subtree + nodes - height + wots.sign),
+            verify: trees * (1.0 + fors_height) + 1.0 + layers * (wots.verify + height),
         }
     }
 }

@@ -4,10 +4,12 @@
 
 mod backup;
 pub(crate) mod cache;
+pub(crate) mod device;
 pub mod envelope;
 #[cfg(feature = "std")]
 pub(crate) mod estimate;
 pub(crate) mod hint;
+pub(crate) mod lineage;
 mod one_time;
 pub(crate) mod params;
 pub(crate) mod record;

@@ -1,17 +1,16 @@
-//! Parameter sets, and the five that have names (protocol, section 1).
+//! Parameter sets, and those that have names (protocol, section 1).
 
 use core::fmt;
 use core::ops::Range;
 use core::str::FromStr;
 
-use super::backup;
+use super::backup::Kind;
 use super::hint::HINT_KEY_LEN;
 use crate::error::{ParseError, UnknownSuite};
 use crate::position::TICKET_LEN;
 use crate::window::Window;
 use crate::wots::Wots;
 
-const VERSION: u8 = 1;
 const MAX_SHALLOW_HEIGHT: u8 = 5;
 pub(super) const MAX_SHALLOW_LEAVES: usize = 1 << MAX_SHALLOW_HEIGHT;
 pub(super) const SHALLOW_LAYER: u8 = 0;
@@ -24,7 +23,7 @@ pub struct Params {
     pub(crate) deep: Wots,
     shallow_height: u8,
     pub(crate) deep_height: u8,
-    backup: bool,
+    pub(super) backup: Option<Kind>,
 }
 
 /// A parameter set with a name and a COSE algorithm number.
@@ -41,15 +40,20 @@ pub enum Suite {
     Sdmss192Pure,
     /// Hashes of NIST's category 5, and no backup.
     Sdmss256Pure,
+    /// Relies on SHA-256 alone, never locks out, and survives a restored disk.
+    Sdmss128Hash,
 }
 
 impl Params {
-    /// Reads `0x01 ‖ n ‖ hs ‖ hd ‖ (lgw_shallow << 4 | lgw_deep) ‖ backup`.
+    /// Reads `version ‖ n ‖ hs ‖ hd ‖ (lgw_shallow << 4 | lgw_deep) ‖ backup`.
     pub fn from_bytes(bytes: [u8; 6]) -> Result<Self, ParseError> {
         let [version, n, shallow_height, deep_height, lg_w, backup] = bytes;
-        if version != VERSION {
-            return Err(ParseError::Version(version));
-        }
+        let kind = match (version, backup) {
+            (1, 0) => None,
+            (1, _) => Some(Kind::Hybrid),
+            (2, 2) => Some(Kind::Hash),
+            _ => return Err(ParseError::Version(version)),
+        };
         let (shallow, deep) = (Wots::new(n, lg_w >> 4)?, Wots::new(n, lg_w & 15)?);
         let require = ParseError::require;
         require(
@@ -64,14 +68,14 @@ impl Params {
             "1 to 10",
             deep_height,
         )?;
-        require(backup <= 1, "backup", "0 or 1", backup)?;
+        require(backup <= version, "backup", "0 or 1", backup)?;
         require(backup == 0 || n == 16, "n", "16 with a backup", n)?;
         Ok(Self {
             shallow,
             deep,
             shallow_height,
             deep_height,
-            backup: backup == 1,
+            backup: kind,
         })
     }
 
@@ -79,12 +83,12 @@ impl Params {
     pub fn to_bytes(self) -> [u8; 6] {
         let lg_w = self.shallow.lg_w() << 4 | self.deep.lg_w();
         [
-            VERSION,
+            1 + u8::from(self.has_hash_backup()),
             self.n() as u8,
             self.shallow_height,
             self.deep_height,
             lg_w,
-            self.backup.into(),
+            self.backup.map_or(0, |kind| kind as u8),
         ]
     }
 
@@ -103,18 +107,20 @@ impl Params {
         1 << self.deep_height
     }
 
-    /// Whether ES256 and ML-DSA-44 stand behind the two windows.
+    /// Whether a backup key stands behind the two windows, so that losses never lock out.
     pub fn has_backup(self) -> bool {
-        self.backup
+        self.backup.is_some()
+    }
+
+    /// Whether the backup key is each epoch's own SLH-DSA key, as in version 2 of the protocol.
+    /// Any other is ES256 and ML-DSA-44 together.
+    pub fn has_hash_backup(self) -> bool {
+        self.backup == Some(Kind::Hash)
     }
 
     /// The length of an encoded [`Record`](crate::Record).
     pub fn public_key_len(self) -> usize {
-        let commitment = if self.backup {
-            backup::COMMITMENT_LEN
-        } else {
-            0
-        };
+        let commitment = self.backup.map_or(0, Kind::commitment_len);
         6 + 24 + TICKET_LEN + HINT_KEY_LEN + self.windows_len() + commitment
     }
 
@@ -145,6 +151,7 @@ impl Suite {
         Self::Sdmss128Compact,
         Self::Sdmss192Pure,
         Self::Sdmss256Pure,
+        Self::Sdmss128Hash,
     ];
 
     /// The suite for those who have no reason to choose another.
@@ -180,11 +187,12 @@ impl Suite {
 
     fn definition(self) -> (&'static str, [u8; 6]) {
         match self {
-            Self::Sdmss128 => ("sdmss-128", [VERSION, 16, 2, 4, 0x44, 1]),
-            Self::Sdmss128Pure => ("sdmss-128-pure", [VERSION, 16, 3, 7, 0x44, 0]),
-            Self::Sdmss128Compact => ("sdmss-128-compact", [VERSION, 16, 2, 4, 0x84, 1]),
-            Self::Sdmss192Pure => ("sdmss-192-pure", [VERSION, 24, 3, 7, 0x44, 0]),
-            Self::Sdmss256Pure => ("sdmss-256-pure", [VERSION, 32, 3, 7, 0x44, 0]),
+            Self::Sdmss128 => ("sdmss-128", [1, 16, 2, 4, 0x44, 1]),
+            Self::Sdmss128Pure => ("sdmss-128-pure", [1, 16, 3, 7, 0x44, 0]),
+            Self::Sdmss128Compact => ("sdmss-128-compact", [1, 16, 2, 4, 0x84, 1]),
+            Self::Sdmss192Pure => ("sdmss-192-pure", [1, 24, 3, 7, 0x44, 0]),
+            Self::Sdmss256Pure => ("sdmss-256-pure", [1, 32, 3, 7, 0x44, 0]),
+            Self::Sdmss128Hash => ("sdmss-128-hash", [2, 16, 2, 3, 0x44, 2]),
         }
     }
 }

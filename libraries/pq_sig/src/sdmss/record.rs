@@ -5,7 +5,6 @@ use core::fmt;
 
 use subtle::ConstantTimeEq;
 
-use super::backup::Commitment;
 use super::hint::{HINT_LEN, HintKey};
 use super::params::{MAX_SHALLOW_LEAVES, Params};
 use crate::error::ParseError;
@@ -25,7 +24,8 @@ pub struct Record {
     /// The shallow window, end to end and then zeros. Inline, so that verifying never allocates.
     pub(super) leaves: [u8; MAX_SHALLOW_LEAVES * MAX_N],
     pub(super) root: Node,
-    pub(super) commitment: Option<Commitment>,
+    /// What the verifier keeps of the backup key. It is empty without one.
+    pub(super) commitment: Node,
 }
 
 impl Record {
@@ -41,7 +41,7 @@ impl Record {
             hint_key: HintKey(reader.array()?),
             leaves: window(reader.take(params.windows_len() - params.n())?, &[]),
             root: Node::new(reader.take(params.n())?),
-            commitment: params.has_backup().then(|| reader.array()).transpose()?,
+            commitment: Node::new(reader.rest()),
         })
     }
 
@@ -54,7 +54,7 @@ impl Record {
             &self.hint_key.0,
             self.shallow_window(),
             &self.root,
-            self.commitment.as_slice().as_flattened(),
+            &self.commitment,
         ]
         .concat()
     }

@@ -11,46 +11,26 @@ mod spending;
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use zeroize::Zeroizing;
+
 use self::spending::{Spending, Unfolded};
-use super::backup::{self, Backup, Commitment};
+use super::backup::{Body, Kind, hash, hybrid};
 use super::cache::{Cache, Part};
+use super::device::Device;
 use super::hint::{HINT_LEN, HintKey};
+use super::lineage::Lineage;
 use super::one_time::{Announcement, OneTime};
 use super::params::Params;
 use super::record::{Record, window};
-use super::rules::{self, Action, Leaf};
+use super::rules::{self, Action, Leaf, Saved};
 use super::secrets::Seed;
 use super::state::State;
+use crate::answer::{Marker, Tier};
 use crate::error::SignError;
 use crate::hash::Node;
 use crate::leaves::{Effort, Keys};
-use crate::position::{Epoch, Marker, Position, Tier};
+use crate::position::{Epoch, Position};
 use crate::wots::Points;
-
-/// The world as one credential's [`Signer`] sees it.
-///
-/// No one-time key signs twice as long as `load` never returns anything older than the last
-/// successful `save`, and one signer at a time uses a credential's state.
-pub trait Device {
-    /// Why storage failed, or why the work was cancelled.
-    type Error;
-
-    /// The last saved state, from storage. One that is damaged or may be stale is `None`.
-    fn load(&mut self) -> Result<Option<State>, Self::Error>;
-
-    /// Replaces the state atomically, and returns once a power cut can no longer undo that.
-    ///
-    /// Storing `cache` is optional. It already holds what the next signature will need.
-    fn save(&mut self, state: &State, cache: &Cache) -> Result<(), Self::Error>;
-
-    /// Fills `bytes` from a cryptographic random number generator.
-    fn random(&mut self, bytes: &mut [u8]);
-
-    /// Called before each leaf is computed. An error cancels the work, and nothing is spent.
-    fn progress(&mut self) -> Result<(), Self::Error> {
-        Ok(())
-    }
-}
 
 /// The private side of one credential.
 ///
@@ -63,7 +43,8 @@ pub struct Signer {
     effort: Effort,
     keys: Keys,
     cache: Cache,
-    commitment: Option<Commitment>,
+    /// What the verifier keeps of the backup key of the epoch in `keys`, once it is computed.
+    commitment: Option<Node>,
     /// An epoch that was prepared for registration, and has never left this signer.
     prepared: Option<Epoch>,
     /// The leaf that is expected to sign next. Being secret, it stays out of the cache.
@@ -126,7 +107,8 @@ impl Signer {
             .unwrap_or_else(|| Epoch(random(device)));
         let state = State::start_of(epoch, Epoch::default(), None);
         let record = self.record(state.position, device)?;
-        self.commit(device, state)?;
+        let lineage = Lineage::first(device.run());
+        self.commit(device, Saved { state, lineage })?;
         Ok(record)
     }
 
@@ -149,39 +131,49 @@ impl Signer {
         client_data_hash: &[u8; 32],
     ) -> Outcome<Signature, D> {
         let unfolded = self.unfolded.take();
-        let state = device.load().map_err(SignError::Device)?;
+        let saved = self.load(device).map_err(SignError::Device)?;
         let hint = hint.and_then(|hint| self.authenticate(hint));
         let message = [auth_data, client_data_hash];
-        match rules::decide(self.params, state, hint) {
+        match rules::decide(self.params, device.run(), saved, hint) {
             Action::Refuse(marker) => Ok(marker.into()),
             Action::Freeze(frozen) => self.commit(device, frozen).map(|_| Marker::Retired.into()),
-            Action::Spend(state, leaf) => self.spend(device, state, leaf, unfolded, message),
-            Action::Backup(state) => {
-                self.cover_windows(state.position, device)?;
-                self.sign_backup(device, &state, message)
-            }
-            Action::NewEpoch { parent, reason } => {
+            Action::Spend(saved, leaf) => self.spend(device, saved, leaf, unfolded, message),
+            Action::Backup(saved) => self.sign_backup(device, &saved, message),
+            Action::NewEpoch {
+                parent,
+                reason,
+                lineage,
+            } => {
                 let epoch = self.seed.epoch(&random(device), client_data_hash);
                 let state = State::start_of(epoch, parent, Some(reason));
-                self.cover_windows(state.position, device)?;
-                let Committed(state) = self.commit(device, state)?;
-                self.sign_backup(device, &state, message)
+                let saved = Saved { state, lineage };
+                self.cover_public_key(state.position, device)?;
+                self.commit(device, saved)?;
+                self.sign_backup(device, &saved, message)
             }
         }
     }
 
     /// The public key at `position`. It holds the ticket, so it may leave only once that is durable.
     fn record<D: Device>(&mut self, position: Position, device: &mut D) -> Outcome<Record, D> {
-        let root = self.cover_windows(position, device)?;
+        let root = self.cover_public_key(position, device)?;
         Ok(Record {
             params: self.params,
             position,
-            commitment: self.commitment()?,
+            commitment: self.commitment(&mut || device.progress())?,
             ticket: self.effort.checked(|| self.seed.ticket(position))?,
             hint_key: self.effort.checked(|| self.seed.hint_key())?,
             leaves: window(self.shallow_window(position), &[]),
             root,
         })
+    }
+
+    fn load<D: Device>(&self, device: &mut D) -> Result<Option<Saved>, D::Error> {
+        let Some(state) = device.load()? else {
+            return Ok(None);
+        };
+        let lineage = device.load_lineage()?.unwrap_or_default();
+        Ok(Some(Saved { state, lineage }))
     }
 
     /// The position in `hint`, if this key has been there.
@@ -195,7 +187,7 @@ impl Signer {
     fn spend<D: Device>(
         &mut self,
         device: &mut D,
-        state: State,
+        Saved { state, lineage }: Saved,
         leaf: Leaf,
         unfolded: Option<Unfolded>,
         message: [&[u8]; 2],
@@ -220,7 +212,8 @@ impl Signer {
             .then(|| self.cover_root(next.deep, device))
             .transpose()?;
 
-        let committed = self.commit(device, spending.next)?;
+        let state = spending.next;
+        let committed = self.commit(device, Saved { state, lineage })?;
         let mut bytes = self.sign_one_time(committed, &spending, root, points, message)?;
         bytes.extend(path);
 
@@ -287,29 +280,23 @@ impl Signer {
         }
     }
 
-    /// Announces `state`, which is durable and whose windows are covered, under the backup keys.
+    /// Announces `saved`, which is durable, under the backup key that its verifier holds.
     fn sign_backup<D: Device>(
         &mut self,
         device: &mut D,
-        state: &State,
+        saved: &Saved,
         message: [&[u8]; 2],
     ) -> Outcome<Signature, D> {
-        let root = self.cover_root(state.position.deep, device)?;
-        let ticket = self.effort.checked(|| self.seed.ticket(state.position))?;
-        let announced = [&ticket.0, self.shallow_window(state.position), &root];
-        let randomness = zeroize::Zeroizing::new([random(device), random(device)]);
-        let bytes = backup::sign(
-            self.params,
-            &self.seed,
-            state,
-            announced,
-            message,
-            &randomness,
-        );
-        let is_valid =
-            |signature: Backup<'_>| signature.signs(&signature.commitment(self.params), message);
-        if self.effort.twice && !Backup::parse(self.params, &bytes).is_ok_and(is_valid) {
-            return Err(SignError::Glitch);
+        let params = self.params;
+        let mut bytes = self.announce(device, saved)?;
+        if params.has_hash_backup() {
+            self.prove_by_hash(device, saved.state.parent, message, &mut bytes)?;
+        } else {
+            let randomness = Zeroizing::new([random(device), random(device)]);
+            hybrid::sign(params, &self.seed, message, &randomness, &mut bytes);
+            if self.effort.twice && !hybrid::is_consistent(params, &bytes, message) {
+                return Err(SignError::Glitch);
+            }
         }
         Ok(Signature {
             bytes,
@@ -317,11 +304,47 @@ impl Signer {
         })
     }
 
-    fn commit<D: Device>(&mut self, device: &mut D, state: State) -> Outcome<Committed, D> {
+    /// The body of a backup signature.
+    #[inline(never)] // Keeps this frame off the stack under ML-DSA's very large one.
+    fn announce<D: Device>(&mut self, device: &mut D, saved: &Saved) -> Outcome<Vec<u8>, D> {
+        let position = saved.state.position;
+        let root = self.cover_public_key(position, device)?;
+        let next_key = self.commitment.filter(|_| self.params.has_hash_backup());
+        let body = Body {
+            state: saved.state,
+            renewed: saved.lineage.renewed,
+            ticket: self.effort.checked(|| self.seed.ticket(position))?,
+            leaves: self.shallow_window(position),
+            root: &root,
+            next_key: next_key.as_deref(),
+        };
+        Ok(body.encode(self.params))
+    }
+
+    /// Appends to `bytes`, which hold the body, the signature by `epoch`'s backup key.
+    #[inline(never)]
+    fn prove_by_hash<D: Device>(
+        &self,
+        device: &mut D,
+        epoch: Epoch,
+        message: [&[u8]; 2],
+        bytes: &mut Vec<u8>,
+    ) -> Outcome<(), D> {
+        let key = hash::Key::new(&self.seed, epoch, self.effort)?;
+        let (params, body) = (self.params.to_bytes(), bytes.clone());
+        let parts = hash::signed_parts(&params, &body, message);
+        let randomness = Zeroizing::new(random(device));
+        key.sign(&parts, &randomness, &mut || device.progress(), bytes)
+    }
+
+    fn commit<D: Device>(&mut self, device: &mut D, saved: Saved) -> Outcome<Committed, D> {
+        let Saved { state, lineage } = saved;
         self.cache.trim(state.position);
-        device
-            .save(&state, &self.cache)
-            .map_err(SignError::Device)?;
+        match self.params.has_hash_backup() {
+            true => device.save_with_lineage(&state, &lineage, &self.cache),
+            false => device.save(&state, &self.cache),
+        }
+        .map_err(SignError::Device)?;
         self.cache.mark_saved();
         if device.load().map_err(SignError::Device)? != Some(state) {
             return Err(SignError::NotDurable);
@@ -335,18 +358,26 @@ impl Signer {
             self.keys = self
                 .effort
                 .checked(|| Keys::new(&self.seed.0, self.params.n(), epoch))?;
+            self.commitment.take_if(|_| self.params.has_hash_backup());
         }
         Ok(())
     }
 
-    /// Computes the shallow window at `position`, and returns the deep root there.
-    fn cover_windows<D: Device>(&mut self, position: Position, device: &mut D) -> Outcome<Node, D> {
+    /// Computes all that a backup signature announces at `position`, and returns the deep root.
+    fn cover_public_key<D: Device>(
+        &mut self,
+        position: Position,
+        device: &mut D,
+    ) -> Outcome<Node, D> {
         self.enter(position.epoch)?;
         self.cover(
             Part::Shallow,
             self.params.shallow_window(position.shallow),
             device,
         )?;
+        if self.params.has_hash_backup() {
+            self.commitment(&mut || device.progress())?;
+        }
         self.cover_root(position.deep, device)
     }
 
@@ -373,14 +404,21 @@ impl Signer {
             .get(self.params.shallow_window(position.shallow))
     }
 
-    fn commitment<E>(&mut self) -> Result<Option<Commitment>, SignError<E>> {
-        if self.params.has_backup() && self.commitment.is_none() {
-            self.commitment = Some(
-                self.effort
-                    .checked(|| backup::commitment(self.params, &self.seed))?,
-            );
-        }
-        Ok(self.commitment)
+    /// What the verifier keeps of the backup key of the entered epoch.
+    fn commitment<E>(
+        &mut self,
+        progress: &mut dyn FnMut() -> Result<(), E>,
+    ) -> Result<Node, SignError<E>> {
+        let (params, seed, effort) = (self.params, &self.seed, self.effort);
+        let commitment = match (self.commitment, params.backup) {
+            (Some(known), _) => known,
+            (None, None) => Node::default(),
+            (None, Some(Kind::Hybrid)) => effort.checked(|| hybrid::commitment(params, seed))?,
+            (None, Some(Kind::Hash)) => {
+                hash::Key::new(seed, self.keys.epoch, effort)?.root(progress)?
+            }
+        };
+        Ok(*self.commitment.insert(commitment))
     }
 }
 

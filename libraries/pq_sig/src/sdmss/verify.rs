@@ -3,9 +3,10 @@
 use super::backup::{self, Backup};
 use super::one_time::OneTime;
 use super::record::{Record, window};
+use crate::answer::{Marker, Tier};
 use crate::error::VerifyError;
 use crate::hash::Node;
-use crate::position::{Marker, Position, Reason, Ticket, Tier};
+use crate::position::{Position, Reason, Ticket};
 
 /// A valid signature. It counts only once `record` has replaced the old one, by compare-and-swap.
 #[derive(Clone, Debug)]
@@ -21,6 +22,9 @@ pub struct Verified {
     pub skipped: u64,
     /// Set when the key has moved to a new epoch, which is the only evidence of a clone.
     pub new_epoch: Option<Reason>,
+    /// Whether the new epoch is a routine renewal, which only `sdmss-128-hash` makes: after a
+    /// restart, an old tab or many losses. `new_epoch` is then [`Reason::StateLost`].
+    pub renewed: bool,
     /// Whether a lazy verifier may keep its old record, at the price of one loss.
     pub commit_optional: bool,
 }
@@ -83,7 +87,7 @@ impl Record {
         }
 
         Ok(Verified {
-            record: self.renewed(
+            record: self.advanced(
                 said.position,
                 Ticket::of(said.randomiser),
                 [kept, said.leaves],
@@ -93,6 +97,7 @@ impl Record {
             leaf: Some(leaf),
             skipped: u64::from(shallow_spent) + u64::from(deep_spent) - 1,
             new_epoch: None,
+            renewed: false,
             commit_optional: said.root.is_none(),
         })
     }
@@ -102,32 +107,33 @@ impl Record {
         message: &[u8],
         signature: &Backup<'_>,
     ) -> Result<Verified, VerifyError> {
-        let state = signature.state;
-        let position = state.position;
-        let ((shallow_spent, deep_spent), new_epoch) = if position.epoch == self.position.epoch {
+        let (params, said, epoch) = (self.params, &signature.body, self.position.epoch);
+        let (state, position) = (said.state, said.state.position);
+        let is_in_epoch = position.epoch == epoch;
+        // An epoch's own backup key signs only to leave it.
+        let ((shallow_spent, deep_spent), new_epoch) = if is_in_epoch && params.has_hash_backup() {
+            return Err(VerifyError::Stale);
+        } else if is_in_epoch {
             (self.distance_to(position)?, None)
-        } else if state.parent == self.position.epoch && state.reason.is_some() {
+        } else if state.parent == epoch && state.reason.is_some() {
             ((position.shallow, position.deep), state.reason)
         } else {
             return Err(VerifyError::UnrelatedEpoch);
         };
-
-        let commitment = signature.commitment(self.params);
-        if self.commitment != Some(commitment) || !signature.signs(&commitment, [message, &[]]) {
+        if !signature.signs(params, epoch, &self.commitment, [message, &[]]) {
             return Err(VerifyError::Mismatch(Tier::Backup));
         }
 
         Ok(Verified {
-            record: self.renewed(
-                position,
-                signature.ticket,
-                [&[], signature.leaves],
-                Some(signature.root),
-            ),
+            record: Self {
+                commitment: said.next_key.map_or(self.commitment, Node::new),
+                ..self.advanced(position, said.ticket, [&[], said.leaves], Some(said.root))
+            },
             tier: Tier::Backup,
             leaf: None,
             skipped: u64::from(shallow_spent) + u64::from(deep_spent),
             new_epoch,
+            renewed: said.renewed,
             commit_optional: false,
         })
     }
@@ -139,7 +145,7 @@ impl Record {
         shallow.zip(deep).ok_or(VerifyError::Stale)
     }
 
-    fn renewed(
+    fn advanced(
         &self,
         position: Position,
         ticket: Ticket,

@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 
 use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
 use self::fors::Fors;
@@ -158,6 +159,13 @@ impl Shape {
     }
 }
 
+impl PartialEq for SecretKey {
+    fn eq(&self, other: &Self) -> bool {
+        let is_equal = self.seed.ct_eq(&other.seed) & self.prf.ct_eq(&other.prf);
+        is_equal.into() && self.public_seed == other.public_seed
+    }
+}
+
 impl Message<'_> {
     /// Gives `update` the pieces of `M'` (algorithm 22).
     fn feed(self, mut update: impl FnMut(&[u8])) {
@@ -250,6 +258,6 @@ impl<'a, E> Signer<'a, E> {
     }
 }
 
-fn wots() -> Wots {
+pub(crate) fn wots() -> Wots {
     Wots::new(N as u8, 4).expect("these are FIPS 205's parameters")
 }

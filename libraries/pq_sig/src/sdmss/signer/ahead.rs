@@ -10,7 +10,8 @@ use super::{Signer, Spending, Unfolded};
 use crate::position::Epoch;
 use crate::sdmss::cache::Part;
 use crate::sdmss::hint::HINT_LEN;
-use crate::sdmss::rules::{self, Action};
+use crate::sdmss::lineage::{Lineage, Run};
+use crate::sdmss::rules::{self, Action, Saved};
 use crate::sdmss::state::State;
 use crate::wots::Points;
 
@@ -36,8 +37,9 @@ impl Signer {
         self.enter::<Infallible>(epoch).is_ok()
             && (self.prepare_leaf(Part::Shallow, self.params.shallow_window(0))
                 || self.prepare_root(0)
-                || self.commitment.is_none()
-                    && matches!(self.commitment::<Infallible>(), Ok(Some(_))))
+                || self.params.has_backup()
+                    && self.commitment.is_none()
+                    && self.commitment(&mut unattended).is_ok())
     }
 
     /// For the wait for a touch: does one piece of the work of a one-time signature at `state` for
@@ -47,10 +49,16 @@ impl Signer {
     /// [`sign`](Self::sign) wipes that, whether or not it uses it, and so does dropping the signer.
     pub fn prepare_signature(&mut self, state: &State, hint: Option<&[u8; HINT_LEN]>) -> bool {
         let hint = hint.and_then(|hint| self.authenticate(hint));
-        let Action::Spend(state, leaf) = rules::decide(self.params, Some(*state), hint) else {
+        // If the state turns out to be stale, this work goes unused.
+        let saved = Saved {
+            state: *state,
+            lineage: Lineage::default(),
+        };
+        let Action::Spend(_, leaf) = rules::decide(self.params, Run::Endless, Some(saved), hint)
+        else {
             return false;
         };
-        let Some(spending) = Spending::new(self.params, state, leaf) else {
+        let Some(spending) = Spending::new(self.params, *state, leaf) else {
             return false;
         };
         if self.enter::<Infallible>(state.position.epoch).is_err() {

@@ -4,7 +4,8 @@ use core::ops::Range;
 
 use crate::address::LeafAddress;
 use crate::leaves::Effort;
-use crate::position::{COUNTER_LIMIT, Epoch};
+use crate::position::Epoch;
+use crate::reader::COUNTER_LIMIT;
 use crate::sdmss::cache::Part;
 use crate::sdmss::one_time;
 use crate::sdmss::params::Params;

@@ -12,6 +12,7 @@ fn counted<T>(work: impl FnOnce() -> T) -> (T, f64) {
 fn estimates_match_real_signatures() {
     for (bytes, loss) in [
         ([1, 16, 1, 2, 0x44, 1], 0.6f64),
+        ([2, 16, 0, 1, 0x44, 2], 0.7),
         ([1, 16, 3, 7, 0x66, 0], 0.5),
         ([1, 24, 0, 3, 0x48, 0], 0.3),
         ([1, 32, 2, 1, 0x64, 0], 0.0),
@@ -25,13 +26,13 @@ fn estimates_match_real_signatures() {
 
         // Runs of losses as long as matters, each signature weighted by its probability.
         let (mut sums, mut total, mut worst) = ([0.0; 3], 0.0, 0);
-        let longest = (estimate.losses_tolerated + u32::from(params.has_backup())).min(16);
+        let longest = (estimate.losses_tolerated + 2 * u32::from(params.has_backup())).min(16);
         for _ in 0..60 {
             let mut last = None;
             for lost in 0..=longest {
                 let (signature, sign) = counted(|| pair.sign());
                 let (verified, verify) = counted(|| pair.verify(&signature).unwrap());
-                let is_tail = verified.tier == Tier::Backup;
+                let is_tail = verified.tier == Tier::Backup && lost == longest;
                 let chance = loss.powi(lost as i32) * if is_tail { 1.0 } else { 1.0 - loss };
                 for (sum, value) in sums.iter_mut().zip([signature.len() as f64, sign, verify]) {
                     *sum += chance * value;
@@ -58,6 +59,31 @@ fn estimates_match_real_signatures() {
 }
 
 #[test]
+fn the_windows_run_out_after_as_many_real_losses_as_estimated() {
+    for suite in Suite::ALL {
+        let estimate = Estimate::new(suite.params(), 0.5).unwrap();
+        let mut pair = Pair::new(suite.params());
+        let by_a_leaf = |_: &i32| {
+            matches!(
+                pair.try_sign().unwrap().tier(),
+                Some(Tier::Shallow | Tier::Deep)
+            )
+        };
+        let signatures = (0..).take_while(by_a_leaf).count();
+        assert_eq!(
+            estimate.losses_tolerated as usize,
+            signatures - 1,
+            "{suite}"
+        );
+        assert_eq!(
+            estimate.exhaustion,
+            0.5f64.powi(signatures as i32),
+            "{suite}"
+        );
+    }
+}
+
+#[test]
 fn means_at_half_loss_are_at_most_the_thesis() {
     let rows = [
         (0x44, [613.4, 619.3], [624.4, 630.7]),
@@ -71,7 +97,6 @@ fn means_at_half_loss_are_at_most_the_thesis() {
             assert!(
                 (estimate.mean_bytes - ours[i]).abs() < 0.06 && estimate.mean_bytes <= thesis[i]
             );
-            assert_eq!(estimate.exhaustion, 0.5f64.powi(128 + (1 << height)));
             assert_eq!(lg_w == 0x66, estimate.security_bits.floor() == 102.0);
         }
     }

@@ -3,6 +3,10 @@
 mod ahead;
 #[cfg(feature = "std")]
 mod estimates;
+#[cfg(feature = "hash-suite")]
+mod model;
+#[cfg(feature = "hash-suite")]
+mod renewal;
 mod signing;
 mod vectors;
 mod verifying;
@@ -35,6 +39,8 @@ enum Fault {
 /// A device that counts what it is asked to do.
 struct Ram {
     state: Option<State>,
+    lineage: Option<Lineage>,
+    run: Run,
     cache: [Vec<u8>; 2],
     rng: StdRng,
     fault: Option<Fault>,
@@ -120,6 +126,8 @@ impl Ram {
         let rng = StdRng::seed_from_u64(1);
         Self {
             state,
+            lineage: None,
+            run: Run::Endless,
             cache: Default::default(),
             rng,
             fault: None,
@@ -149,6 +157,25 @@ impl Device for Ram {
             self.cache[part as usize] = cache.export(part);
         }
         self.saves += 1;
+        Ok(())
+    }
+
+    fn run(&mut self) -> Run {
+        self.run
+    }
+
+    fn load_lineage(&mut self) -> Result<Option<Lineage>, Self::Error> {
+        Ok(self.lineage)
+    }
+
+    fn save_with_lineage(
+        &mut self,
+        state: &State,
+        lineage: &Lineage,
+        cache: &Cache,
+    ) -> Result<(), Self::Error> {
+        self.save(state, cache)?;
+        self.lineage = Some(Lineage::from_bytes(&lineage.to_bytes()).unwrap());
         Ok(())
     }
 

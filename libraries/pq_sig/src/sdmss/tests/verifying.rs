@@ -57,6 +57,10 @@ fn changing_any_byte_is_refused() {
 fn only_defined_heads_get_past_the_first_byte() {
     for (suite, defined) in [
         (Suite::DEFAULT, [0..4, 0x20..0x24, 0x63..0x64, 0x80..0x84]),
+        (
+            Suite::Sdmss128Hash,
+            [0..4, 0x20..0x24, 0x63..0x64, 0x80..0x85],
+        ),
         (Suite::Sdmss128Pure, [0..8, 0x20..0x28, 0x67..0x68, 0..0]),
     ] {
         let pair = Pair::new(suite.params());
@@ -220,7 +224,7 @@ fn malformed_keys_and_states_are_named() {
         (
             0,
             2,
-            "its format is version 2, and this release reads version 1",
+            "its format is version 2, which this release cannot read",
         ),
         (1, 17, "n must be 16, 24 or 32, not 17"),
         (1, 24, "n must be 16 with a backup, not 24"),
@@ -258,7 +262,7 @@ fn malformed_keys_and_states_are_named() {
 
 #[test]
 fn suites_are_found_by_name_number_and_handle() {
-    for (suite, algorithm) in Suite::ALL.iter().copied().zip((-65605..=-65601).rev()) {
+    for (suite, algorithm) in Suite::ALL.iter().copied().zip((-65606..=-65601).rev()) {
         assert_eq!(Suite::from_algorithm(algorithm), Some(suite));
         assert_eq!(format!(" {suite}\n").to_uppercase().parse(), Ok(suite));
         assert!(UnknownSuite.to_string().contains(suite.name()));
@@ -269,7 +273,7 @@ fn suites_are_found_by_name_number_and_handle() {
         (Suite::from_algorithm(-7), "sdmss".parse::<Suite>()),
         (None, Err(UnknownSuite))
     );
-    assert_eq!(envelope::split_handle(b"sd-MSS\x01\x06user"), None);
+    assert_eq!(envelope::split_handle(b"sd-MSS\x01\x07user"), None);
     for id in [&b"sd-MSS"[..], b"\0\x01sd-MSS", b"x\0\x01sd-MSs"] {
         assert_eq!(envelope::split_id(id), None);
     }

@@ -1,0 +1,119 @@
+//! Restarts and rollbacks that the board does not notice.
+
+use pq_sig::{Marker, Reason, Suite, Tier};
+use pqsk_ctap::testing::{Error, Registration, SignIn, TestFlash, TestKey, field};
+use pqsk_ctap::{Config, Snapshots};
+
+use crate::support::*;
+
+const HASH: Suite = Suite::Sdmss128Hash;
+
+fn key_among(snapshots: Snapshots) -> TestKey {
+    let mut config = Config::default();
+    config.snapshots = snapshots;
+    TestKey::open(1, TestFlash::new(8), config).unwrap()
+}
+
+#[test]
+fn a_disk_that_is_put_back_again_and_again_spends_no_leaf_twice() {
+    for (snapshots, suite) in [
+        (Snapshots::Unexpected, HASH),
+        (Snapshots::Disk, HASH),
+        (Snapshots::Disk, Suite::DEFAULT),
+    ] {
+        let (mut key, mut ledger) = (key_among(snapshots), Ledger::default());
+        let mut credential = key.register(&Registration::of(suite)).unwrap();
+        for round in 0..12 {
+            let disk = key.flash.image();
+            for _ in 0..=round % 6 {
+                ledger.lose(&mut key, &credential).unwrap();
+            }
+            if round % 4 == 3 {
+                ledger.sign_in(&mut key, &mut credential).unwrap();
+            }
+            key.flash = TestFlash::from_image(&disk);
+            key.replug().unwrap();
+            let tiers = [(); 2].map(|()| ledger.sign_in(&mut key, &mut credential).unwrap().tier);
+            assert_eq!(
+                tiers,
+                [Tier::Backup, Tier::Shallow],
+                "{suite}, round {round}"
+            );
+        }
+    }
+}
+
+#[test]
+fn restarts_with_several_accounts_raise_no_warning() {
+    let mut key = key_among(Snapshots::Unexpected);
+    let [mut rare, mut daily] = [b"a", b"b"].map(|user| {
+        key.register(&Registration::of(HASH).discoverable(user))
+            .unwrap()
+    });
+    let mut retries = 0;
+    for _ in 0..24 {
+        key.replug().unwrap();
+        // The newest account answers first, and a browser fetches the other's answer too.
+        let first = key.assertion(&SignIn::at(SITE)).unwrap();
+        key.next_assertion(&first).unwrap();
+        let verified = daily.verify(&first).or_else(|_| {
+            retries += 1;
+            key.sign_in(&mut daily)
+        });
+        assert!(verified.unwrap().renewed);
+    }
+    assert_eq!(retries, 2);
+    assert!(key.sign_in(&mut rare).unwrap().renewed);
+}
+
+#[test]
+fn resumable_memory_uses_no_leaf_and_no_pool() {
+    let mut key = key_among(Snapshots::Memory);
+    assert_eq!(key.rest(), 0);
+    for suite in [HASH, Suite::DEFAULT] {
+        let mut credential = key.register(&Registration::of(suite)).unwrap();
+        for _ in 0..3 {
+            let verified = key.sign_in(&mut credential).unwrap();
+            assert_eq!(
+                (verified.tier, verified.new_epoch),
+                (Tier::Backup, Some(Reason::StateLost))
+            );
+        }
+    }
+}
+
+#[test]
+fn among_snapshots_a_pure_suite_is_refused_and_not_frozen() {
+    for snapshots in [Snapshots::Disk, Snapshots::Memory] {
+        let mut key = small_key(2);
+        let mut pure = key.register(&Registration::of(PURE)).unwrap();
+        key.config.snapshots = snapshots;
+        key.replug().unwrap();
+
+        assert_eq!(marker(key.lose(&pure)), Some(Marker::Retired));
+        assert_eq!(
+            marker(key.assertion(&SignIn::with(&pure))),
+            Some(Marker::Retired)
+        );
+        assert_eq!(
+            key.register(&Registration::of(PURE)).err(),
+            Some(Error::Status(0x26))
+        );
+        let offered = field(&key.call(0x04, None).unwrap(), 0x0A)
+            .unwrap()
+            .extract_array()
+            .unwrap();
+        let offered = Vec::from_iter(offered.iter().map(|entry| int(entry, "alg")));
+        assert_eq!(offered, [-65601, -65603, -65606, ML_DSA_44, ES256, EDDSA]);
+        let mut replacement = Registration::offering(&[-65602, -65606]);
+        replacement.exclude = vec![pure.id.clone()];
+        assert_eq!(
+            int(&key.register(&replacement).unwrap().cose_key, 3),
+            -65606
+        );
+
+        key.config.snapshots = Snapshots::Unexpected;
+        key.replug().unwrap();
+        assert_eq!(key.sign_in(&mut pure).unwrap().leaf, Some(0));
+    }
+}
