@@ -1,4 +1,4 @@
-"""sd-MSS for python-fido2. Importing the package teaches `fido2.cose` the five suites."""
+"""sd-MSS for python-fido2. Importing the package teaches `fido2.cose` the suites."""
 
 from . import channel, cose
 from ._params import SUITES, Params, Suite

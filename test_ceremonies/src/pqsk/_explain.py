@@ -136,7 +136,7 @@ class _Explainer:
         message = f"these {len(data)} bytes are no key, hint, signature or response that pqsk knows"
         params = self._record.params if self._record else SUITES["sdmss-128"].params
         try:
-            if data[:2] in (b"\1\x10", b"\1\x18", b"\1\x20"):
+            if data[:2] in (b"\1\x10", b"\2\x10", b"\1\x18", b"\1\x20"):
                 kind = "a public key"
                 Record._read(Reader(data))
             else:
@@ -179,6 +179,7 @@ class _Explainer:
 
     def params(self, data: bytes) -> Node:
         params = Params.from_bytes(data)
+        backup = "ES256 and ML-DSA-44" if params.version == 1 else "an SLH-DSA key for each epoch"
         return Node(
             "sd-MSS parameters",
             params.suite.name if params.suite else "of no named suite",
@@ -186,7 +187,7 @@ class _Explainer:
                 Node("hash size n", params.n),
                 Node("shallow leaves", f"{params.shallow_leaves}, w = {1 << params.shallow_lgw}"),
                 Node("deep leaves", f"{params.deep_leaves}, w = {1 << params.deep_lgw}"),
-                Node("backup", "ES256 and ML-DSA-44" if params.backup else "none"),
+                Node("backup", backup if params.backup else "none"),
             ],
         )
 
@@ -219,7 +220,7 @@ class _Explainer:
             raise ValueError("not an sd-MSS signature")
         _, signature, reader = fits[0]
         if isinstance(signature, BackupSignature):
-            reason = signature.reason
+            reason = "renewal" if signature.renewed else signature.reason
             head = f"backup, in {f'a later epoch ({reason})' if reason else 'the first epoch'}"
         else:
             counter = signature.deep if signature.path else signature.shallow

@@ -21,6 +21,8 @@ class AddressType(IntEnum):
     WOTS_HASH = 0
     WOTS_PK = 1
     TREE = 2
+    FORS_TREE = 3
+    FORS_ROOTS = 4
 
 
 address = struct.Struct(">BQBIII").pack
@@ -35,7 +37,7 @@ def kdf(key: bytes, label: bytes, data: bytes = b"") -> bytes:
 class Wots:
     """The shape of one layer's one-time signatures."""
 
-    def __init__(self, params: Params, layer: Layer) -> None:
+    def __init__(self, params: Params, layer: int) -> None:
         self._bits = 8 * params.n
         self._lgw = params.deep_lgw if layer else params.shallow_lgw
         self.last_digit = (1 << self._lgw) - 1
@@ -54,10 +56,10 @@ class Wots:
 
 
 class Hasher:
-    """The public hash functions of one epoch."""
+    """The public hash functions of one epoch, or of one `tree` of an SLH-DSA key."""
 
-    def __init__(self, params: Params, epoch: bytes) -> None:
-        self._params = params
+    def __init__(self, params: Params, epoch: bytes, tree: int = 0) -> None:
+        self._params, self._tree = params, tree
         self._seed = epoch.ljust(params.n, b"\0")
         self._wide = hashlib.sha256 if params.n == 16 else hashlib.sha512
         self._f = hashlib.sha256(self._seed.ljust(64, b"\0"))
@@ -71,15 +73,17 @@ class Hasher:
         inner = self._wide(prefix + label + message).digest()
         return self._wide(prefix + inner + u32(0)).digest()[: self._params.n]
 
-    def chain(self, layer: Layer, leaf: int, chain: int, value: bytes, steps: range) -> bytes:
+    def chain(self, layer: int, leaf: int, chain: int, value: bytes, steps: range) -> bytes:
         """FIPS 205, Algorithm 5."""
         for step in steps:
             state = self._f.copy()
-            state.update(address(layer, 0, AddressType.WOTS_HASH, leaf, chain, step) + value)
+            state.update(
+                address(layer, self._tree, AddressType.WOTS_HASH, leaf, chain, step) + value
+            )
             value = state.digest()[: self._params.n]
         return value
 
-    def leaf(self, layer: Layer, leaf: int, values: Sequence[bytes], digits: list[int]) -> bytes:
+    def leaf(self, layer: int, leaf: int, values: Sequence[bytes], digits: list[int]) -> bytes:
         """The WOTS+ key whose chains pass through `values` at `digits`: FIPS 205, Algorithm 8."""
         last = Wots(self._params, layer).last_digit
         ends = b"".join(
@@ -88,23 +92,23 @@ class Hasher:
         )
         return self.compress_leaf(layer, leaf, ends)
 
-    def compress_leaf(self, layer: Layer, leaf: int, key: bytes) -> bytes:
+    def compress_leaf(self, layer: int, leaf: int, key: bytes) -> bytes:
         """The leaf that stands for a one-time public key."""
-        return self._compress(address(layer, 0, AddressType.WOTS_PK, leaf, 0, 0), key)
+        return self.compress(address(layer, self._tree, AddressType.WOTS_PK, leaf, 0, 0), key)
 
     def node(
-        self, window: int, height: int, leaf: int, children: bytes, layer: Layer = Layer.DEEP
+        self, window: int, height: int, leaf: int, children: bytes, layer: int = Layer.DEEP
     ) -> bytes:
         """The node at `height` above `leaf`, in the window that starts at `window`."""
         size = self._params.deep_leaves
         same_node = (leaf % size) >> height == (window % size) >> height
         holds_seam = same_node and window % (1 << height) != 0
-        tree, index = (window, window >> height) if holds_seam else (0, leaf >> height)
+        tree, index = (window, window >> height) if holds_seam else (self._tree, leaf >> height)
         place = address(layer, tree, AddressType.TREE, 0, height, index)
-        return self._compress(place, children)
+        return self.compress(place, children)
 
     def climb(
-        self, window: int, leaf: int, node: bytes, path: Sequence[bytes], layer: Layer = Layer.DEEP
+        self, window: int, leaf: int, node: bytes, path: Sequence[bytes], layer: int = Layer.DEEP
     ) -> bytes:
         """The root that `path` leads to from `node`, the value of `leaf`."""
         for height, sibling in enumerate(path):
@@ -112,7 +116,8 @@ class Hasher:
             node = self.node(window, height + 1, leaf, children, layer)
         return node
 
-    def _compress(self, place: bytes, data: bytes) -> bytes:
+    def compress(self, place: bytes, data: bytes) -> bytes:
+        """`H` or `T_l`, and for n = 16 also `F`."""
         state = self._h.copy()
         state.update(place + data)
         return state.digest()[: self._params.n]

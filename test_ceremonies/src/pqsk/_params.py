@@ -10,7 +10,10 @@ PARAMS_SIZE = 6
 
 @dataclass(frozen=True)
 class Params:
-    """Any parameters that the protocol allows. Others raise `ValueError`."""
+    """Any parameters that the protocol allows. Others raise `ValueError`.
+
+    :ivar version: 2 if the backup is each epoch's own SLH-DSA key, and otherwise 1.
+    """
 
     n: int
     shallow_height: int
@@ -18,9 +21,11 @@ class Params:
     shallow_lgw: int
     deep_lgw: int
     backup: bool
+    version: int = 1
 
     def __post_init__(self) -> None:
         for name, allowed in (
+            ("version", (1, 2) if self.backup else (1,)),
             ("n", (16, 24, 32)),
             ("shallow_height", range(6)),
             ("deep_height", range(1, 11)),
@@ -37,15 +42,18 @@ class Params:
         if len(data) != PARAMS_SIZE:
             raise ValueError(f"parameters have {PARAMS_SIZE} bytes, not {len(data)}")
         version, n, shallow_height, deep_height, lgw, backup = data
-        if version != 1:
-            raise ValueError(f"the parameters are of version {version}, and only 1 is known")
-        if backup > 1:
+        if version not in (1, 2):
+            raise ValueError(f"the parameters are of version {version}, and only 1 and 2 are known")
+        if version == 1 and backup > 1:
             raise ValueError(f"backup is {backup}, not 0 or 1")
-        return cls(n, shallow_height, deep_height, lgw >> 4, lgw & 15, bool(backup))
+        if version == 2 and backup != 2:
+            raise ValueError(f"the parameters are of version 2, whose backup is 2, not {backup}")
+        return cls(n, shallow_height, deep_height, lgw >> 4, lgw & 15, bool(backup), version)
 
     def __bytes__(self) -> bytes:
         lgw = self.shallow_lgw << 4 | self.deep_lgw
-        return bytes([1, self.n, self.shallow_height, self.deep_height, lgw, self.backup])
+        backup = self.version if self.backup else 0
+        return bytes([self.version, self.n, self.shallow_height, self.deep_height, lgw, backup])
 
     @property
     def shallow_leaves(self) -> int:
@@ -81,6 +89,7 @@ SUITES: Mapping[str, Suite] = MappingProxyType(
             Suite("sdmss-128-compact", -65603, Params(16, 2, 4, 8, 4, backup=True)),
             Suite("sdmss-192-pure", -65604, Params(24, 3, 7, 4, 4, backup=False)),
             Suite("sdmss-256-pure", -65605, Params(32, 3, 7, 4, 4, backup=False)),
+            Suite("sdmss-128-hash", -65606, Params(16, 2, 3, 4, 4, backup=True, version=2)),
         )
     }
 )

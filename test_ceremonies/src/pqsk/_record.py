@@ -31,7 +31,10 @@ class Position:
 
 @dataclass(frozen=True)
 class Record:
-    """The public key of one position. `bytes(record)` is the protocol's `public`."""
+    """The public key of one position. `bytes(record)` is the protocol's `public`.
+
+    :ivar backup_commitment: The hash of the backup keys, or in version 2 the epoch's backup key.
+    """
 
     params: Params
     position: Position
@@ -69,6 +72,7 @@ class Record:
         params = Params.from_bytes(reader.take("parameters", PARAMS_SIZE))
         position = _read_position(reader)
         window = range(position.shallow, position.shallow + params.shallow_leaves)
+        backup = ("backup commitment", 32) if params.version == 1 else ("backup key", 16)
         record = cls(
             params,
             position,
@@ -76,7 +80,7 @@ class Record:
             reader.take("hint key", 16),
             reader.take_each("shallow leaf", window, params.n),
             reader.take("deep root", params.n),
-            reader.take("backup commitment", 32) if params.backup else None,
+            reader.take(*backup) if params.backup else None,
         )
         reader.finish()
         return record

@@ -46,4 +46,6 @@ def _read_answer(line: str) -> Verified | Record | Refusal:
     if "tier" not in answer:
         return record
     reason = answer["newEpoch"] and Reason(answer["newEpoch"])
-    return Verified(record, Tier(answer["tier"]), answer["leaf"], reason)
+    return Verified(
+        record, Tier(answer["tier"]), answer["leaf"], reason, answer.get("renewed", False)
+    )

@@ -7,6 +7,7 @@ from ._hashing import Layer, Wots
 from ._params import Params
 from ._reader import Reader
 from ._record import EPOCH_SIZE, TICKET_SIZE, Position
+from ._slh_dsa import SlhDsaSignature
 
 ML_DSA_KEY_SIZE = 1312
 ML_DSA_SIGNATURE_SIZE = 2420
@@ -39,7 +40,7 @@ class VerificationError(ValueError):
     """A refused signature or ceremony.
 
     :ivar step: The check that failed. For a signature it is `marker`, `encoding`, `position`,
-        `one-time key`, `deep path`, `backup keys`, `ES256` or `ML-DSA-44`.
+        `one-time key`, `deep path`, `backup keys`, `ES256`, `ML-DSA-44` or `SLH-DSA`.
     """
 
     def __init__(self, step: str, message: str) -> None:
@@ -64,22 +65,29 @@ class OneTimeSignature:
 
 
 @dataclass(frozen=True)
-class BackupSignature:
-    reason: Reason | None
-    position: Position
-    parent: bytes
-    ticket: bytes
-    leaves: tuple[bytes, ...]
-    root: bytes
+class HybridProof:
     p256_key: bytes
     ml_dsa_key: bytes
     es256: bytes
     ml_dsa: bytes
 
-    @property
-    def tail_size(self) -> int:
-        """How many bytes follow the signed body."""
+    def __len__(self) -> int:
         return len(self.p256_key + self.ml_dsa_key + self.es256 + self.ml_dsa)
+
+
+@dataclass(frozen=True)
+class BackupSignature:
+    """:ivar next_key: In version 2, the backup key of the announced epoch."""
+
+    reason: Reason | None
+    renewed: bool
+    position: Position
+    parent: bytes
+    ticket: bytes
+    leaves: tuple[bytes, ...]
+    root: bytes
+    next_key: bytes | None
+    proof: HybridProof | SlhDsaSignature
 
 
 def read_signature(params: Params, reader: Reader) -> OneTimeSignature | BackupSignature:
@@ -112,7 +120,8 @@ def _read_one_time(params: Params, head: int, reader: Reader) -> OneTimeSignatur
 
 
 def _read_backup(params: Params, head: int, reader: Reader) -> BackupSignature:
-    reasons = [None, *Reason]
+    is_v2 = params.version == 2
+    reasons = [None, *Reason, Reason.STATE_LOST] if is_v2 else [None, *Reason]
     if head - 0x80 >= len(reasons):
         raise ValueError(f"its head 0x{head:02x} is undefined")
     if not params.backup:
@@ -120,11 +129,19 @@ def _read_backup(params: Params, head: int, reader: Reader) -> BackupSignature:
     shallow, deep = reader.counter("shallow counter"), reader.counter("deep counter")
     return BackupSignature(
         reasons[head - 0x80],
+        head == 0x84,
         Position(reader.take("epoch", EPOCH_SIZE), shallow, deep),
         reader.take("parent epoch", EPOCH_SIZE),
         reader.take("ticket", TICKET_SIZE),
         reader.take_each("shallow leaf", range(shallow, shallow + params.shallow_leaves), params.n),
         reader.take("deep root", params.n),
+        reader.take("backup key", params.n) if is_v2 else None,
+        SlhDsaSignature.read(reader) if is_v2 else _read_hybrid(reader),
+    )
+
+
+def _read_hybrid(reader: Reader) -> HybridProof:
+    return HybridProof(
         reader.take("P-256 key", 33),
         reader.take("ML-DSA-44 key", ML_DSA_KEY_SIZE),
         reader.take("ES256 signature", 64),

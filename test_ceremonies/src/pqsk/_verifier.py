@@ -18,6 +18,7 @@ from ._record import TICKET_SIZE, Position, Record
 from ._signature import (
     MARKERS,
     BackupSignature,
+    HybridProof,
     OneTimeSignature,
     Reason,
     Tier,
@@ -33,12 +34,14 @@ class Verified:
     :ivar record: The next record. Commit it before reporting success.
     :ivar leaf: The leaf that signed, or None for the backup.
     :ivar new_epoch: Set if the key moved to a new epoch, which may mean a rollback or a clone.
+    :ivar renewed: Whether that was a routine renewal, which `new_epoch` reports as `STATE_LOST`.
     """
 
     record: Record
     tier: Tier
     leaf: int | None
     new_epoch: Reason | None = None
+    renewed: bool = False
 
 
 def verify(record: Record, message: bytes, signature: bytes) -> Verified:
@@ -51,7 +54,7 @@ def verify(record: Record, message: bytes, signature: bytes) -> Verified:
     except ValueError as error:
         raise VerificationError("encoding", f"the signature is malformed: {error}") from None
     if isinstance(parsed, BackupSignature):
-        return _verify_backup(record, signature[: -parsed.tail_size] + message, parsed)
+        return _verify_backup(record, signature[: -len(parsed.proof)] + message, parsed)
     epoch, deep = record.position.epoch, record.position.deep
     after = Position(epoch, parsed.shallow, deep if parsed.deep is None else parsed.deep)
     _require_forward(record.position, after)
@@ -105,22 +108,17 @@ def _recover(
 
 
 def _verify_backup(record: Record, body_and_message: bytes, signature: BackupSignature) -> Verified:
-    keys = bytes(record.params) + signature.p256_key + signature.ml_dsa_key
-    commitment = sha256(b"sd-MSS v1 backup keys" + keys).digest()
-    if commitment != record.backup_commitment:
-        raise VerificationError("backup keys", "these are not the registered backup keys")
-    signed = sha256(b"sd-MSS v1 backup signature").digest() + commitment + body_and_message
-    try:
-        r, s = int.from_bytes(signature.es256[:32]), int.from_bytes(signature.es256[32:])
-        p256 = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), signature.p256_key)
-        p256.verify(encode_dss_signature(r, s), signed, ec.ECDSA(SHA256()))
-    except (InvalidSignature, ValueError):
-        raise VerificationError("ES256", "the P-256 key did not sign these bytes") from None
-    try:
-        ml_dsa = mldsa.MLDSA44PublicKey.from_public_bytes(signature.ml_dsa_key)
-        ml_dsa.verify(signature.ml_dsa, signed, b"sd-MSS v1")
-    except InvalidSignature:
-        raise VerificationError("ML-DSA-44", "the ML-DSA-44 key did not sign these bytes") from None
+    proof, epoch = signature.proof, record.position.epoch
+    if isinstance(proof, HybridProof):
+        _check_hybrid(record, body_and_message, proof)
+    elif signature.position.epoch == epoch:
+        raise VerificationError("position", "an epoch's backup key signs only to leave it")
+    elif signature.parent != epoch:
+        raise VerificationError("position", "the key's epoch does not follow the record's")
+    elif not proof.signs(
+        epoch, record.backup_commitment or b"", bytes(record.params) + body_and_message
+    ):
+        raise VerificationError("SLH-DSA", "the epoch's backup key did not sign these bytes")
 
     following = replace(
         record,
@@ -128,6 +126,7 @@ def _verify_backup(record: Record, body_and_message: bytes, signature: BackupSig
         ticket=signature.ticket,
         leaves=signature.leaves,
         root=signature.root,
+        backup_commitment=signature.next_key or record.backup_commitment,
     )
     if signature.position.epoch == record.position.epoch:
         _require_forward(record.position, signature.position)
@@ -136,7 +135,26 @@ def _verify_backup(record: Record, body_and_message: bytes, signature: BackupSig
         raise VerificationError("position", "the key's epoch does not follow the record's")
     if signature.reason is None:
         raise VerificationError("position", "the key gives no reason for its new epoch")
-    return Verified(following, Tier.BACKUP, None, signature.reason)
+    return Verified(following, Tier.BACKUP, None, signature.reason, signature.renewed)
+
+
+def _check_hybrid(record: Record, body_and_message: bytes, proof: HybridProof) -> None:
+    keys = bytes(record.params) + proof.p256_key + proof.ml_dsa_key
+    commitment = sha256(b"sd-MSS v1 backup keys" + keys).digest()
+    if commitment != record.backup_commitment:
+        raise VerificationError("backup keys", "these are not the registered backup keys")
+    signed = sha256(b"sd-MSS v1 backup signature").digest() + commitment + body_and_message
+    try:
+        r, s = int.from_bytes(proof.es256[:32]), int.from_bytes(proof.es256[32:])
+        p256 = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256R1(), proof.p256_key)
+        p256.verify(encode_dss_signature(r, s), signed, ec.ECDSA(SHA256()))
+    except (InvalidSignature, ValueError):
+        raise VerificationError("ES256", "the P-256 key did not sign these bytes") from None
+    try:
+        ml_dsa = mldsa.MLDSA44PublicKey.from_public_bytes(proof.ml_dsa_key)
+        ml_dsa.verify(proof.ml_dsa, signed, b"sd-MSS v1")
+    except InvalidSignature:
+        raise VerificationError("ML-DSA-44", "the ML-DSA-44 key did not sign these bytes") from None
 
 
 def _require_forward(before: Position, after: Position) -> None:

@@ -70,3 +70,7 @@ class SdMss192Pure(SdMssKey):
 
 class SdMss256Pure(SdMssKey):
     ALGORITHM = SUITES["sdmss-256-pure"].algorithm
+
+
+class SdMss128Hash(SdMssKey):
+    ALGORITHM = SUITES["sdmss-128-hash"].algorithm

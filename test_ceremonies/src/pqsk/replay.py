@@ -197,5 +197,6 @@ def _describe(answer: Verified | Record | Refusal) -> str:
         suite = answer.params.suite
         return f"a new {suite.name if suite else 'sd-MSS'} credential at {answer.position}"
     signer = "the backup" if answer.leaf is None else f"{answer.tier} leaf {answer.leaf}"
-    epoch = f", a new epoch ({answer.new_epoch})" if answer.new_epoch else ""
+    reason = "renewal" if answer.renewed else answer.new_epoch
+    epoch = f", a new epoch ({reason})" if reason else ""
     return f"{signer} signed, and the record moves to {answer.record.position}{epoch}"
