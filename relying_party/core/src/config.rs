@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use pq_sig::Suite;
+use pq_sig::ticket::Issuer;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::algorithm::Algorithm;
+use crate::attestation::ticket;
 use crate::error::ConfigError;
 use crate::origin::Origin;
 use crate::words::{OnClone, Requirement};
@@ -16,8 +18,8 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The settings of a [`RelyingParty`](crate::RelyingParty).
 ///
-/// They can also be deserialised, in camel case, with `timeout` in milliseconds, suites by name
-/// and trust anchors as PEM text. Only `origins` is needed, and an unknown member is an error.
+/// They can also be deserialised, in camel case, with `timeout` in milliseconds, suites by name,
+/// trust anchors as PEM text and ticket issuers in base64url. Only `origins` is needed, and an unknown member is an error.
 ///
 /// ```
 /// use pqsk_rp_core::{Config, RelyingParty, Requirement};
@@ -72,6 +74,10 @@ pub struct Policy {
     /// If there are any, a new credential needs an attestation that leads to one of them.
     #[serde(deserialize_with = "trust_anchors")]
     pub trust_anchors: Vec<TrustAnchor>,
+    /// If there are any, a new credential needs a [`Ticket`](crate::Ticket) of one of them, or else
+    /// a trust anchor's certificate. **The site must then admit each ticket only once.**
+    #[serde(deserialize_with = "ticket::issuers")]
+    pub ticket_issuers: Vec<Issuer>,
 }
 
 impl Config {
@@ -130,7 +136,7 @@ impl Config {
         } else if self.policy.suites.is_empty() {
             ("the list of suites", "one suite or more")
         } else {
-            return Ok(());
+            return ticket::check_issuers(self);
         };
         Err(ConfigError::OutOfRange { setting, expected })
     }
@@ -150,6 +156,7 @@ impl Default for Policy {
             discoverable: Requirement::Discouraged,
             on_clone: OnClone::Report,
             trust_anchors: Vec::new(),
+            ticket_issuers: Vec::new(),
         }
     }
 }

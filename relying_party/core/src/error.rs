@@ -165,6 +165,14 @@ pub enum ConfigError {
         /// The words that are understood.
         choices: &'static [&'static str],
     },
+    /// A ticket issuer cannot be used at this site.
+    #[error("the ticket issuer {issuer} cannot be used, as {problem}")]
+    TicketIssuer {
+        /// Its ID and its scheme.
+        issuer: String,
+        /// Why not.
+        problem: String,
+    },
     /// The attestation roots hold no certificate.
     #[error("the attestation roots must be PEM text, but have no line -----BEGIN CERTIFICATE-----")]
     NoRoot,

@@ -65,6 +65,7 @@ mod words;
 mod x509;
 
 pub use algorithm::Algorithm;
+pub use attestation::ticket::Ticket;
 pub use ceremony::{Ceremony, RelyingParty};
 pub use change::{Change, Evidence, SignedIn};
 pub use config::{Config, Policy};
@@ -72,6 +73,7 @@ pub use credential::Credential;
 pub use error::{ConfigError, Error, Result};
 pub use login::{Assertion, LoginState, Verdict};
 pub use origin::Origin;
+pub use pq_sig::ticket::Issuer as TicketIssuer;
 pub use pq_sig::{Marker, Reason, Suite, Tier};
 pub use registration::{Registered, RegistrationState, User};
 pub use request::{LoginRequest, RegistrationRequest};

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::algorithm::Algorithm;
+use crate::attestation::ticket::Ticket;
 use crate::attestation::{self, Attested};
 use crate::authenticator_data::MAX_ID_LEN;
 use crate::ceremony::{Ceremony, Expected, RelyingParty, Terms};
@@ -55,6 +56,9 @@ pub struct Registered {
     pub credential: Credential,
     /// Whether the key checked a PIN or a fingerprint.
     pub user_verified: bool,
+    /// The ticket that attested it, if one did. **The site must refuse one that it has seen before.**
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Ticket>,
 }
 
 impl RelyingParty {
@@ -145,6 +149,7 @@ impl RelyingParty {
         Ok(Registered {
             credential,
             user_verified: attested.user_verified,
+            ticket: attested.ticket,
         })
     }
 

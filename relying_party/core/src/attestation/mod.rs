@@ -6,6 +6,7 @@ mod android;
 mod apple;
 mod packed;
 mod statement;
+pub(crate) mod ticket;
 mod tpm;
 mod u2f;
 
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use serde_cbor_2::Value;
 
 use self::statement::{Proof, Statement, invalid};
+use self::ticket::Ticket;
 use crate::authenticator_data::AuthenticatorData;
 use crate::ceremony::{Expected, since_1970};
 use crate::config::Policy;
@@ -38,13 +40,14 @@ pub(crate) struct Attested {
     pub(crate) user_verified: bool,
     pub(crate) backup_eligible: bool,
     pub(crate) backed_up: bool,
-    /// Whether the statement led to one of the site's anchors.
+    /// Whether the statement led to one of the site's anchors or ticket issuers.
     pub(crate) trusted: bool,
+    pub(crate) ticket: Option<Ticket>,
 }
 
 /// Whether a new credential must prove where it was made.
 pub(crate) fn is_demanded(policy: &Policy) -> bool {
-    !policy.trust_anchors.is_empty()
+    !policy.trust_anchors.is_empty() || !policy.ticket_issuers.is_empty()
 }
 
 pub(crate) fn check(response: &RegistrationResponse, expected: &Expected<'_>) -> Result<Attested> {
@@ -77,21 +80,25 @@ pub(crate) fn check(response: &RegistrationResponse, expected: &Expected<'_>) ->
         client_data_hash: &client_data_hash,
         message: &[&auth_data[..], &client_data_hash].concat(),
     };
+    let policy = &expected.rp.config().policy;
     let proof = match format.as_str() {
         "none" if *members == Value::Map(BTreeMap::new()) => Proof::Nothing,
         "none" => return Err(invalid("the format none must have an empty statement")),
-        "packed" => packed::verify(&statement)?,
+        "packed" => match ticket::verify(&statement, &policy.ticket_issuers)? {
+            Some(proof) => proof,
+            None => packed::verify(&statement)?,
+        },
         "tpm" => tpm::verify(&statement)?,
         "android-key" => android::verify(&statement)?,
         "apple" => apple::verify(&statement)?,
         "fido-u2f" => u2f::verify(&statement)?,
         _ => Proof::Nothing,
     };
-    let policy = &expected.rp.config().policy;
-    let trusted = match proof {
+    let trusted = match &proof {
         Proof::Nothing => false,
+        Proof::Ticket(_) => true,
         Proof::Chain { chain, model } => x509::leads_to(
-            &chain,
+            chain,
             &policy.trust_anchors,
             model.as_ref(),
             since_1970(expected.now),
@@ -110,5 +117,9 @@ pub(crate) fn check(response: &RegistrationResponse, expected: &Expected<'_>) ->
         backup_eligible: data.backup_eligible,
         backed_up: data.backed_up,
         trusted,
+        ticket: match proof {
+            Proof::Ticket(ticket) => Some(ticket),
+            _ => None,
+        },
     })
 }

@@ -6,6 +6,7 @@ use serde_cbor_2::Value;
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::{ObjectIdentifier, OctetStringRef};
 
+use super::ticket::Ticket;
 use crate::authenticator_data::AttestedCredential;
 use crate::cose::PublicKey;
 use crate::error::{Error, Result, excerpt};
@@ -39,6 +40,8 @@ pub(super) enum Proof {
         chain: Vec<Certificate>,
         model: Option<[u8; 16]>,
     },
+    /// This ticket, of one of the site's issuers, vouches for the credential.
+    Ticket(Ticket),
 }
 
 impl Statement<'_> {

@@ -1,0 +1,188 @@
+//! Registrations that tickets attest.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::SystemTime;
+
+use base64::prelude::*;
+use pq_sig::ticket::{self, Bundle, Scheme};
+use pqsk_rp_core::{Config, Error, Registered, RelyingParty, Ticket, User};
+use serde_cbor_2::Value;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
+
+const SITE: &str = "example.com";
+const ORIGIN: &str = "https://example.com";
+
+/// A key that has one ticket.
+struct Key(Option<Vec<u8>>);
+
+impl ticket::Device for Key {
+    type Error = Infallible;
+
+    fn lowest(&mut self) -> Result<Option<Zeroizing<Vec<u8>>>, Infallible> {
+        Ok(self.0.clone().map(Zeroizing::new))
+    }
+
+    fn delete(&mut self, _: u32) -> Result<(), Infallible> {
+        self.0 = None;
+        Ok(())
+    }
+
+    fn holds(&mut self, _: u32) -> Result<bool, Infallible> {
+        Ok(self.0.is_some())
+    }
+}
+
+/// Key 1 of 2.
+fn bundle(site: &str, seed: u8) -> Bundle {
+    ticket::issue(Scheme::Hash, site, 2, &[seed; 32])
+        .unwrap()
+        .1
+        .remove(1)
+}
+
+/// What the key's third ticket says of `message`.
+fn statement(bundle: &Bundle, message: &[u8]) -> Vec<u8> {
+    let mut key = Key(bundle.tickets().nth(2).map(|(_, bytes)| bytes.to_vec()));
+    ticket::attest(bundle.issuer(), &mut key, message).unwrap()
+}
+
+fn b64(bytes: impl AsRef<[u8]>) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(bytes)
+}
+
+fn config(issuers: &[&[u8]]) -> serde_json::Result<Config> {
+    let issuers = Vec::from_iter(issuers.iter().map(b64));
+    serde_json::from_value(json!({"origins": [ORIGIN], "policy": {"ticketIssuers": issuers}}))
+}
+
+fn site(trusted: &[&Bundle]) -> RelyingParty {
+    let issuers = Vec::from_iter(trusted.iter().map(|bundle| bundle.issuer().as_bytes()));
+    RelyingParty::new(config(&issuers).unwrap()).unwrap()
+}
+
+fn map<const N: usize>(members: [(&str, Value); N]) -> Value {
+    Value::Map(BTreeMap::from(
+        members.map(|(name, value)| (name.to_owned().into(), value)),
+    ))
+}
+
+/// Registers an ML-DSA-44 credential, whose `packed` statement has `alg` and what `sign` makes.
+fn register(
+    rp: &RelyingParty,
+    alg: i32,
+    sign: impl Fn(&[u8]) -> Vec<u8>,
+) -> Result<Registered, Error> {
+    let (user, now) = (
+        User {
+            id: b"1",
+            name: "alice",
+        },
+        SystemTime::now(),
+    );
+    let begun = rp.begin_registration(user, &[], &Default::default(), now, rand::fill)?;
+    let is_demanded = !rp.config().policy.ticket_issuers.is_empty();
+    assert_eq!(begun.options["attestation"] == "direct", is_demanded);
+
+    let challenge = &begun.options["challenge"];
+    let client_data =
+        json!({"type": "webauthn.create", "challenge": challenge, "origin": ORIGIN}).to_string();
+    let public = BTreeMap::from([
+        (1, 7.into()),
+        (3, (-48).into()),
+        (-1, Value::Bytes(vec![5; 1312])),
+    ]);
+    let (id, public) = ([9; 16], serde_cbor_2::to_vec(&public).unwrap());
+    let data = [
+        &Sha256::digest(SITE)[..],
+        &[0x41, 0, 0, 0, 0],
+        &[1; 16],
+        &[0, 16],
+        &id,
+        &public,
+    ]
+    .concat();
+    let sig = sign(&[&data, &Sha256::digest(&client_data)[..]].concat());
+    let object = map([
+        ("fmt", "packed".to_owned().into()),
+        ("attStmt", map([("alg", alg.into()), ("sig", sig.into())])),
+        ("authData", data.into()),
+    ]);
+    let object = b64(serde_cbor_2::to_vec(&object).unwrap());
+    let response = json!({
+        "id": b64(id), "rawId": b64(id), "type": "public-key",
+        "response": {"clientDataJSON": b64(client_data), "attestationObject": object},
+    });
+    rp.finish_registration(
+        &begun.state,
+        &serde_json::from_value(response).unwrap(),
+        now,
+    )
+}
+
+#[test]
+fn a_trusted_ticket_is_named_so_that_the_site_can_spend_it() {
+    let (ours, earlier) = (bundle(SITE, 1), bundle(SITE, 2));
+    let registered = register(&site(&[&earlier, &ours]), -7, |m| statement(&ours, m)).unwrap();
+    let digest = hex::encode(Sha256::digest(ours.issuer().as_bytes()));
+    let expected = json!({"id": format!("{digest}:10"), "issuer": digest[..16], "key": 1});
+    assert_eq!(json!(registered)["ticket"], expected);
+    assert!(registered.credential.attested);
+
+    let all = Ticket::of_key(ours.issuer(), 1).unwrap();
+    assert_eq!((all.len(), all.get(2)), (8, registered.ticket.as_ref()));
+    assert_eq!(Ticket::of_key(ours.issuer(), 2), None);
+}
+
+#[test]
+fn an_unknown_issuer_is_no_attestation() {
+    let sign = |message: &[u8]| statement(&bundle(SITE, 1), message);
+    let open = register(&site(&[]), -7, sign).unwrap();
+    assert_eq!((open.credential.attested, open.ticket), (false, None));
+    let strict = register(&site(&[&bundle(SITE, 2)]), -7, sign);
+    assert_eq!(strict.err(), Some(Error::UntrustedAttestation));
+}
+
+#[test]
+fn a_false_statement_is_refused() {
+    let (ours, foreign) = (bundle(SITE, 1), bundle("example.org", 2));
+    let rp = site(&[&ours]);
+    let code = |alg, sign: &dyn Fn(&[u8]) -> Vec<u8>| register(&rp, alg, sign).unwrap_err().code();
+    let elsewhere = |m: &[u8]| {
+        statement(
+            &foreign,
+            &[foreign.issuer().rp_id_hash(), &m[32..]].concat(),
+        )
+    };
+    let relabelled =
+        |m: &[u8]| [&b"pqsk-tkt"[..], &ours.issuer().id(), &elsewhere(m)[16..]].concat();
+
+    assert_eq!(code(-7, &elsewhere), "untrusted_attestation");
+    assert_eq!(code(-7, &relabelled), "invalid_attestation");
+    assert_eq!(
+        code(-7, &|m| statement(&ours, &m[..m.len() - 32])),
+        "invalid_attestation"
+    );
+    assert_eq!(
+        code(-7, &|m| statement(&ours, m)[..100].to_vec()),
+        "invalid_attestation"
+    );
+    assert_eq!(code(-48, &|m| statement(&ours, m)), "invalid_attestation");
+}
+
+#[test]
+fn an_issuer_that_could_admit_nobody_is_a_bad_setting() {
+    let foreign = bundle("example.org", 1);
+    let error = RelyingParty::new(config(&[foreign.issuer().as_bytes()]).unwrap())
+        .err()
+        .unwrap();
+    assert!(
+        error
+            .to_string()
+            .ends_with("it is for another site than \"example.com\"")
+    );
+    let error = config(&[foreign.as_bytes()]).unwrap_err();
+    assert!(error.to_string().contains("expected 66 bytes"), "{error}");
+}
