@@ -9,7 +9,7 @@ use opensk::ctap::main_hid::MainHid;
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
 
 use crate::board::{Board, Fault, Packet};
-use crate::commands::{Session, SignInContext, U2fPrompt};
+use crate::commands::{Boundary, Session, SignInContext, U2fPrompt};
 use crate::env::Platform;
 use crate::host::UNFRAMED;
 use crate::signers::Signers;
@@ -82,6 +82,7 @@ pub struct Authenticator<B: Board> {
     pub(crate) sign_in: Option<SignInContext>,
     pub(crate) u2f_prompt: Option<U2fPrompt>,
     pub(crate) session: Session,
+    pub(crate) boundary: Boundary,
     framing: CtapHid<Platform<B>>,
     activity: Activity,
     compaction_due: bool,
@@ -125,6 +126,7 @@ impl<B: Board> Authenticator<B> {
             sign_in: None,
             u2f_prompt: None,
             session: Session::Closed,
+            boundary: Boundary::default(),
             framing: CtapHid::new(capabilities),
             activity: Activity::Conversing,
             compaction_due: config.idle_compaction,

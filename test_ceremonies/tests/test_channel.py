@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from fido2.ctap import CtapError
 from fido2.ctap2 import ClientPin, CredentialManagement, Ctap2
+from fido2.utils import sha256
 
 from pqsk import SUITES, Record, Tier, verify
 from pqsk.channel import ChannelError, Refusal, connect, pair
@@ -151,6 +152,52 @@ def test_the_kit_refuses_what_is_swapped_altered_or_replayed(pqsk_key, pqsk_star
             Ctap2(channel)
         with refused(Refusal.CLOSED):
             Ctap2(channel)
+
+
+@pytest.mark.any_key
+def test_nothing_stateful_crosses_the_boundary(pqsk_key):
+    outside, challenge = Ctap2(pqsk_key.device), bytes(32)
+    for site, user in [("a.example", b"1"), ("a.example", b"2"), ("b.example", b"1")]:
+        es256 = [{"type": "public-key", "alg": -7}]
+        outside.make_credential(challenge, {"id": site}, {"id": user}, es256, options={"rk": True})
+    pqsk_key.set_pin(PIN)
+    inside = Ctap2(pair(pqsk_key.device))
+
+    def token(ctap, permission, site=None):
+        pin = ClientPin(ctap)
+        return pin.protocol, pin.get_pin_token(PIN, permission, site)
+
+    def manager(ctap, unlocked_by):
+        return CredentialManagement(ctap, *token(unlocked_by, ClientPin.PERMISSION.CREDENTIAL_MGMT))
+
+    def sign_in(ctap):
+        protocol, secret = token(ctap, ClientPin.PERMISSION.GET_ASSERTION, "a.example")
+        proof = protocol.authenticate(secret, challenge)
+        ctap.get_assertion("a.example", challenge, None, None, None, proof, protocol.VERSION)
+
+    commands = [
+        (sign_in, Ctap2.get_next_assertion),
+        (lambda c: manager(c, c).enumerate_rps_begin(), lambda c: c.credential_mgmt(3)),
+        (
+            lambda c: manager(c, c).enumerate_creds_begin(sha256(b"a.example")),
+            lambda c: c.credential_mgmt(5),
+        ),
+    ]
+    for here, there in (inside, outside), (outside, inside):
+        for begin, go_on in commands:
+            begin(here)
+            go_on(here)
+            begin(here)
+            with pytest.raises(CtapError, match="NOT_ALLOWED"):
+                go_on(there)
+        with pytest.raises(CtapError, match="PIN_AUTH_INVALID"):
+            manager(there, here).get_metadata()
+
+    # Nor from one channel into the next, which anyone can open with a touch.
+    sign_in(inside)
+    inside.device = pair(pqsk_key.device)
+    with pytest.raises(CtapError, match="NOT_ALLOWED"):
+        inside.get_next_assertion()
 
 
 def test_every_handshake_takes_a_touch(pqsk_key, cli):

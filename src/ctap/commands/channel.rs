@@ -118,6 +118,7 @@ impl<B: Board> Authenticator<B> {
         };
         let (channel, proof) = offered.finish(message)?;
         self.session = Session::Open(channel);
+        self.boundary.open();
         Ok(proof)
     }
 
@@ -128,13 +129,14 @@ impl<B: Board> Authenticator<B> {
         };
         request.drain(..2);
         let command = channel.open(request)?;
+        self.boundary.enter();
         let response = match command.first() {
             Some(&CHANNEL) => Err(Ctap2StatusCode::CTAP1_ERR_INVALID_COMMAND),
             _ => self.dispatch(command),
         };
-        let mut response = response.unwrap_or_else(|status| vec![status as u8]);
-        response.reserve_exact(1 + Channel::OVERHEAD);
-        let record = channel.seal(response)?;
+        self.boundary.leave();
+        // Sealing encrypts the buffer before it grows it, so no plain copy is left behind.
+        let record = channel.seal(response.unwrap_or_else(|status| vec![status as u8]))?;
         self.session = Session::Open(channel);
         Ok(record)
     }

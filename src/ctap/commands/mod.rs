@@ -4,6 +4,7 @@
 //! signs only after OpenSK has returned and the request has been dropped.
 
 mod attestation;
+mod boundary;
 mod channel;
 mod flags;
 mod manage;
@@ -16,12 +17,13 @@ mod vendor;
 
 use alloc::vec::Vec;
 
-use opensk::ctap::Channel;
 use opensk::ctap::command::Command;
 use opensk::ctap::response::ResponseData;
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
+use zeroize::Zeroizing;
 
 pub use self::attestation::ProvisionError;
+pub(crate) use self::boundary::Boundary;
 pub(crate) use self::channel::Session;
 pub(crate) use self::sign_in::SignInContext;
 pub(crate) use self::u2f::U2fPrompt;
@@ -43,9 +45,13 @@ const BYTES_PER_ITEM: usize = 4;
 /// For what OpenSK's source rules out, such as the response of another command.
 const INTERNAL: Ctap2StatusCode = Ctap2StatusCode::CTAP2_ERR_VENDOR_INTERNAL_ERROR;
 
+/// `command ‖ CBOR`, which may have come through the channel, and so is wiped once it is parsed.
+type Request = Zeroizing<Vec<u8>>;
+
 impl<B: Board> Authenticator<B> {
     /// Carries out `command ‖ CBOR`, on the channel that the host is serving.
     pub(crate) fn dispatch(&mut self, request: Vec<u8>) -> CtapResult<Vec<u8>> {
+        let mut request = Request::new(request);
         let Some((&command, parameters)) = request.split_first() else {
             return Err(Ctap2StatusCode::CTAP1_ERR_INVALID_LENGTH);
         };
@@ -53,7 +59,7 @@ impl<B: Board> Authenticator<B> {
             return Err(Ctap2StatusCode::CTAP2_ERR_REQUEST_TOO_LARGE);
         }
         if command == CHANNEL {
-            return Ok(self.channel(request));
+            return Ok(self.channel(core::mem::take(&mut request)));
         }
         if cbor::has_more_items(parameters, self.config.max_message_len / BYTES_PER_ITEM) {
             return Err(Ctap2StatusCode::CTAP2_ERR_LIMIT_EXCEEDED);
@@ -68,7 +74,7 @@ impl<B: Board> Authenticator<B> {
     }
 
     #[inline(never)]
-    fn other_command(&mut self, request: Vec<u8>) -> CtapResult<Vec<u8>> {
+    fn other_command(&mut self, request: Request) -> CtapResult<Vec<u8>> {
         match self.parse_and_process(request)? {
             ResponseData::AuthenticatorGetInfo(info) => self.edit_info(info),
             ResponseData::AuthenticatorCredentialManagement(Some(response)) => {
@@ -88,21 +94,13 @@ impl<B: Board> Authenticator<B> {
     }
 
     #[inline(never)]
-    fn parse_and_process(&mut self, request: Vec<u8>) -> CtapResult<ResponseData> {
+    fn parse_and_process(&mut self, request: Request) -> CtapResult<ResponseData> {
         let command = Command::deserialize(&request)?;
         drop(request);
         if command == Command::AuthenticatorReset {
             self.env.host.will_ask(Action::Reset, None, None);
         }
         self.process(command)
-    }
-
-    /// Hands a command to OpenSK.
-    #[inline(never)]
-    fn process(&mut self, command: Command) -> CtapResult<ResponseData> {
-        let channel = Channel::MainHid(self.env.host.channel);
-        self.opensk
-            .process_parsed_command(&mut self.env, command, channel)
     }
 
     /// Names the site in the prompt, unless the client only wants to know which key is touched.

@@ -12,7 +12,7 @@ use opensk::ctap::{ES256_CRED_PARAM, cbor_read, cbor_write};
 use pq_sig::{Suite, envelope, ml_dsa};
 use sk_cbor::{Value, cbor_map, cbor_map_options, destructure_cbor_map};
 
-use super::{INTERNAL, client_data_hash};
+use super::{INTERNAL, Request, client_data_hash};
 use crate::authenticator::Authenticator;
 use crate::board::{Action, Board};
 use crate::cbor;
@@ -46,7 +46,7 @@ struct Approved {
 
 impl<B: Board> Authenticator<B> {
     #[inline(never)]
-    pub(super) fn make_credential(&mut self, request: Vec<u8>) -> CtapResult<Vec<u8>> {
+    pub(super) fn make_credential(&mut self, request: Request) -> CtapResult<Vec<u8>> {
         let (mut response, approved) = self.approve_registration(request)?;
         let forced = self.force_flags(&mut response.auth_data);
         let Some(approved) = approved else {
@@ -69,7 +69,7 @@ impl<B: Board> Authenticator<B> {
     #[inline(never)]
     fn approve_registration(
         &mut self,
-        request: Vec<u8>,
+        request: Request,
     ) -> CtapResult<(AuthenticatorMakeCredentialResponse, Option<Approved>)> {
         let (mut params, offered) = parse(request)?;
         let (site, user) = (&params.rp.rp_id, params.user.user_name.as_deref());
@@ -244,7 +244,7 @@ fn unattested(response: AuthenticatorMakeCredentialResponse) -> Value {
 }
 
 /// Also returns the algorithms offered, since OpenSK forgets the numbers that it does not know.
-fn parse(request: Vec<u8>) -> CtapResult<(AuthenticatorMakeCredentialParameters, Vec<i64>)> {
+fn parse(request: Request) -> CtapResult<(AuthenticatorMakeCredentialParameters, Vec<i64>)> {
     let map = extract_map(cbor_read(&request[1..])?)?;
     drop(request);
     let list = map.iter().find(|(key, _)| *key == Value::from(0x04));

@@ -11,7 +11,7 @@ use opensk::ctap::response::{AuthenticatorGetAssertionResponse, ResponseData};
 use opensk::ctap::status_code::CtapResult;
 use pq_sig::{HINT_LEN, Marker, ml_dsa};
 
-use super::{INTERNAL, client_data_hash};
+use super::{INTERNAL, Request, client_data_hash};
 use crate::authenticator::Authenticator;
 use crate::board::{Action, Board};
 use crate::cbor;
@@ -37,7 +37,7 @@ struct Hinted {
 
 impl<B: Board> Authenticator<B> {
     #[inline(never)]
-    pub(super) fn get_assertion(&mut self, request: Vec<u8>) -> CtapResult<Vec<u8>> {
+    pub(super) fn get_assertion(&mut self, request: Request) -> CtapResult<Vec<u8>> {
         let approved = self.approve_sign_in(request);
         let expected = match self.env.host.waiting.take() {
             Some(Waiting::SignIn(expected)) => Some(expected),
@@ -57,7 +57,7 @@ impl<B: Board> Authenticator<B> {
     #[inline(never)]
     fn approve_sign_in(
         &mut self,
-        request: Vec<u8>,
+        request: Request,
     ) -> CtapResult<(AuthenticatorGetAssertionResponse, Option<Hinted>)> {
         let Command::AuthenticatorGetAssertion(mut params) = Command::deserialize(&request)? else {
             return Err(INTERNAL);

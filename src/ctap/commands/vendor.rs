@@ -66,8 +66,9 @@ impl Request {
 
 impl<B: Board> Authenticator<B> {
     #[inline(never)]
-    pub(super) fn vendor(&mut self, request: Vec<u8>) -> CtapResult<Vec<u8>> {
-        let request = Request::parse(&Zeroizing::new(request)[1..])?;
+    pub(super) fn vendor(&mut self, bytes: super::Request) -> CtapResult<Vec<u8>> {
+        let request = Request::parse(&bytes[1..])?;
+        drop(bytes);
         match request.subcommand {
             STATUS => self.status(),
             LIST => self
