@@ -1,0 +1,97 @@
+//! A credential in the four columns of SimpleWebAuthn, and a fifth that a site may leave out.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use pqsk_rp_core::{Algorithm, Credential};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Stored {
+    id: Bytes,
+    /// In COSE, for sd-MSS too.
+    public_key: Bytes,
+    counter: u32,
+    transports: Vec<String>,
+    /// The core's own JSON, with the members above left empty.
+    details: Option<String>,
+}
+
+/// Bytes, which cross the boundary as base64url.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Bytes(pub(crate) Vec<u8>);
+
+impl Stored {
+    pub(crate) fn new(credential: &Credential) -> Self {
+        let mut rest = credential.clone();
+        (rest.id, rest.public_key, rest.counter, rest.transports) = Default::default();
+        Self {
+            id: Bytes(credential.id.clone()),
+            public_key: Bytes(credential.cose_key()),
+            counter: credential.counter,
+            transports: credential.transports.clone(),
+            details: Some(json!(rest).to_string()),
+        }
+    }
+
+    /// A key that cannot be read is refused only when it signs, so that its owner's others work.
+    pub(crate) fn open(self) -> Result<Credential, Failure> {
+        let (Bytes(id), Bytes(key)) = (self.id, self.public_key);
+        let mut credential = Credential::from_cose(&id, &key)
+            .unwrap_or_else(|_| Credential::from_parts(id, Algorithm::Es256, Vec::new()));
+        if let Some(details) = self.details {
+            let mut whole: Credential = serde_json::from_str(&details).map_err(|error| {
+                Failure::misuse(format_args!(
+                    "a credential's details cannot be read: {error}"
+                ))
+            })?;
+            (whole.id, whole.algorithm, whole.public_key) =
+                (credential.id, credential.algorithm, credential.public_key);
+            credential = whole;
+        }
+        credential.counter = self.counter;
+        credential.set_transports(&self.transports);
+        Ok(credential)
+    }
+}
+
+/// The core's `result`, with its credential in columns and the facts about it that a site may show.
+pub(crate) fn present(result: &impl Serialize, credential: &Credential) -> Value {
+    let device_type = match credential.backup_eligible {
+        true => "multiDevice",
+        false => "singleDevice",
+    };
+    let mut shown = json!(result);
+    for (name, value) in [
+        ("credential", json!(Stored::new(credential))),
+        ("algorithm", json!(credential.algorithm.cose())),
+        ("postQuantum", json!(credential.algorithm.is_post_quantum())),
+        ("aaguid", json!(credential.aaguid)),
+        ("attested", json!(credential.attested)),
+        ("discoverable", json!(credential.discoverable)),
+        ("credentialDeviceType", json!(device_type)),
+        ("credentialBackedUp", json!(credential.backed_up)),
+    ] {
+        shown[name] = value;
+    }
+    shown
+}
+
+impl TryFrom<String> for Bytes {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('='));
+        bytes.map(Self).map_err(|_| "expected an ID in base64url")
+    }
+}
+
+impl From<Bytes> for String {
+    fn from(bytes: Bytes) -> Self {
+        BASE64_URL_SAFE_NO_PAD.encode(bytes.0)
+    }
+}

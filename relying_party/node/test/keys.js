@@ -1,0 +1,87 @@
+// Stand-ins for a browser and its key, and a store, for the tests and the benchmark.
+
+import { createHash, generateKeyPairSync, randomBytes, sign } from "node:crypto";
+import { readFileSync } from "node:fs";
+
+import { isoCBOR } from "@simplewebauthn/server/helpers";
+
+const recording = new URL("../../../test_ceremonies/tests/data/recording-v1.json", import.meta.url);
+const [registration, ...signIns] = JSON.parse(readFileSync(recording)).ceremonies;
+
+export const origin = registration.origin;
+const b64 = (bytes) => Buffer.from(bytes).toString("base64url");
+const bytes = (text) => new Uint8Array(Buffer.from(text, "base64url"));
+const sha256 = (data) => createHash("sha256").update(data).digest();
+
+/** A real sd-MSS key's recorded ceremonies. The signature does not cover the ID or its hint. */
+export const recorded = {
+  registration: { challenge: bytes(registration.options.challenge), response: registration.response },
+  signIns: signIns.map(({ options, response, record }) => ({
+    challenge: bytes(options.challenge),
+    credential: { id: record.id, publicKey: bytes(record.key), counter: 0 },
+    answer: ({ allowCredentials: [{ id }] }) => ({ ...response, id, rawId: id }),
+  })),
+};
+
+const KINDS = {
+  ES256: [["ec", { namedCurve: "P-256" }], "sha256", ({ x, y }) => [[1, 2], [3, -7], [-1, 1], [-2, bytes(x)], [-3, bytes(y)]]],
+  EdDSA: [["ed25519"], null, ({ x }) => [[1, 1], [3, -8], [-1, 6], [-2, bytes(x)]]],
+  RS256: [["rsa", { modulusLength: 2048 }], "sha256", ({ n, e }) => [[1, 3], [3, -257], [-1, bytes(n)], [-2, bytes(e)]]],
+};
+
+/** An ordinary passkey. */
+export class Passkey {
+  id = b64(randomBytes(16));
+  counter = 0;
+  flags = 0x05; // Present and verified.
+
+  constructor(kind = "ES256") {
+    const [generate, hash, toCose] = KINDS[kind];
+    const { publicKey, privateKey } = generateKeyPairSync(...generate);
+    this.publicKey = isoCBOR.encode(new Map(toCose(publicKey.export({ format: "jwk" }))));
+    this.sign = (message) => sign(hash, message, privateKey);
+  }
+
+  create(options) {
+    this.userHandle = options.user.id;
+    const authData = Buffer.concat([this.#data(0x40), Buffer.alloc(17), Buffer.of(16), bytes(this.id), this.publicKey]);
+    const object = new Map(Object.entries({ fmt: "none", attStmt: new Map(), authData: new Uint8Array(authData) }));
+    const response = { attestationObject: b64(isoCBOR.encode(object)), transports: ["internal"] };
+    return this.#credential("create", options, () => response);
+  }
+
+  get(options) {
+    const data = this.#data(0);
+    return this.#credential("get", options, (clientData) => ({
+      authenticatorData: b64(data),
+      signature: b64(this.sign(Buffer.concat([data, sha256(clientData)]))),
+      userHandle: this.userHandle,
+    }));
+  }
+
+  #data(moreFlags) {
+    return Buffer.concat([sha256("localhost"), Buffer.of(this.flags | moreFlags, 0, 0, 0, this.counter)]);
+  }
+
+  #credential(call, { challenge }, respond) {
+    const clientData = JSON.stringify({ type: `webauthn.${call}`, challenge, origin });
+    const response = { clientDataJSON: b64(clientData), ...respond(clientData) };
+    return { id: this.id, rawId: this.id, type: "public-key", clientExtensionResults: {}, response };
+  }
+}
+
+/** Answers late, as a database does, so that calls at the same time really race. */
+export class MemoryStore extends Map {
+  async load(id) {
+    const row = this.get(id);
+    await new Promise(setImmediate);
+    return row;
+  }
+
+  async replace(old, next) {
+    await new Promise(setImmediate);
+    const unchanged = this.get(old.id) === old;
+    if (unchanged) this.set(old.id, next);
+    return unchanged;
+  }
+}
