@@ -1,0 +1,147 @@
+#!/usr/bin/env bash
+# Builds packages that install without a compiler, and lists them in SHA256SUMS.
+#
+#   ./package.sh [--out DIR] [--binary FILE] [PART...]
+#
+#   PART            npm, wheel, tar, deb or firmware; all of them by default
+#   --out DIR       where they go, in place of dist/
+#   --binary FILE   the pqsk for tar and deb, in place of a new release build
+#
+# It asks rustup for the targets that it needs, and keeps its other tools in target/.
+set -euo pipefail
+umask 022
+
+all=(npm wheel tar deb firmware)
+root=$(realpath "$(dirname "$0")")
+out=$root/dist binary='' parts=()
+
+fail() { echo "error: $*" >&2; exit 1; }
+needs() { command -v "$1" >/dev/null || fail "$1 is missing. $2"; }
+usage() { sed -n '2,10s/^# \?//p' "$0"; }
+
+while (($#)); do
+    case $1 in
+    --out) out=$(realpath -m "${2:?needs a folder}") && shift ;;
+    --binary) binary=$(realpath -e "${2:?needs a file}") && shift ;;
+    -h | --help) usage && exit ;;
+    *) [[ " ${all[*]} " == *" $1 "* ]] || { usage >&2 && exit 2; } && parts+=("$1") ;;
+    esac
+    shift
+done
+((${#parts[@]})) || parts=("${all[@]}")
+
+cd "$root"
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+tools=$target/package-tools
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+
+tool() { # tool REQUIREMENT: installs a Python package, and puts its programs on the path
+    needs python3 "Install Python 3.11 or later."
+    [[ -x $tools/bin/pip ]] || python3 -m venv "$tools" || fail "On Debian, install python3-venv."
+    "$tools/bin/pip" install --quiet --disable-pip-version-check "$1"
+    PATH=$tools/bin:$PATH
+}
+
+# Sets $binary. Cargo does nothing the second time.
+needs_binary() {
+    [[ -z $binary ]] || return 0
+    needs cargo "Install Rust with rustup."
+    cargo build --locked --release -p pqsk
+    binary=$target/release/pqsk
+}
+
+package_npm() {
+    local wasm=wasm32-unknown-unknown
+    needs npm "Install Node.js 20 or later."
+    needs cargo "Install Rust with rustup."
+    [[ -d $(rustc --print target-libdir --target $wasm) ]] || rustup target add $wasm
+    tool 'ziglang==0.17.1'
+    cd relying_party/node
+    CC_wasm32_unknown_unknown=$PWD/zig-cc AR_wasm32_unknown_unknown='python-zig ar' \
+        cargo build --locked -p pqsk-wasm --target $wasm --profile wasm --target-dir "$target"
+    rm -rf build
+    install -Dm644 "$target/$wasm/wasm/pqsk_wasm.wasm" build/core.wasm
+    cp ../web/pqsk.js build/browser.js
+    cp "$root/LICENSE" build/
+    [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --silent
+    node_modules/.bin/tsc
+    npm pack --silent --pack-destination "$out"
+}
+
+package_wheel() {
+    tool 'hatchling>=1.27'
+    cd test_ceremonies
+    hatchling build --target wheel --directory "$out"
+}
+
+package_tar() {
+    needs_binary
+    local name=pqsk-$version-$(uname -m)-linux
+    install -Ds "$binary" "$stage/$name/pqsk"
+    cp LICENSE "$stage/$name/"
+    tar -czf "$out/$name.tar.gz" --owner=0 --group=0 -C "$stage" "$name"
+}
+
+package_deb() {
+    needs dpkg-shlibdeps "On Debian, install dpkg-dev."
+    needs_binary
+    local tree=$stage/debian/pqsk architecture=$(dpkg --print-architecture)
+    local usr=$tree/usr
+    put() { install -Dm644 /dev/stdin "$usr/$1"; }
+
+    install -Ds "$binary" "$usr/bin/pqsk"
+    "$binary" manual "$usr/share/man/man1"
+    gzip -9n "$usr"/share/man/man1/*
+    "$binary" completions bash | put share/bash-completion/completions/pqsk
+    "$binary" completions zsh | put share/zsh/vendor-completions/_pqsk
+    "$binary" completions fish | put share/fish/vendor_completions.d/pqsk.fish
+    put share/doc/pqsk/copyright <LICENSE
+    for file in boards/desktop/linux/70-pqsk.rules:udev/rules.d \
+        boards/desktop/linux/pqsk-key.service:systemd/user relying_party/linux/pqsk.service:systemd/system; do
+        sed '/^# Install as/,+1d; s|%h/.cargo/bin/pqsk|/usr/bin/pqsk|' "${file%:*}" | put "lib/${file#*:}/$(basename "${file%:*}")"
+    done
+
+    cd "$stage"
+    mkdir "$tree/DEBIAN"
+    touch debian/control # dpkg-shlibdeps runs only beside one.
+    depends=$(dpkg-shlibdeps -O "$usr/bin/pqsk")
+    cat >"$tree/DEBIAN/control" <<END
+Package: pqsk
+Version: $version
+Architecture: $architecture
+Maintainer: The pqsk maintainers
+Section: utils
+Priority: optional
+Installed-Size: $(du -sk "$usr" | cut -f1)
+Depends: ${depends#*=}
+Suggests: zenity
+Description: post-quantum FIDO2 security key and its relying party
+ A software security key that signs with sd-MSS, a tool that manages keys,
+ and a WebAuthn server that accepts them beside ordinary passkeys.
+END
+    dpkg-deb --root-owner-group -Zgzip --build "$tree" "$out"
+}
+
+package_firmware() {
+    for board in nrf52840dk nrf52840_dongle nrf52840_mdk; do
+        image=$(./deploy.py build --runtime embassy --board $board --output "$stage")
+        cp "$image" "$out/pqsk-$version-$(basename "$image")"
+    done
+}
+
+mkdir -p "$out"
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+failed=()
+for part in "${parts[@]}"; do
+    printf '\n== %s\n' "$part"
+    # One part's missing tool does not cost the others. A condition would turn off -e inside.
+    set +e
+    (set -e; "package_$part")
+    (($? == 0)) || failed+=("$part")
+    set -e
+done
+
+cd "$out"
+find . -maxdepth 1 -name 'pqsk*' -type f -printf '%P\0' | sort -z | xargs -0r sha256sum >SHA256SUMS
+((${#failed[@]} == 0)) || fail "could not build: ${failed[*]}"
