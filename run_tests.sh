@@ -12,7 +12,7 @@ set -uo pipefail
 cd "$(dirname "$0")"
 
 # Each is a function below, with `suite_` before its name.
-suites=(rust vectors postgres web python firmware tock)
+suites=(rust vectors postgres web python firmware tock packages)
 report=()
 status=0
 
@@ -121,7 +121,7 @@ suite_web() {
 
 suite_python() {
     local name="the ceremonies, browsers and guides"
-    needs_kit "$name" && pytest_suite "$name" test_ceremonies "$@"
+    needs_kit "$name" && pytest_suite "$name" test_ceremonies -m "not packaged" "$@"
 }
 
 # Sets up what both firmwares need. Without Rust's target for them, skips the suite $1.
@@ -145,6 +145,22 @@ suite_tock() {
     pytest_suite "the Tock application and its emulator" boards/tock "$@"
     (($#)) || PQSK_KEY_COMMAND="./deploy.py emulate --image boards/tock/target/pqsk.tbf" \
         pytest_suite "the ceremonies on the Tock application" test_ceremonies -m any_key
+}
+
+suite_packages() {
+    local parts=(wheel tar)
+    needs_kit "the packages" || return
+    # The tests name any part that is left out here.
+    has npm && has rustup && parts+=(npm)
+    has dpkg-shlibdeps && parts+=(deb)
+    needs_target "the packaged firmware" && parts+=(firmware)
+    export PQSK_DIST=$PWD/target/packages
+    rm -rf "$PQSK_DIST"
+    run "the packages' build" ./package.sh --out "$PQSK_DIST" --binary "$PQSK_BIN" "${parts[@]}"
+    if [[ ${parts[*]} == *npm* ]]; then
+        run "the npm package's calls" node --test relying_party/node/test/*.test.js
+    fi
+    pytest_suite "the packages, and the sites made with them" test_ceremonies -m packaged "$@"
 }
 
 if [[ ${1:-} == --list ]]; then

@@ -1,6 +1,7 @@
-"""The example sites."""
+"""The example sites, set up from the packages and outside the checkout."""
 
 import json
+import re
 import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,20 +10,37 @@ from contextlib import closing
 import pytest
 from fido2.utils import websafe_decode
 
-from model_key import REPOSITORY
+from packages import copy_examples, package, run
 from pqsk.testing import ApiError, Site, User
-from support import SOURCE, kit, with_response
+from support import kit, with_response
 
 S, D = 4, 16  # The default suite's windows.
 ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("start", "finish")]
 
 
-@pytest.fixture(params=["flask"])
-def pqsk_site(request, pqsk_start_app):
-    command, folder = request.getfixturevalue(f"{request.param}_example")
+pytestmark = pytest.mark.packaged
+
+
+@pytest.fixture(scope="session", params=["express", "flask"])
+def example(request, tmp_path_factory):
+    """The command that starts an example, and its folder."""
+    folder = copy_examples(tmp_path_factory.mktemp("checkout")) / request.param
+    if request.param == "express":
+        package("npm")
+        run("npm", "install", cwd=folder)
+        return ["node", "app.js"], folder
+    package("wheel")
+    run(sys.executable, "-m", "venv", ".venv", cwd=folder)
+    run(".venv/bin/pip", "install", "-r", "requirements.txt", cwd=folder)
+    return [folder / ".venv/bin/python", "-E", "app.py"], folder
+
+
+@pytest.fixture
+def pqsk_site(example, pqsk_start_app):
+    command, folder = example
     site = pqsk_start_app(*command, cwd=folder)
     yield site
-    assert "Traceback" not in site.output
+    assert not re.search(r"Traceback|\n +at ", site.output)
 
 
 def refusal(call, *arguments, **options):
@@ -85,7 +103,7 @@ def test_ordinary_passkeys_work_and_cannot_be_replayed(pqsk_site, pqsk_key):
         user = User(pqsk_key, pqsk_site, name)
         start = user.post("/api/register/start", {"username": name})
         offered = [entry["alg"] for entry in start["publicKey"]["pubKeyCredParams"]]
-        assert offered[:2] == [-65601, -48]
+        assert offered.index(-65601) < offered.index(-48) < offered.index(-7)
         assert register_with(user, algorithm) == {"username": name, "algorithm": algorithm}
         assert replay(pqsk_site, user.sign()) == [name] + ["unknown_ceremony"] * 7
         assert user.sign_in() == {"username": name, "tier": None}
@@ -215,9 +233,3 @@ def test_a_sites_origin_is_written_as_browsers_do():
     assert Site(" HTTPS://Example.com:443/auth/ ").origin == "https://example.com"
     with pytest.raises(ValueError, match="such as http://localhost:3000"):
         Site("localhost:3000")
-
-
-@pytest.fixture
-def flask_example(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(SOURCE))
-    return [sys.executable, "app.py"], REPOSITORY / "examples/flask"

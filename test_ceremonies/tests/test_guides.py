@@ -1,6 +1,7 @@
-"""Runs the code blocks of the three guides.
+"""Runs the code blocks of the guides.
 
-A page's `sh` blocks run in order as one script, in an empty folder that is also its home. A line
+A page's `sh` blocks run in order as one script, in an empty folder that is also its home, but
+for a stand-in for the checkout in ~/pqsk with the packages and the examples. A line
 that ends in ` &` is a background job: the script goes on once the job has printed something.
 `text`, `json` and `toml` blocks are illustrations. Any other block needs one of these comments on
 the line before it, which also work on `sh` blocks:
@@ -25,6 +26,7 @@ from pathlib import Path
 import pytest
 
 from model_key import REPOSITORY
+from packages import copy_examples, package
 from support import SOURCE
 
 BLOCK = re.compile(
@@ -33,6 +35,8 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 ILLUSTRATIONS = ("text", "json", "toml")
+
+UNSET = ("PQSK_", "XDG_", "PYTHONPATH")
 
 WAIT_FOR_JOB = """
 wait_for_job() {
@@ -72,18 +76,19 @@ def run(page, pqsk_bin):
         home, tools = Path(scratch, "home"), Path(scratch, "bin")
         home.mkdir(mode=0o700)
         tools.mkdir()
+        copy_examples(home / "pqsk")
         (tools / "pqsk").symlink_to(pqsk_bin)
         for name, module in {
             "python": "",
             "pqsk-kit": "-m pqsk",
             "pytest": "-m pytest -p pqsk.testing.plugin",
         }.items():
-            python = shlex.quote(sys.executable)
+            python = shlex.join(["env", f"PYTHONPATH={SOURCE}", sys.executable])
             (tools / name).write_text(f'#!/bin/sh\nexec {python} {module} "$@"')
             (tools / name).chmod(0o755)
-        env = {k: v for k, v in os.environ.items() if not k.startswith(("PQSK_", "XDG_"))} | {
+        env = {k: v for k, v in os.environ.items() if not k.startswith(UNSET)} | {
             "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(SOURCE),
+            "NPM_CONFIG_USERCONFIG": str(Path.home() / ".npmrc"),
             "PQSK_REPO": str(REPOSITORY),
             "HOME": str(home),
             "TMPDIR": scratch,
@@ -102,6 +107,13 @@ def run(page, pqsk_bin):
 
 @pytest.mark.parametrize("guide", ["key.md", "web.md", "testing.md"])
 def test_the_guide_runs(guide, pqsk_bin):
+    assert run((REPOSITORY / "docs" / guide).read_text(), pqsk_bin) == 0
+
+
+@pytest.mark.packaged
+@pytest.mark.parametrize(("guide", "part"), [("node.md", "npm"), ("python.md", "wheel")])
+def test_the_guide_runs_on_its_package(guide, part, pqsk_bin):
+    package(part)
     assert run((REPOSITORY / "docs" / guide).read_text(), pqsk_bin) == 0
 
 
