@@ -1,6 +1,7 @@
 //! The `pqsk` command: one module for each subcommand, which parses arguments and prints.
 
 mod admin;
+mod attest;
 mod bench;
 mod completions;
 mod demo;
@@ -33,6 +34,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Manage the accounts in a server's database
     Admin(admin::Args),
+    /// Issue attestation tickets, so that a site admits only your keys
+    Attest(attest::Args),
     /// Run the Rust verifier on signatures from standard input, for `pqsk-kit replay`
     Replay(replay::Args),
     /// Time each suite on this machine
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
             Command::Key(args) => key::run(args),
             Command::Serve(args) => serve::run(*args),
             Command::Admin(args) => admin::run(args),
+            Command::Attest(args) => attest::run(args),
             Command::Replay(args) => replay::run(args),
             Command::Bench(args) => bench::run(args),
             Command::Params(args) => params::run(args),

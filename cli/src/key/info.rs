@@ -1,7 +1,7 @@
 //! `pqsk key info`.
 
 use anyhow::Result;
-use pqsk_desktop::client::{PinInfo, StorageInfo};
+use pqsk_desktop::client::{PinInfo, StorageInfo, Tickets};
 use pqsk_desktop::printable;
 
 use super::{Target, table};
@@ -24,6 +24,7 @@ pub(super) fn run(target: &Target) -> Result<()> {
         if info.always_uv { "on" } else { "off" }.into(),
     ));
     rows.extend(info.storage.iter().flat_map(storage));
+    rows.extend(info.tickets.iter().flatten().map(tickets));
     let rows: Vec<_> = rows
         .into_iter()
         .map(|(name, value)| [format!("{name}:"), value])
@@ -43,6 +44,14 @@ fn pin(pin: &PinInfo) -> String {
         .map(|left| format!(", tries left: {left}"))
         .unwrap_or_default();
     format!("{state}{retries}, minimum length: {}", pin.min_length)
+}
+
+fn tickets(tickets: &Tickets) -> (&'static str, String) {
+    let (left, issuer, scheme) = (tickets.left, hex::encode(&tickets.issuer), &tickets.scheme);
+    (
+        "Tickets",
+        format!("{left} left, of issuer {issuer} ({scheme})"),
+    )
 }
 
 fn storage(storage: &StorageInfo) -> [(&'static str, String); 3] {

@@ -5,6 +5,7 @@ mod credentials;
 mod info;
 mod input;
 mod pair;
+mod provision;
 mod run;
 mod settings;
 mod store;
@@ -27,7 +28,7 @@ pub(crate) struct Args {
 enum Command {
     /// Plug in the software key, until it is interrupted
     Run(run::Args),
-    /// Show a key's algorithms, PIN, free space and flash life
+    /// Show a key's algorithms, PIN, free space, flash life and tickets
     Info(Target),
     /// Pin a key's identity, so that it can be verified and managed over the channel
     Pair(pair::Pair),
@@ -39,6 +40,8 @@ enum Command {
     Credentials(Managed<credentials::Command>),
     /// Change a key's settings
     Config(Managed<settings::Config>),
+    /// Install one file of attestation tickets from `pqsk attest init`, and delete it
+    Provision(provision::Args),
     /// Destroy every credential and the PIN
     Reset(settings::Reset),
     /// Encrypt the software key's store, or change or remove its passphrase
@@ -62,6 +65,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Command::Pin(args) => args.run(settings::pin),
         Command::Credentials(args) => args.run(credentials::run),
         Command::Config(args) => args.run(settings::config),
+        Command::Provision(args) => provision::run(&args),
         Command::Reset(args) => settings::reset(&args),
         Command::Passphrase(args) => store::passphrase(&args),
         Command::Backup(args) => archive::backup(&args),

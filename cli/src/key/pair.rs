@@ -161,6 +161,32 @@ impl Route {
     }
 }
 
+/// How a command that carries secrets reaches the key: never without the channel.
+#[derive(clap::Args)]
+pub(super) struct Private {
+    #[command(flatten)]
+    known: Known,
+    /// Trust whichever key is plugged in, even though other keys are paired
+    #[arg(long)]
+    unpaired: bool,
+}
+
+impl Private {
+    /// Once any key is paired, or a file is named, this reaches only a paired key by default.
+    pub(super) fn connect(&self, target: &Target) -> Result<Client> {
+        let known = self.known.open()?;
+        if !self.unpaired && (known.keys().len() > 0 || self.known.known_keys.is_some()) {
+            return Ok(open_channel(target, &known, None)?.0);
+        }
+        let key = target.connect()?.meet(&known, None, progress())?;
+        eprintln!(
+            "Trusting the key that is plugged in, {}, without pairing.",
+            key.fingerprint()
+        );
+        Ok(key.trust_once()?)
+    }
+}
+
 fn open_channel(
     target: &Target,
     known: &KnownKeys,

@@ -30,6 +30,15 @@ impl Candidate {
         Ok(self.accept(known))
     }
 
+    /// Returns the channel to it, and pins nothing. That hides commands from a listener on the
+    /// cable, but not from something that poses as the key.
+    pub fn trust_once(self) -> Result<Client, Error> {
+        match self.was_refused {
+            true => Err(Error::WentBack(self.fingerprint())),
+            false => Ok(self.client),
+        }
+    }
+
     fn accept(self, known: &KnownKeys) -> (Client, Fingerprint) {
         known.history().remember(self.seen);
         (self.client, Fingerprint(self.seen.fingerprint()))

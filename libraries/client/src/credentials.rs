@@ -4,7 +4,7 @@ use pq_sig::Suite;
 use pqsk_ctap::VENDOR;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use sk_cbor::cbor_map;
+use sk_cbor::{cbor_map, cbor_map_options};
 
 use crate::cbor::{self, Map};
 use crate::ceremony::descriptor;
@@ -66,7 +66,7 @@ impl Client {
         let mut credentials = Vec::new();
         let mut cursor = Vec::new();
         for _ in 0..MAX_LIST_PAGES {
-            let mut page = self.vendor(token, VENDOR_LIST, &cursor)?;
+            let mut page = self.vendor(Some(token), VENDOR_LIST, &cursor)?;
             for entry in page.required::<Vec<Map>>(1, "the list")? {
                 credentials.push(Credential::parse(entry)?);
             }
@@ -90,7 +90,9 @@ impl Client {
             return Err(Error::NotPinned);
         }
         if !credential.discoverable {
-            return self.vendor(token, VENDOR_DELETE, &credential.id).map(drop);
+            return self
+                .vendor(Some(token), VENDOR_DELETE, &credential.id)
+                .map(drop);
         }
         let parameters = cbor_map! { 2 => descriptor(&credential.id) };
         let message = [vec![DELETE_CREDENTIAL], cbor::encode(parameters.clone())?].concat();
@@ -100,16 +102,23 @@ impl Client {
         self.ask(CREDENTIAL_MANAGEMENT, request).map(drop)
     }
 
-    fn vendor(&mut self, token: &Token, subcommand: u8, argument: &[u8]) -> Result<Map, Error> {
+    pub(crate) fn vendor(
+        &mut self,
+        token: Option<&Token>,
+        subcommand: u8,
+        argument: &[u8],
+    ) -> Result<Map, Error> {
         let digest = Sha256::new_with_prefix([VENDOR, subcommand])
             .chain_update(argument)
             .finalize();
         let message = [vec![0x01], cbor::encode(cbor_map! { 1 => &digest[..] })?].concat();
-        let proof = token.authenticate(&message);
-        self.ask(
-            VENDOR,
-            cbor_map! { 1 => subcommand, 2 => argument, 3 => PROTOCOL, 4 => proof },
-        )
+        let request = cbor_map_options! {
+            1 => subcommand,
+            2 => argument,
+            3 => token.map(|_| PROTOCOL),
+            4 => token.map(|token| token.authenticate(&message)),
+        };
+        self.ask(VENDOR, request)
     }
 }
 

@@ -72,6 +72,17 @@ pub enum Error {
          itself; remove it at the site"
     )]
     NotPinned,
+    /// Installing tickets would discard others.
+    #[error("the key has unspent tickets for this site; --replace discards them")]
+    UnspentTickets,
+    /// The key has had these tickets before, and none of them is left.
+    #[error(
+        "this key has already spent all these tickets, or lost them in a restore; they must go on no other key"
+    )]
+    SpentTickets,
+    /// The key has no room for more tickets.
+    #[error("the key is full, or has unspent tickets for 8 other sites")]
+    NoRoomForTickets,
     /// The key proved an identity that the file does not list.
     #[error(
         "this is not a paired key: its identity is {0}, which {1} does not list. If you did not \

@@ -15,6 +15,7 @@ mod pin;
 mod settings;
 #[doc(hidden)]
 pub mod shared;
+mod tickets;
 mod usb;
 
 use std::path::Path;
@@ -30,6 +31,7 @@ use self::hid::Hid;
 pub use self::known_keys::{Fingerprint, KnownKeys};
 pub use self::pin::Token;
 pub use self::settings::{Info, PinInfo, StorageInfo};
+pub use self::tickets::Tickets;
 pub use self::usb::{UsbKey, usb_keys};
 
 /// Carries CTAP2 messages to a key and back. All that a [`Client`] sends passes through one.

@@ -7,7 +7,7 @@ use sk_cbor::{Value, cbor_array_vec, cbor_map_options};
 
 use crate::cbor::{self, Map};
 use crate::pin::{MAX_PIN_LEN, PROTOCOL};
-use crate::{Client, Error, Status, Token};
+use crate::{Client, Error, Status, Tickets, Token};
 
 const GET_INFO: u8 = 0x04;
 const RESET: u8 = 0x07;
@@ -37,6 +37,8 @@ pub struct Info {
     pub always_uv: bool,
     /// Its space and wear, which only a pqsk key reports.
     pub storage: Option<StorageInfo>,
+    /// Its attestation tickets, by issuer, if it is a key that takes them.
+    pub tickets: Option<Vec<Tickets>>,
 }
 
 /// The state of a key's PIN.
@@ -81,7 +83,11 @@ impl Client {
             described.info.pin.retries = Some(self.pin_retries(protocol)?);
         }
         if described.is_pqsk {
-            described.info.storage = Some(self.storage()?);
+            let mut status = self.ask(VENDOR, cbor_map_options! { 1 => VENDOR_STATUS })?;
+            let tickets = status.optional::<Vec<Map>>(10);
+            let tickets = tickets.map(|all| all.into_iter().map(Tickets::parse).collect());
+            described.info.tickets = tickets.transpose()?;
+            described.info.storage = Some(Self::storage(status)?);
         }
         Ok(described.info)
     }
@@ -167,12 +173,12 @@ impl Client {
                 },
                 always_uv: option("alwaysUv"),
                 storage: None,
+                tickets: None,
             },
         })
     }
 
-    fn storage(&mut self) -> Result<StorageInfo, Error> {
-        let mut status = self.ask(VENDOR, cbor_map_options! { 1 => VENDOR_STATUS })?;
+    fn storage(mut status: Map) -> Result<StorageInfo, Error> {
         let mut figure = |key: u8| status.required(key, "a figure of its storage");
         Ok(StorageInfo {
             total_bytes: figure(1)?,
