@@ -1,6 +1,6 @@
 """sd-MSS for python-fido2. Importing the package teaches `fido2.cose` the suites."""
 
-from . import channel, cose
+from . import channel, cose, tickets
 from ._params import SUITES, Params, Suite
 from ._record import Position, Record
 from ._signature import Reason, Tier, VerificationError
@@ -20,5 +20,6 @@ __all__ = [
     "channel",
     "cose",
     "open_socket",
+    "tickets",
     "verify",
 ]

@@ -15,6 +15,7 @@ from ._params import SUITES
 from .recording import Recording
 from .replay import replay
 from .testing import ApiError, Key, Site, User
+from .tickets import Issuer
 
 _REFUSED, _UNUSABLE, _DISAGREEMENT = 1, 2, 3
 
@@ -25,7 +26,10 @@ def main() -> int:
     arguments = _parse(sys.argv[1:])
     try:
         if arguments.command == "replay":
-            return max(_replay(path, not arguments.python_only) for path in arguments.recording)
+            issuers = [_read_issuer(path) for path in arguments.ticket_issuer]
+            return max(
+                _replay(path, not arguments.python_only, issuers) for path in arguments.recording
+            )
         if arguments.command == "try":
             return _try(Site(arguments.url))
         record = read_record(_read(arguments.record)) if arguments.record else None
@@ -49,6 +53,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
     )
     command.add_argument("recording", nargs="+", type=Path)
     command.add_argument("--python-only", action="store_true", help="leave out the Rust verifier")
+    command.add_argument(
+        "--ticket-issuer",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="require of each registration a ticket of this issuer; repeatable",
+    )
 
     command = commands.add_parser(
         "explain",
@@ -82,7 +94,15 @@ def _parse(words: list[str]) -> argparse.Namespace:
     return arguments
 
 
-def _replay(path: Path, rust: bool) -> int:
+def _read_issuer(path: Path) -> Issuer:
+    try:
+        with path.open("rb") as file:
+            return Issuer.from_bytes(read_limited(file))
+    except ValueError as error:
+        raise ValueError(f"{path} is not an issuer: {error}") from None
+
+
+def _replay(path: Path, rust: bool, issuers: list[Issuer]) -> int:
     try:
         recording = Recording.load(path)
     except ValueError as error:
@@ -92,7 +112,7 @@ def _replay(path: Path, rust: bool) -> int:
     if not recording.ceremonies:
         return _complain(f"{path}: it holds no ceremonies")
     try:
-        outcomes = replay(recording, rust=rust)
+        outcomes = replay(recording, rust=rust, ticket_issuers=issuers)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error}, or pass --python-only") from None
 

@@ -23,6 +23,7 @@ from ._signature import (
     read_signature,
 )
 from .cose import SdMssKey
+from .tickets import TICKETS_PER_KEY, Issuer, _Statement, is_statement
 
 _MAX_VALUE_SIZE = 1 << 20
 _MAX_DEPTH = 16
@@ -126,6 +127,7 @@ class _Explainer:
         # Kinds that must parse exactly come before those known only by their size.
         return _first(
             data,
+            *(self.ticket_statement, self.ticket_issuer),
             *(self.envelope, self.public, self.params, self.handle, self.signature),
             *(self.attestation, self.cose, self.client_data, self.ecdsa, self.authenticator_data),
             *(self.hint, self.hinted_id, self.sized),
@@ -136,7 +138,10 @@ class _Explainer:
         message = f"these {len(data)} bytes are no key, hint, signature or response that pqsk knows"
         params = self._record.params if self._record else SUITES["sdmss-128"].params
         try:
-            if data[:2] in (b"\1\x10", b"\2\x10", b"\1\x18", b"\1\x20"):
+            if is_statement(data):
+                kind = "a ticket's statement"
+                _Statement.read(Reader(data), len(data))
+            elif data[:2] in (b"\1\x10", b"\2\x10", b"\1\x18", b"\1\x20"):
                 kind = "a public key"
                 Record._read(Reader(data))
             else:
@@ -288,9 +293,34 @@ class _Explainer:
 
     def attestation(self, data: bytes) -> Node:
         parsed = AttestationObject(data)
-        fields = [Node("format", parsed.fmt), _tree("statement", parsed.att_stmt)]
+        statement = _tree("statement", parsed.att_stmt)
+        for member in statement.children:
+            if isinstance(sig := member.value, bytes) and (
+                node := _first(sig, self.ticket_statement)
+            ):
+                member.value, member.children = f"{node.name}  {node.value}", node.children
+        fields = [Node("format", parsed.fmt), statement]
         fields.append(self.authenticator_data(parsed.auth_data))
         return Node("attestation object", children=fields)
+
+    def ticket_statement(self, data: bytes) -> Node:
+        reader = Reader(data)
+        statement = _Statement.read(reader, len(data))
+        _, issuer, number, *proof = _fields(reader)
+        number.value = f"{statement.number}, of key number {statement.number // TICKETS_PER_KEY}"
+        scheme = "hash" if statement.path else "bilinear, not post-quantum"
+        return Node("ticket statement", f"{len(data)} bytes, {scheme}", [issuer, number, *proof])
+
+    def ticket_issuer(self, data: bytes) -> Node:
+        issuer = Issuer.from_bytes(data)
+        fields = [
+            Node("issuer ID", issuer.id),
+            Node("tickets", 1 << issuer.height),
+            Node("public seed", issuer.public_seed),
+            Node("RP ID hash", issuer.rp_id_hash),
+            Node("anchor", issuer.anchor),
+        ]
+        return Node("ticket issuer", issuer._scheme, fields)
 
     def authenticator_data(self, data: bytes) -> Node:
         parsed = AuthenticatorData(data)

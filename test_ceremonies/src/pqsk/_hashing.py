@@ -15,6 +15,7 @@ class Layer(IntEnum):
     DEEP = 1
     IDENTITY = 128
     BATCH = 129
+    TICKET = 130
 
 
 class AddressType(IntEnum):

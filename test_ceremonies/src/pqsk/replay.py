@@ -1,6 +1,6 @@
 """Replays recorded ceremonies: WebAuthn's checks, then the Python and the Rust verifier."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
@@ -23,6 +23,7 @@ from ._signature import VerificationError
 from ._verifier import Verified, verify
 from .cose import SdMssKey
 from .recording import Ceremony, Recording
+from .tickets import Issuer, verify_registration
 
 __all__ = ["Outcome", "replay"]
 
@@ -44,9 +45,14 @@ class Outcome:
     agree: bool = True
 
 
-def replay(recording: Recording, *, rust: bool = True) -> list[Outcome]:
-    """An outcome for each ceremony. With `rust`, it needs the `pqsk` program."""
-    trials = [_try(ceremony) for ceremony in recording.ceremonies]
+def replay(
+    recording: Recording, *, rust: bool = True, ticket_issuers: Sequence[Issuer] = ()
+) -> list[Outcome]:
+    """An outcome for each ceremony. With `rust`, it needs the `pqsk` program.
+
+    With `ticket_issuers`, a ticket of one of them must attest each registration.
+    """
+    trials = [_try(ceremony, ticket_issuers) for ceremony in recording.ceremonies]
     questions = [trial.question for trial in trials if trial.question and rust]
     answers = iter(ask_rust(questions) if questions else [])
     outcomes = []
@@ -67,16 +73,16 @@ class _Trial:
     found: Verified | Record | None = None
 
 
-def _try(ceremony: Ceremony) -> _Trial:
+def _try(ceremony: Ceremony, issuers: Sequence[Issuer]) -> _Trial:
     try:
         if ceremony.record is None:
-            return _register(ceremony)
+            return _register(ceremony, issuers)
         return _sign_in(ceremony, ceremony.record)
     except VerificationError as error:
         return _Trial(Outcome(error.step, str(error)))
 
 
-def _register(ceremony: Ceremony) -> _Trial:
+def _register(ceremony: Ceremony, issuers: Sequence[Issuer]) -> _Trial:
     with _step("response"):
         response = RegistrationResponse.from_dict(ceremony.response).response
         data = response.attestation_object.auth_data
@@ -89,6 +95,13 @@ def _register(ceremony: Ceremony) -> _Trial:
         rp_id = options["rp"].get("id")
         verification = (options.get("authenticatorSelection") or {}).get("userVerification")
     _check_webauthn(ceremony, "webauthn.create", rp_id, verification, response.client_data, data)
+    attested = ""
+    if issuers:
+        with _step("attestation"):
+            issuer, number = verify_registration(
+                issuers, response.attestation_object, response.client_data.hash
+            )
+        attested = f", attested by ticket {number} of issuer {issuer.id.hex()}"
 
     credential = data.credential_data
     if (algorithm := credential.public_key[3]) not in offered:
@@ -96,11 +109,11 @@ def _register(ceremony: Ceremony) -> _Trial:
     with _step("public key"):
         key = (open_envelope(credential) if asked else credential).public_key
         if not isinstance(key, SdMssKey):
-            return _Trial(Outcome(None, f"a new {type(key).__name__} credential"))
+            return _Trial(Outcome(None, f"a new {type(key).__name__} credential{attested}"))
         record = key.record
     if asked and key[3] != algorithm:
         _expect("algorithm", asked.algorithm, key[3])
-    return _Trial(Outcome(None, _describe(record)), Question(bytes(record)), record)
+    return _Trial(Outcome(None, _describe(record) + attested), Question(bytes(record)), record)
 
 
 def _sign_in(ceremony: Ceremony, credential: AttestedCredentialData) -> _Trial:
