@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -78,6 +79,36 @@ def logged(server, **fields):
     return eventually(find)
 
 
+@contextmanager
+def running(command, folder, **environment):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    env = {**os.environ, **environment}
+    with subprocess.Popen(command, cwd=folder, env=env, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def ready(process):
+    return re.fullmatch(r"Listening on (\S+)\. Open (\S+)\n", process.stdout.readline()).groups()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def register_as(user, algorithm=-65601, finish=None, **start):
+    """Registers a key of one algorithm. `start` and `finish` go into the two requests."""
+    begun = user.post("/api/register/start", start or {"username": user.name})
+    only = {"pubKeyCredParams": [{"type": "public-key", "alg": algorithm}]}
+    # With the server's own user handle, the key would put sd-MSS inside ES256.
+    only |= {"user": {"id": "AA", "name": user.name}} if algorithm == -7 else {}
+    body = {"ceremony": begun["ceremony"], "credential": user.create(begun["publicKey"] | only)}
+    return user.post("/api/register/finish", body | (finish or {}))
+
+
 def admin(program, database, *arguments, check=True):
     command = [program, "admin", "--database", database, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=check, timeout=PATIENCE)
@@ -99,8 +130,7 @@ class Postgres:
         self._how = {"user": "nobody" if os.geteuid() == 0 else None, "cwd": self._folder}
         if self._how["user"]:
             shutil.chown(self._folder, "nobody")
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self._port = str(listener.getsockname()[1])
+        self._port = str(free_port())
         self.url = f"postgres://pqsk:{self.PASSWORD}@127.0.0.1:{self._port}/postgres"
         initdb = [
             self._programs / "initdb",
@@ -133,6 +163,23 @@ class Postgres:
     def close(self):
         self.crash()
         shutil.rmtree(self._folder)
+
+    def configure(self, **settings):
+        """Restarts the cluster with these settings, and with no others that a test has made."""
+        self.crash()
+        lines = [f"{name} = '{value}'\n" for name, value in settings.items()]
+        (self._folder / "data/postgresql.auto.conf").write_text("".join(lines))
+        self.start()
+
+    def certify(self, name):
+        """Makes `name`.crt and `name`.key in the data folder, and returns the first."""
+        command = (
+            f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
+        )
+        command += f" -keyout data/{name}.key -out data/{name}.crt"
+        command += " -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE"
+        subprocess.run(command.split(), check=True, capture_output=True, **self._how)
+        return self._folder / f"data/{name}.crt"
 
     def sql(self, statement):
         return subprocess.check_output([*self._psql(), "-c", statement], text=True).strip()

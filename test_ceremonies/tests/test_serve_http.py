@@ -6,7 +6,7 @@ import re
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import call, call_as, eventually, keys_of
+from serve_rig import call, call_as, eventually, keys_of, register_as
 
 LOGIN = "/api/login/start"
 
@@ -43,6 +43,19 @@ def test_a_finish_ends_the_session_that_it_displaces(pqsk_user, pqsk_start_key):
         finish()
         assert call(server.address, "GET", "/api/keys", cookie=old).status == 401
         assert call_as(alice, "GET", "/api/keys").status == 200
+
+
+def test_a_client_can_stay_in_the_session_that_adds_a_key(
+    pqsk_key, pqsk_start_server, pqsk_start_key
+):
+    for rule, stays in ("optional", True), ("per-account", False):
+        alice = User(pqsk_key, pqsk_start_server("--post-quantum", rule))
+        register_as(alice, -7)
+        spare = User(pqsk_start_key(), alice.server)
+        spare.cookies = alice.cookies
+        register_as(spare, finish={"keepSession": True})
+        first, second = (key["id"] for key in keys_of(alice))
+        assert call_as(alice, "GET", "/api/session").json["key"] == (first if stays else second)
 
 
 def test_only_its_owner_adds_names_and_removes_a_key(pqsk_user, pqsk_start_key):

@@ -1,11 +1,8 @@
 """What an operator sees and does: configuration, logs, metrics, shutdown and `pqsk admin`."""
 
 import json
-import os
-import re
+import shlex
 import signal
-import subprocess
-from contextlib import contextmanager
 from http.client import HTTPResponse
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,22 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import PATIENCE, admin, call, call_as, connect, keys_of, logged
-
-
-@contextmanager
-def running(command, folder, **environment):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    env = {**os.environ, **environment}
-    with subprocess.Popen(command, cwd=folder, env=env, text=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def ready(process):
-    return re.fullmatch(r"Listening on (\S+)\. Open (\S+)\n", process.stdout.readline()).groups()
+from serve_rig import PATIENCE, admin, call, call_as, connect, keys_of, logged, ready, running
 
 
 @pytest.mark.parametrize(
@@ -45,6 +27,10 @@ def ready(process):
         ("--trusted-proxy 10.0.0.0/33", "10.0.0.0/8"),
         ("--ceremony-timeout 5", "unit"),
         ("--ceremony-timeout 0s", "ceremony"),
+        ("--session-lifetime 30M", "type 30min or 30months"),
+        ("--ceremony-timeout 5M", "type 5min or 5months"),
+        ("--audit-retention 6m", "type 6min or 6months"),
+        ("--backend-token-file absent.txt", "absent.txt"),
         ("--attestation-roots absent.pem", "absent.pem"),
         ("--database mysql://user:hunter2@127.0.0.1/db", "postgres"),
     ],
@@ -89,6 +75,60 @@ def test_the_environment_configures_it(pqsk_bin, tmp_path):
     assert options["authenticatorSelection"]["residentKey"] == "required"
     assert answer.headers["strict-transport-security"]
     assert (tmp_path / "pqsk.db").exists()
+
+
+def test_variables_are_read_as_people_write_them_and_the_log_says_what_holds(pqsk_bin, tmp_path):
+    environment = {
+        "PQSK_LISTEN": "127.0.0.1:0\r",
+        "PQSK_DATABASE": " sqlite:site.db \r",
+        "PQSK_RP_ID": "localhost\r",
+        "PQSK_RATE_LIMIT": "77 ",
+        "PQSK_LAZY_COMMITS": "true\r",
+        "PQSK_LOG_FORMAT": "json\r",
+        "PQSK_AUDIT_RETENTION": "6M\r",
+        "PQSK_CLOSED_REGISTRATON": "secret-value",
+        **dict.fromkeys(["PQSK_SUITE", "PQSK_METRICS_LISTEN", "PQSK_NO_ENVELOPE"], ""),
+        **dict.fromkeys(["PQSK_ATTESTATION_ROOTS", "PQSK_TRUSTED_PROXY", "PQSK_RP_NAME"], " \r"),
+    }
+    with running([pqsk_bin, "serve"], tmp_path, **environment) as process:
+        address, _ = ready(process)
+        options = call(address, "POST", "/api/register/start", {"username": "a"}).json["publicKey"]
+        process.terminate()
+        log = SimpleNamespace(output=process.communicate(timeout=PATIENCE)[1])
+    assert options["rp"] == {"id": "localhost", "name": "localhost"}
+    policy = logged(log, message="policy in force")
+    expected = {"registration": "open", "rate_limit": 77, "lazy_commits": True, "envelope": True}
+    assert (expected | {"audit_retention": "6months"}).items() <= policy.items()
+    unknown = logged(log, level="WARN", variable="PQSK_CLOSED_REGISTRATON")
+    assert unknown["did_you_mean"] == "PQSK_CLOSED_REGISTRATION"
+    assert "secret-value" not in log.output
+    assert '"variable":"PQSK_LISTEN"' not in log.output
+
+    with running([pqsk_bin, "admin", "list"], tmp_path, **environment) as process:
+        assert process.wait(PATIENCE) == 0
+
+
+def test_a_header_from_an_untrusted_proxy_is_warned_of_once(pqsk_start_server):
+    for options, warnings in ((), 1), (("--trusted-proxy", "127.0.0.1"), 0):
+        server = pqsk_start_server(*options)
+        for _ in range(3):
+            call(server.address, "GET", "/api/session", x_forwarded_for="192.0.2.1")
+        call(server.address, "GET", "/nothing")
+        logged(server, status=404)
+        assert server.output.count('"header":"x-forwarded-for"') == warnings
+
+
+def test_names_in_any_script_can_be_pasted_back(pqsk_bin, pqsk_server):
+    database = f"sqlite:{pqsk_server.database}"
+    for name in "हिन्दी", "น้ำผึ้ง", "தமிழ்", "ශ්\u200dරී", 'a "b" \\c':
+        admin(pqsk_bin, database, "enrol", "--new", name)
+        for command in "list", "audit":
+            line = admin(pqsk_bin, database, command).stdout.splitlines()[1]
+            assert shlex.split(line[line.index('"') :])[0] == name
+        admin(pqsk_bin, database, "delete", name)
+    slip = admin(pqsk_bin, database, "enrol", "--new", "a", "--valid-for", "30M", check=False)
+    assert "type 30min or 30months" in slip.stderr
+    assert admin(pqsk_bin, database, "list", "--json").stdout == ""
 
 
 def test_shutdown_finishes_the_request_in_flight(pqsk_bin, tmp_path):

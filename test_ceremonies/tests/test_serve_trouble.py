@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import Postgres, admin, call, call_as, connect, eventually, keys_of, logged
+from serve_rig import PATIENCE, Postgres, admin, call, call_as, connect, eventually, keys_of, logged
 
 START, FINISH = "/api/login/start", "/api/login/finish"
 HEAD = f"POST {START} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
@@ -52,6 +52,11 @@ def cap_memory(server, growth):
     """Past this, an allocation fails and the server dies."""
     cap = memory(server, "VmData") + growth
     resource.prlimit(server.pid, resource.RLIMIT_DATA, (cap, cap))
+
+
+def allow_many_files():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2048)), hard))
 
 
 def count_rows(server, kind):
@@ -148,8 +153,7 @@ def test_a_key_catches_a_restored_database_up(alice, postgres, pqsk_bin):
 def test_slow_clients_do_not_keep_a_user_out(pqsk_user):
     server = pqsk_user.server
     pqsk_user.register()
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2048)), hard))
+    allow_many_files()
     cap_memory(server, 100 * MB)
     stalls = (
         b"",
@@ -164,6 +168,58 @@ def test_slow_clients_do_not_keep_a_user_out(pqsk_user):
                 connection.sendall(stalls[index % len(stalls)])
         assert pqsk_user.sign_in()["tier"] == "shallow"
     assert memory(server, "VmHWM") < 100 * MB
+
+
+def test_one_busy_address_does_not_shut_the_others_out(pqsk_key, pqsk_start_server):
+    server = pqsk_start_server("--log-level", "warn")
+    user, (host, port) = User(pqsk_key, server), server.address.split(":")
+    user.register()
+    allow_many_files()
+    cap_memory(server, 100 * MB)
+    hoard = []
+
+    def keep_busy():
+        """A quiet connection would lose its slot anyway."""
+        for connection in hoard:
+            with suppress(ConnectionError):
+                connection.sendall(b"HEAD /nothing HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        time.sleep(1)
+
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+        for _ in range(950):
+            connection = socket.create_connection((host, port), PATIENCE, ("127.0.0.2", 0))
+            hoard.append(stack.enter_context(connection))
+        keep_busy()
+        signed_in = pool.submit(user.sign_in)
+        eventually(lambda: signed_in.done() or keep_busy())
+    assert signed_in.result()["tier"] == "shallow"
+    assert logged(server, level="WARN", client="127.0.0.2")["held"] > 800
+
+
+def test_bodies_in_tiny_chunks_take_no_more_memory_than_their_bytes(pqsk_user):
+    server = pqsk_user.server
+    pqsk_user.register()
+    # Kept as they came, these chunks would take 36 MB.
+    cap_memory(server, 20 * MB)
+    with ExitStack() as stack:
+        slow = [stack.enter_context(connect(server.address)) for _ in range(150)]
+        for connection in slow:
+            connection.sendall(HEAD + b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\n \r\n" * 6000)
+        assert {each.recv(12, socket.MSG_WAITALL) for each in slow} == {b"HTTP/1.1 408"}
+    assert pqsk_user.sign_in()["tier"] == "shallow"
+
+
+def test_a_flood_of_health_checks_shares_a_few_writes(alice, postgres):
+    def commits():
+        return int(postgres.sql("SELECT pg_snapshot_xmax(pg_current_snapshot())"))
+
+    before = commits()
+    with ExitStack() as stack:
+        askers = [stack.enter_context(connect(alice.server.address)) for _ in range(200)]
+        for connection in askers:
+            connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert {each.recv(12, socket.MSG_WAITALL) for each in askers} == {b"HTTP/1.1 200"}
+    assert 0 < commits() - before < 100
 
 
 def test_a_body_that_never_comes_times_out(pqsk_server):

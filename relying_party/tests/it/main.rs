@@ -11,3 +11,4 @@ mod site;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 mod stores;
+mod users;

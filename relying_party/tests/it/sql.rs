@@ -121,6 +121,12 @@ mod sqlite {
         )
         .await;
 
+        for account in site.accounts().list(None, 9).await.unwrap() {
+            assert_eq!(
+                site.accounts().get_by_id(&account.user_id).await.unwrap(),
+                account
+            );
+        }
         let credential = site.credential("ZOË").await;
         assert_eq!(
             (credential.label.as_str(), credential.recent[0].tier),

@@ -1,0 +1,243 @@
+"""Databases as operators really have them: tuned, full, damaged, saved and restored."""
+
+import json
+import resource
+import shutil
+import sqlite3
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from model_key import REPOSITORY
+from pqsk.testing import ApiError, User
+from serve_rig import Postgres, admin, call, call_as, eventually, logged, ready, running
+
+START, FINISH = "/api/login/start", "/api/login/finish"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with closing(Postgres()) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres(cluster):
+    cluster.configure()
+    cluster.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return cluster
+
+
+def names(program, database):
+    lines = admin(program, database, "list", "--json").stdout.splitlines()
+    return [json.loads(line)["username"] for line in lines]
+
+
+def run_sql(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        return database.execute(statement).fetchall()
+
+
+def test_a_crash_of_a_hasty_postgres_undoes_no_sign_in(postgres, pqsk_key, pqsk_start_server):
+    postgres.configure(synchronous_commit="off", wal_writer_delay="10s")
+    alice = User(pqsk_key, pqsk_start_server("--database", postgres.url))
+    alice.register()
+    signed = alice.sign()
+    postgres.sql("CHECKPOINT")
+    alice.finish(signed)
+    postgres.crash()
+    postgres.start()
+    alice.server.restart()
+    assert call(alice.server.address, "POST", FINISH, signed).refusal == (400, "unknown_ceremony")
+    # The tests' cluster runs without it, which no client can change.
+    assert logged(alice.server, level="WARN", setting="fsync")
+
+
+def test_a_serializable_default_turns_no_race_into_an_error(postgres, pqsk_key, pqsk_start_server):
+    postgres.configure(default_transaction_isolation="serializable")
+    alice = User(pqsk_key, pqsk_start_server("--database", postgres.url))
+    alice.register()
+    signed = alice.sign()
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    with ThreadPoolExecutor() as pool:
+        with postgres.holding("SELECT 1 FROM pqsk_entries WHERE kind = 'account' FOR UPDATE"):
+            answers = [
+                pool.submit(call, alice.server.address, "POST", FINISH, signed) for _ in "ab"
+            ]
+            eventually(lambda: postgres.sql(waiting) == "2")
+        assert sorted(answer.result().status for answer in answers) == [200, 400]
+
+
+def test_tls_in_the_url_is_honoured_or_stops_the_start(postgres, pqsk_bin, pqsk_start_server):
+    def refusal(url):
+        return admin(pqsk_bin, url, "list", check=False).stderr
+
+    url = postgres.url.replace("127.0.0.1", "localhost")
+    pqsk_start_server("--database", url).stop()
+    for query in "ssl=true", "requiressl=1", "sslmode=require":
+        assert "does not support TLS" in refusal(f"{url}?{query}")
+    assert "sslmdoe" in refusal(f"{url}?sslmdoe=require")
+
+    right, wrong = postgres.certify("server"), postgres.certify("other")
+    postgres.configure(ssl="on")
+    for mode in "require", "verify-ca", "verify-full":
+        assert refusal(f"{url}?sslmode={mode}&sslrootcert={right}") == ""
+        assert "certificate" in refusal(f"{url}?sslmode={mode}&sslrootcert={wrong}")
+    pqsk_start_server("--database", f"{url}?ssl=true&application_name=ours")
+    encrypted = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)"
+    assert postgres.sql(f"{encrypted} WHERE application_name = 'ours'") == "t"
+
+
+def test_a_read_only_postgres_is_not_healthy(postgres, pqsk_start_server):
+    address = pqsk_start_server("--database", postgres.url).address
+    for read_only, status in ("on", 503), ("off", 200):
+        postgres.sql(f"ALTER SYSTEM SET default_transaction_read_only = {read_only}")
+        postgres.sql("SELECT pg_reload_conf()")
+        eventually(lambda status=status: call(address, "GET", "/healthz").status == status)
+        assert call(address, "POST", "/api/register/start", {"username": "a"}).status == status
+
+
+def test_a_full_sqlite_is_not_healthy(pqsk_bin, tmp_path):
+    # A write past the limit on a file's size then fails, as on a full disk.
+    script = 'trap "" XFSZ; exec "$0" serve --listen 127.0.0.1:0 --log-level off'
+    with running(["bash", "-c", script, pqsk_bin], tmp_path) as process:
+        address, _ = ready(process)
+        room = (tmp_path / "pqsk.db-wal").stat().st_size + 200_000
+        _, hard = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, hard))
+        assert call(address, "GET", "/healthz").status == 200
+        begin = ("POST", "/api/register/start", {"username": "a"})
+        eventually(lambda: call(address, *begin).status == 503)
+        assert call(address, "GET", "/healthz").refusal == (503, "store_unavailable")
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (hard, hard))
+        assert (call(address, "GET", "/healthz").status, call(address, *begin).status) == (200, 200)
+
+
+@pytest.mark.parametrize("accident", ["crash", "copied back", "overwritten", "deleted"])
+def test_restoring_sqlite_after_an_accident(pqsk_user, pqsk_bin, tmp_path, accident):
+    alice, server, archive = pqsk_user, pqsk_user.server, tmp_path / "what? 100%.db"
+    database = f"sqlite:{server.database}"
+    alice.register()
+    link = admin(pqsk_bin, database, "enrol", "alice").stdout
+    begun = alice.post("/api/register/start", {"username": "carol"})
+    admin(pqsk_bin, database, "backup", archive)
+    assert [(file, stat.S_IMODE(file.stat().st_mode)) for file in tmp_path.iterdir()] == [
+        (archive, 0o600)
+    ]
+    saved = archive.read_bytes()
+    for index in range(5):
+        User(alice.key, server, f"later{index}").register()
+    server.stop()
+
+    assert server.database.with_name("pqsk.db-wal").stat().st_size > 0
+    if accident == "copied back":
+        shutil.copy(archive, server.database)
+    elif accident == "overwritten":
+        server.database.write_bytes(b"\xff" * 100_000)
+        server.database.with_name("pqsk.db-wal").write_bytes(b"\xff" * 100_000)
+    elif accident == "deleted":
+        server.database.unlink()
+    admin(pqsk_bin, database, "restore", archive)
+    assert run_sql(server.database, "PRAGMA integrity_check") == [("ok",)]
+    assert (names(pqsk_bin, database), archive.read_bytes()) == (["alice"], saved)
+    if accident == "overwritten":
+        assert list(server.database.parent.glob("pqsk.db.damaged-*"))
+
+    server.start()
+    assert call_as(alice, "GET", "/api/keys").status == 401
+    with pytest.raises(ApiError, match="invalid_enrolment"):
+        alice.post("/api/register/start", {"enrolment": link})
+    body = {"ceremony": begun["ceremony"], "credential": alice.create(begun["publicKey"])}
+    with pytest.raises(ApiError, match="unknown_ceremony"):
+        alice.post("/api/register/finish", body)
+    assert alice.sign_in()["tier"] == "shallow"
+
+
+def test_an_archive_moves_between_the_databases(
+    postgres, pqsk_user, pqsk_bin, pqsk_start_server, tmp_path
+):
+    sqlite, server = f"sqlite:{pqsk_user.server.database}", pqsk_user.server
+    pqsk_user.register()
+    admin(pqsk_bin, sqlite, "backup", tmp_path / "there")
+    admin(pqsk_bin, postgres.url, "restore", tmp_path / "there")
+    moved = User(pqsk_user.key, pqsk_start_server("--database", postgres.url))
+    assert moved.sign_in()["tier"] == "shallow"
+    User(pqsk_user.key, moved.server, "bob").register()
+
+    admin(pqsk_bin, postgres.url, "backup", tmp_path / "back")
+    admin(pqsk_bin, sqlite, "restore", tmp_path / "back")
+    assert User(pqsk_user.key, server, "bob").sign_in()["tier"] == "shallow"
+    assert admin(pqsk_bin, sqlite, "audit").stdout == admin(pqsk_bin, postgres.url, "audit").stdout
+
+
+def test_a_copy_from_the_first_release_is_restored_and_migrated(pqsk_server, pqsk_bin):
+    database = f"sqlite:{pqsk_server.database}"
+    copy = REPOSITORY / "relying_party/tests/fixtures/format-1.sqlite"
+    admin(pqsk_bin, database, "restore", copy)
+    assert run_sql(
+        pqsk_server.database, "SELECT count(*) FROM pqsk_entries WHERE kind = 'user_id'"
+    ) == [(2,)]
+    assert len(admin(pqsk_bin, database, "audit", "zoë").stdout.splitlines()) == 3
+
+
+def test_a_bad_archive_changes_nothing(pqsk_user, pqsk_bin, tmp_path):
+    path = pqsk_user.server.database
+    pqsk_user.register()
+    admin(pqsk_bin, f"sqlite:{path}", "backup", tmp_path / "good")
+    good = (tmp_path / "good").read_bytes()
+    files = {"empty": b"", "text": b"hello\n" * 999, "cut": good[:-4096], "newer": good}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    run_sql(
+        tmp_path / "newer",
+        """UPDATE pqsk_entries SET value = '{"version":99}' WHERE kind = 'format'""",
+    )
+    run_sql(tmp_path / "foreign", "CREATE TABLE other (a)")
+
+    for command, file, cause in (
+        *(("restore", name, "not an archive") for name in ("empty", "text", "cut", "foreign")),
+        ("restore", "newer", "upgrade pqsk"),
+        ("restore", "absent", "No such file"),
+        ("restore", path, "the database itself"),
+        ("backup", "text", "it exists"),
+        ("backup", "absent/archive", "No such file"),
+    ):
+        result = admin(pqsk_bin, f"sqlite:{path}", command, tmp_path / file, check=False)
+        assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
+    assert (tmp_path / "text").read_bytes() == files["text"]
+    assert call_as(pqsk_user, "GET", "/api/keys").status == 200
+
+
+@pytest.mark.parametrize(
+    "damage", ["substr(value, 1, 99)", "x'fffe'", """replace(value, '"key":"', '"key":"AAAA')"""]
+)
+def test_one_damaged_account_is_named_and_can_be_deleted(pqsk_user, pqsk_bin, damage):
+    server, database = pqsk_user.server, f"sqlite:{pqsk_user.server.database}"
+    alice, bob, carol = (User(pqsk_user.key, server, name) for name in ("alice", "Bob", "carol"))
+    for user in alice, bob, carol:
+        user.register()
+    run_sql(server.database, f"UPDATE pqsk_entries SET value = {damage} WHERE key = 'bob'")
+
+    listed = admin(pqsk_bin, database, "list")
+    assert [row.split()[2] for row in listed.stdout.splitlines()[1:]] == [
+        "active",
+        "damaged",
+        "active",
+    ]
+    assert '"bob" is damaged' in listed.stderr
+    assert "damaged account" in admin(pqsk_bin, database, "list", "bob", check=False).stderr
+    answer = call(server.address, "POST", START, {"username": "bob"})
+    assert answer.refusal == (500, "store_damaged")
+    assert "damaged" in answer.json["message"]
+
+    admin(pqsk_bin, database, "delete", "BOB")
+    assert (
+        run_sql(
+            server.database, 'SELECT kind FROM pqsk_entries WHERE value LIKE \'{"account":"bob"}\''
+        )
+        == []
+    )
+    assert call_as(bob, "GET", "/api/keys").status == 401
+    assert bob.register()["username"] == "Bob"
