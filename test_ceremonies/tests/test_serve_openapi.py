@@ -6,16 +6,20 @@ import sys
 
 import pytest
 
+from pqsk.testing import User
 from serve_rig import call, call_as
 
 pytest.importorskip("schemathesis")
 jsonschema = pytest.importorskip("jsonschema_rs")
 
 
-def test_schemathesis_finds_nothing(pqsk_user, tmp_path):
+def test_schemathesis_finds_nothing(pqsk_key, pqsk_start_server, tmp_path):
+    (tmp_path / "token").write_text("backend")
+    pqsk_user = User(pqsk_key, pqsk_start_server("--backend-token-file", f"{tmp_path}/token"))
     pqsk_user.register()
     [cookie] = pqsk_user.cookies
     settings = f'auth.openapi.plainSession.api_key = "{cookie.value}"'
+    settings += '\nauth.openapi.backend.bearer = "backend"'
     (tmp_path / "schemathesis.toml").write_text(settings)
     examples = os.environ.get("PQSK_OPENAPI_EXAMPLES", "10")
     url = f"http://{pqsk_user.server.address}/openapi.json"

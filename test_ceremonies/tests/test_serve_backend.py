@@ -1,0 +1,102 @@
+"""The routes by which an application's server manages accounts."""
+
+import json
+import subprocess
+
+import pytest
+
+from pqsk.testing import ApiError, User
+from serve_rig import PATIENCE, admin, call, call_as, register_as
+
+TOKEN = "0123456789abcdef0123456789abcdef"
+
+
+@pytest.fixture
+def server(pqsk_start_server, tmp_path):
+    (tmp_path / "token").write_bytes(f"\ufeff{TOKEN}\r\n".encode())
+    return pqsk_start_server("--closed-registration", "--backend-token-file", f"{tmp_path}/token")
+
+
+@pytest.fixture
+def backend(server):
+    def send(method, route="", body=None):
+        route = f"/api/backend/accounts{route}"
+        return call(server.address, method, route, body, authorization=f"Bearer {TOKEN}")
+
+    return send
+
+
+def test_an_account_from_its_making_to_its_deletion(backend, server, pqsk_key, pqsk_bin):
+    user_id = backend("POST", "", {"username": " Zoe\u0308 "}).json["user_id"]
+    account = f"/{user_id}"
+    assert backend("POST", "", {"username": "ZOË"}).refusal == (403, "username_taken")
+    token = backend("POST", f"{account}/enrolment", {"valid_for": 60}).json["enrolment"]
+    user = User(pqsk_key, server, "zoë")
+    register_as(user, enrolment=token)
+    shown = backend("GET", account).json
+    assert (shown["user_id"], shown["username"], len(shown["keys"])) == (user_id, "Zoë", 1)
+
+    assert backend("PATCH", account, {"username": "Zed"}).json["username"] == "Zed"
+    session = call_as(user, "GET", "/api/session").json
+    assert (session["username"], session["user_id"]) == ("Zed", user_id)
+    assert backend("POST", "", {"username": "Zoë"}).json["user_id"] != user_id
+    assert backend("PATCH", account, {"username": "zoë"}).refusal == (403, "username_taken")
+
+    assert backend("DELETE", f"{account}/sessions").status == 200
+    assert call_as(user, "GET", "/api/auth").status == 401
+    user.name = "zed"
+    assert user.sign_in() == {"username": "Zed", "tier": "shallow"}
+    trail = admin(pqsk_bin, f"sqlite:{server.database}", "audit", "zed", "--json").stdout
+    assert [json.loads(line)["kind"] for line in reversed(trail.splitlines())] == [
+        *("account_created", "enrolment_issued", "registered", "account_renamed", "sessions_ended")
+    ]
+
+    assert backend("DELETE", account).status == 200
+    assert call_as(user, "GET", "/api/auth").status == 401
+    assert backend("GET", account).refusal == (404, "unknown_account")
+
+
+def test_only_the_token_opens_them(backend, server, pqsk_server):
+    account = "/api/backend/accounts/" + backend("POST", "", {"username": "a"}).json["user_id"]
+    requests = [
+        ("POST", "/api/backend/accounts"),
+        *((method, account) for method in ("GET", "PATCH", "DELETE")),
+        ("POST", f"{account}/enrolment"),
+        ("DELETE", f"{account}/sessions"),
+    ]
+    wrong = ["", "Bearer", "Bearer ", TOKEN, f"Basic {TOKEN}", f"Bearer {TOKEN}0", "Bearer \xff"]
+    for method, route in requests:
+        for headers in {}, *({"authorization": value} for value in wrong):
+            answer = call(server.address, method, route, {"username": "b"}, **headers)
+            assert answer.refusal == (401, "invalid_token")
+            assert answer.headers["www-authenticate"] == "Bearer"
+        closed = call(pqsk_server.address, method, route, authorization=f"Bearer {TOKEN}")
+        assert closed.status == 404
+    answer = call(server.address, "GET", account, authorization=f"bearer  {TOKEN}")
+    assert (answer.json["username"], answer.headers["cache-control"]) == ("a", "no-store")
+    assert TOKEN not in server.output
+
+
+def test_bad_requests_are_told_why(backend, server, pqsk_key):
+    account = "/" + backend("POST", "", {"username": "a"}).json["user_id"]
+    for user_id in "nobody", "%00", "A" * 43, "A" * 2000, "=":
+        assert backend("GET", f"/{user_id}").refusal == (404, "unknown_account")
+    assert backend("PATCH", account, {"username": " "}).refusal == (400, "invalid_username")
+    for seconds in 0, -1, 1.5, "60", 10**12:
+        answer = backend("POST", f"{account}/enrolment", {"valid_for": seconds})
+        assert answer.refusal == (400, "bad_request")
+        assert "valid_for" in answer.json["message"]
+    replaced, _ = (backend("POST", f"{account}/enrolment", {}).json["enrolment"] for _ in range(2))
+    with pytest.raises(ApiError, match="invalid_enrolment"):
+        register_as(User(pqsk_key, server), enrolment=replaced)
+
+
+@pytest.mark.parametrize("content", [b"", b"\r\n", b"one\ntwo\n", TOKEN.encode("utf-16")])
+def test_a_file_without_one_token_stops_the_start(pqsk_bin, tmp_path, content):
+    (tmp_path / "token").write_bytes(content)
+    command = [pqsk_bin, "serve", "--listen", "127.0.0.1:0", "--backend-token-file", "token"]
+    result = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, timeout=PATIENCE, check=False
+    )
+    assert (result.returncode, result.stdout) == (1, b"")
+    assert b"the backend's token" in result.stderr

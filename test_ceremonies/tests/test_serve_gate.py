@@ -1,0 +1,178 @@
+"""The gate: by itself, and behind each proxy with the configuration that we publish."""
+
+import sqlite3
+import subprocess
+from contextlib import closing
+from urllib.parse import parse_qs, unquote
+
+import pytest
+
+import gate_rig
+import test_guides
+from gate_rig import GUIDE, PROXIES, invite, need
+from pqsk.testing import ApiError, User
+from serve_rig import (
+    PATIENCE,
+    call,
+    call_as,
+    logged,
+    register_as,
+)
+
+stack, start_application = gate_rig.stack, gate_rig.start_application
+GATE, STRICT = "/api/auth", "/api/auth/post-quantum"
+
+
+def test_the_guide_runs(pqsk_bin):
+    need("nginx")
+    assert test_guides.run(GUIDE, pqsk_bin) == 0
+
+
+def test_the_gate_names_the_user_and_writes_nothing(pqsk_key, pqsk_start_server, pqsk_user):
+    server = pqsk_start_server(
+        "--database", f"sqlite:{pqsk_user.server.database}", "--rate-limit", "1"
+    )
+    assert call(server.address, "GET", GATE).refusal == (401, "not_signed_in")
+    names = {"a.b+c@example.com": "a.b+c@example.com", "Zoë 100%": "Zo%C3%AB%20100%25"}
+    for name, encoded in names.items():
+        user = User(pqsk_key, pqsk_user.server, name)
+        user.register()
+        user_id = call_as(user, "GET", "/api/session").json["user_id"]
+        user.server = server
+        with closing(sqlite3.connect(pqsk_user.server.database)) as database:
+            query = "SELECT * FROM pqsk_entries WHERE kind != 'horizon'"
+            before = database.execute(query).fetchall()
+            for route in GATE, STRICT, f"{GATE}?the=application's":
+                link = {"sec_fetch_site": "cross-site", "origin": "https://other.example"}
+                answer = call_as(user, "GET", route, remote_user="admin", **link)
+                identity = [answer.headers[f"remote-{h}"] for h in ("user", "user-id", "algorithm")]
+                assert (answer.status, identity) == (200, [encoded, user_id, "sdmss-128"])
+                assert answer.headers["cache-control"] == "no-store"
+            assert database.execute(query).fetchall() == before
+    assert call_as(user, "GET", f"{GATE}/post_quantum").status == 404
+    assert call_as(user, "POST", "/api/logout").status == 200
+    assert call_as(user, "GET", GATE).status == 401
+
+
+def test_it_warns_while_registration_is_open(pqsk_start_server):
+    for options, warnings in ((), 1), (("--closed-registration",), 0):
+        server = pqsk_start_server(*options)
+        for route in GATE, GATE, "/nothing":
+            call(server.address, "GET", route)
+        logged(server, status=404)
+        assert server.output.count("registration is open") == warnings
+
+
+def test_adding_a_key_does_not_strengthen_a_session(pqsk_user, pqsk_start_key):
+    register_as(pqsk_user, -7)
+    for _ in range(2):
+        spare = User(pqsk_start_key(), pqsk_user.server)
+        spare.cookies = pqsk_user.cookies
+        spare.register()
+        assert call_as(spare, "GET", GATE).headers["remote-algorithm"] == "ES256"
+        assert call_as(spare, "GET", STRICT).refusal == (401, "post_quantum_required")
+    spare.sign_in()
+    assert call_as(spare, "GET", STRICT).headers["remote-algorithm"] == "sdmss-128"
+
+
+def test_the_way_back_leads_only_to_configured_origins(pqsk_start_server):
+    server = pqsk_start_server("--gate-origin", "http://localhost:3000/")
+
+    def query(host, uri="/a?b=1&c=%2F", proto="http", route=GATE):
+        forwarded = {"x_forwarded_proto": proto, "x_forwarded_host": host, "x_forwarded_uri": uri}
+        headers = call(server.address, "GET", route, **forwarded).headers
+        assert headers["refresh"] == f"0; url={headers['location']}"
+        page, _, query = headers["location"].partition("?")
+        assert page == f"{server.origin}/"
+        return parse_qs(query)
+
+    back = {"return": ["http://localhost:3000/a?b=1&c=%2F"]}
+    assert query("localhost:3000") == back
+    assert query("localhost:3000", route=STRICT) == back | {"post-quantum": ["1"]}
+    for host in "localhost:30000", "localhost:3000.example", "localhost:3000@other.example":
+        assert query(host) == {}
+    assert query("localhost:3000", "@other.example") == {}
+    assert query("localhost:3000", proto="javascript") == {}
+    assert query("localhost:3000", "/" + "a" * 4000) == {}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--gate-origin https://app.example.com", "no cookie would reach it"),
+        ("--gate-origin https://app.badexample.com --gate-domain example.com", "no cookie"),
+        ("--gate-origin https://app.example.com/path --gate-domain example.com", "nothing else"),
+        ("--gate-domain com", "the gate's domain"),
+        ("--gate-domain other.example", "the gate's domain"),
+    ],
+)
+def test_a_gate_that_cannot_work_stops_the_start(pqsk_bin, tmp_path, flags, cause):
+    command = f"serve --listen 127.0.0.1:0 --origin https://login.example.com {flags}".split()
+    result = subprocess.run(
+        [pqsk_bin, *command],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert (result.returncode, cause in result.stderr) == (1, True)
+
+
+def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key, pqsk_bin):
+    register_as(User(pqsk_key, stack), enrolment=invite(pqsk_bin, stack, "alice"))
+    token = stack.cookies["pqsk_gate"]
+    key, secret = token.split(".")
+
+    def visit(value):
+        return stack.send("GET", f"{stack.app}/", cookie=f"pqsk_gate={value}").status
+
+    for value in token, key, secret:
+        cookie = f"pqsk_gate={value}; pqsk_session={value}"
+        assert stack.send("GET", f"{stack.origin}/api/keys", cookie=cookie).status == 401
+        start = f"{stack.origin}/api/register/start"
+        assert stack.send("POST", start, {"username": "alice"}, cookie=cookie).status == 403
+    # The first half is in the database.
+    assert [visit(value) for value in (token, key, f"{key}.", f"{key}.{key}")] == [
+        200,
+        302,
+        302,
+        302,
+    ]
+    stack.post("/api/logout", {})
+    assert (stack.cookies["pqsk_gate"], visit(token)) == ("", 302)
+
+
+@pytest.mark.parametrize("stack", PROXIES, indirect=True)
+def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key, pqsk_bin):
+    names = "User", "User-Id", "Algorithm", "Groups", "Email"
+    forged = {f"Remote-{name}": "admin" for name in names}
+
+    def onwards(url, **headers):
+        answer = stack.send("GET", url, **headers)
+        assert answer.status in (302, 401)
+        target = answer.headers["location" if answer.status == 302 else "refresh"]
+        return unquote(target.removeprefix("0; url="))
+
+    url = f"{stack.app}/app/?a=1&b=2"
+    assert onwards(url, **forged) == f"{stack.origin}/?return={url}"
+    user = User(pqsk_key, stack, "Zoë")
+    with pytest.raises(ApiError, match="registration_closed"):
+        user.register()
+    register_as(user, -7, enrolment=invite(pqsk_bin, stack, "Zoë"))
+
+    ours = stack.line()
+    for cookie, left in (
+        (ours, ""),
+        (f"a=1; {ours}; b=2", "a=1; b=2"),
+        (f"{ours}; {ours}; a=1", "a=1"),
+    ):
+        for method, body in ("GET", None), ("POST", {"a": 1}):
+            seen = stack.send(method, url, body, cookie=cookie, **forged).json
+            assert (seen["remote-user"], seen["remote-algorithm"]) == ("Zo%C3%AB", "ES256")
+            assert "admin" not in seen.values()
+            assert seen.get("cookie", "") == left
+    vault = f"{stack.app}/vault/"
+    assert onwards(vault, cookie=ours) == f"{stack.origin}/?post-quantum=1&return={vault}"
+    for route in GATE, "/api/backend/accounts/a":
+        assert stack.send("GET", stack.origin + route, cookie=ours).status == 404
