@@ -25,6 +25,8 @@ pub enum ParseError {
     Undefined { field: &'static str, value: u8 },
     #[error("the counter {0} is not below 2^31")]
     Counter(u32),
+    #[error("the coefficient {0} is not below the modulus")]
+    Coefficient(u16),
 }
 
 impl ParseError {

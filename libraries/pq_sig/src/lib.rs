@@ -48,6 +48,8 @@ extern crate std;
 
 mod address;
 mod answer;
+#[cfg(feature = "ant")]
+pub mod ant;
 #[cfg(feature = "channel")]
 pub mod channel;
 mod error;

@@ -14,6 +14,8 @@ mod lanes;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod sha_ni;
+#[cfg(feature = "ant")]
+pub(crate) mod shake;
 #[cfg(test)]
 mod tests;
 #[cfg(target_pointer_width = "64")]
