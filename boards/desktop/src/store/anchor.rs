@@ -74,7 +74,7 @@ pub(super) enum Verdict {
 }
 
 /// The old token of the commit with which a store arrives. It cannot be the move token itself,
-/// which release 0.1.0 left in the source's anchor.
+/// which the first release left in the source's anchor.
 pub(super) fn arrival(move_token: Token) -> Token {
     move_token.map(|byte| !byte)
 }

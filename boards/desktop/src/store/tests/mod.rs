@@ -142,11 +142,11 @@ fn every_kind_of_copy_is_noticed() {
 
 #[test]
 fn a_moved_store_copied_back_over_its_source_is_a_copy() {
-    for by_release_0_1 in [false, true] {
+    for by_first_release in [false, true] {
         let machine = Machine::new();
         let (a, b) = (machine.filled("a", 1), machine.store("b"));
         a.move_to(&b.folder).unwrap();
-        if by_release_0_1 {
+        if by_first_release {
             let mut source = a.load(a.enter().unwrap(), Box::new(RealDisk)).unwrap();
             let mut header = Intact::find(&bytes(&a), &file(&a)).unwrap().header;
             header.standing = Standing::Live;
