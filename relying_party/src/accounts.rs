@@ -273,10 +273,7 @@ impl Accounts {
         if self.db.get::<Owner>(&id).await?.is_some() {
             return Err(Error::CredentialExists);
         }
-        let account = match &mut holder {
-            Holder::New(_, account) => account,
-            Holder::Existing(account) => account,
-        };
+        let account = holder.account_mut();
         account.check_room()?;
         account.post_quantum |= credential.algorithm.is_post_quantum();
         account.credentials.push(credential);
@@ -328,6 +325,13 @@ impl Holder {
         match self {
             Self::New(key, _) => key,
             Self::Existing(account) => &account.key,
+        }
+    }
+
+    pub(crate) fn account_mut(&mut self) -> &mut Account {
+        match self {
+            Self::New(_, account) => account,
+            Self::Existing(account) => account,
         }
     }
 

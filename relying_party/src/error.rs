@@ -3,10 +3,13 @@
 use std::fmt;
 
 use pq_sig::Marker;
+use pqsk_rp_core::Error as Core;
 
-use crate::model::MAX_CREDENTIALS;
 use crate::store::StoreError;
 use crate::{Algorithm, Challenge, ConfigError};
+
+/// The most credentials in one account.
+pub(crate) const MAX_CREDENTIALS: usize = 20;
 
 /// The result of a call to the library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,8 +38,8 @@ pub enum Error {
     /// The label cannot be used, for this reason.
     #[error("The key's name {0}.")]
     InvalidLabel(&'static str),
-    /// Part of the response cannot be read.
-    #[error("The {part} is malformed: {cause}.")]
+    /// Part of the request or the response cannot be read.
+    #[error("{}", Core::Malformed { part, cause: cause.clone() })]
     Malformed {
         /// Which part.
         part: &'static str,
@@ -44,50 +47,50 @@ pub enum Error {
         cause: String,
     },
     /// The ceremony is finished, has expired or was never begun.
-    #[error("This attempt has expired or was already used. Start again.")]
+    #[error("{}", Core::UnknownCeremony)]
     UnknownCeremony,
     /// The client data belong to the other ceremony.
-    #[error("The response is for another kind of ceremony.")]
+    #[error("{}", Core::WrongType)]
     WrongType,
     /// The client data hold another challenge.
-    #[error("The response answers another challenge.")]
+    #[error("{}", Core::WrongChallenge)]
     WrongChallenge,
     /// The ceremony ran at this origin, which is not one of the site's.
-    #[error("The response comes from {0:?}, which is not an origin of this site.")]
+    #[error("{}", Core::WrongOrigin(_0.clone()))]
     WrongOrigin(String),
     /// The ceremony ran in a frame of another site.
-    #[error("The response comes from a page inside another site.")]
+    #[error("{}", Core::CrossOrigin)]
     CrossOrigin,
     /// The key signed for another RP ID.
-    #[error("The key answered for another site.")]
+    #[error("{}", Core::WrongRpId)]
     WrongRpId,
     /// The key was not touched.
-    #[error("The key did not confirm that you were present.")]
+    #[error("{}", Core::UserNotPresent)]
     UserNotPresent,
-    /// The policy requires user verification, and the key did none.
-    #[error("This site needs the key to check your PIN or fingerprint.")]
+    /// The ceremony requires user verification, and the key did none.
+    #[error("{}", Core::UserNotVerified)]
     UserNotVerified,
-    /// The flags for backup eligibility and state contradict each other or the past.
-    #[error("The key reports an impossible backup state.")]
+    /// The key says that the credential is backed up, and that it cannot be.
+    #[error("{}", Core::BackupFlags)]
     BackupFlags,
     /// The new credential has this COSE algorithm, which was not offered.
-    #[error("The key chose algorithm {0}, which this site did not offer.")]
+    #[error("{}", Core::AlgorithmNotOffered(*_0))]
     AlgorithmNotOffered(i64),
     /// The attestation statement does not verify, for this reason.
-    #[error("The key's attestation is not valid: {0}.")]
+    #[error("{}", Core::InvalidAttestation(_0.clone()))]
     InvalidAttestation(String),
     /// The enrolment link is used, replaced, expired or made up.
     #[error("This enrolment link has expired or was already used. Ask for a new one.")]
     InvalidEnrolment,
 
     /// The signature does not verify. A marker is the key's own, unproven account of why.
-    #[error("{}", signature_advice(.0))]
+    #[error("{}", Core::InvalidSignature(*_0))]
     InvalidSignature(Option<Marker>),
     /// The credential was not asked for, or is not registered.
-    #[error("This key is not registered for that account.")]
+    #[error("{}", Core::UnknownCredential)]
     UnknownCredential,
     /// The user handle is not the credential's, or is missing from a usernameless sign-in.
-    #[error("The key did not name the account that it is registered for.")]
+    #[error("{}", Core::WrongUserHandle)]
     WrongUserHandle,
     /// There is no such session, or it has ended.
     #[error("You are not signed in.")]
@@ -102,13 +105,13 @@ pub enum Error {
     )]
     RegistrationClosed,
     /// The attestation does not lead to one of the site's roots.
-    #[error("This site accepts only certain makes of key, and this key did not prove to be one.")]
+    #[error("{}", Core::UntrustedAttestation)]
     UntrustedAttestation,
     /// The policy demands a post-quantum key, and this one has that other algorithm.
-    #[error("A post-quantum key is required here, and this one uses {0}.")]
+    #[error("{}", Core::PostQuantumRequired(*_0))]
     PostQuantumRequired(Algorithm),
     /// The credential is suspended.
-    #[error("This key is suspended, as it may have been copied. Ask the site's operator.")]
+    #[error("{}", Core::Suspended)]
     Suspended,
 
     /// No account has that name or user ID.
@@ -127,6 +130,16 @@ pub enum Error {
     /// Removing the credential would lock its owner out.
     #[error("This is the last key that can sign in to the account. Add another first.")]
     LastCredential,
+    /// An imported name differs from this account's only in ways that do not count here, and its
+    /// user handle says that it is someone else's.
+    #[error(
+        "That name would share the account {0:?}, which has another user handle. Give one of them a new name."
+    )]
+    NameClash(String),
+
+    /// A refusal by the core that has no variant of its own here.
+    #[error(transparent)]
+    Core(Core),
 }
 
 macro_rules! codes {
@@ -136,6 +149,7 @@ macro_rules! codes {
             pub fn code(&self) -> &'static str {
                 match self {
                     Self::Store(StoreError::Damaged(_)) => "store_damaged",
+                    Self::Core(error) => error.code(),
                     $($(Self::$variant { .. } => $code,)+)+
                 }
             }
@@ -144,6 +158,7 @@ macro_rules! codes {
             pub fn status(&self) -> u16 {
                 match self {
                     Self::Store(StoreError::Damaged(_)) => 500,
+                    Self::Core(error) => error.status(),
                     $($(Self::$variant { .. })|+ => $status,)+
                 }
             }
@@ -166,30 +181,42 @@ codes! {
     404: UnknownAccount "unknown_account", NoSuchCredential "no_such_credential";
     409: Retry "retry";
     422: CredentialExists "credential_exists", TooManyCredentials "too_many_credentials",
-        LastCredential "last_credential";
+        LastCredential "last_credential", NameClash "name_clash";
     500: Config "invalid_config";
     503: Store "store_unavailable";
 }
 
 impl Error {
     pub(crate) fn malformed(part: &'static str, cause: impl fmt::Display) -> Self {
-        Self::Malformed {
-            part,
-            cause: excerpt(cause),
-        }
+        Core::malformed(part, cause).into()
     }
 }
 
-/// The start of `text` with its control characters masked, for messages that quote a client.
-pub(crate) fn excerpt(text: impl fmt::Display) -> String {
-    let mask = |c: char| {
-        if c.is_control() {
-            char::REPLACEMENT_CHARACTER
-        } else {
-            c
+impl From<Core> for Error {
+    fn from(error: Core) -> Self {
+        match error {
+            Core::Malformed { part, cause } => Self::Malformed { part, cause },
+            Core::UnknownCeremony => Self::UnknownCeremony,
+            Core::WrongType => Self::WrongType,
+            Core::WrongChallenge => Self::WrongChallenge,
+            Core::CrossOrigin => Self::CrossOrigin,
+            Core::WrongRpId => Self::WrongRpId,
+            Core::UserNotPresent => Self::UserNotPresent,
+            Core::UserNotVerified => Self::UserNotVerified,
+            Core::BackupFlags => Self::BackupFlags,
+            Core::UnknownCredential => Self::UnknownCredential,
+            Core::WrongUserHandle => Self::WrongUserHandle,
+            Core::UntrustedAttestation => Self::UntrustedAttestation,
+            Core::Suspended => Self::Suspended,
+            Core::WrongOrigin(origin) => Self::WrongOrigin(origin),
+            Core::AlgorithmNotOffered(number) => Self::AlgorithmNotOffered(number),
+            Core::InvalidAttestation(cause) => Self::InvalidAttestation(cause),
+            Core::InvalidSignature(marker) => Self::InvalidSignature(marker),
+            Core::PostQuantumRequired(algorithm) => Self::PostQuantumRequired(algorithm),
+            Core::DamagedCredential => StoreError::Damaged("account").into(),
+            other => Self::Core(other),
         }
-    };
-    text.to_string().chars().take(160).map(mask).collect()
+    }
 }
 
 fn store_advice(error: &StoreError) -> &'static str {
@@ -199,19 +226,5 @@ fn store_advice(error: &StoreError) -> &'static str {
         }
         StoreError::Newer { .. } => "The service is older than its database, and needs an upgrade.",
         _ => "The service cannot reach its database. Try again in a moment.",
-    }
-}
-
-fn signature_advice(marker: &Option<Marker>) -> &'static str {
-    match marker {
-        Some(Marker::Exhausted) => {
-            "The key says that too many of its answers were lost for it to sign in here again. \
-             Use another key, or ask for an enrolment link."
-        }
-        Some(Marker::Retired) => {
-            "The key says that it has retired this credential. \
-             Use another key, or ask for an enrolment link."
-        }
-        _ => "The key's signature could not be verified.",
     }
 }

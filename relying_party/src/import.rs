@@ -8,9 +8,7 @@ use webauthn_rs::prelude::{COSEKeyType, Passkey};
 use crate::accounts::Holder;
 use crate::database::transact;
 use crate::model::{Account, Credential};
-use crate::public_key::PublicKey;
 use crate::text::{self, Username};
-use crate::webauthn::{MAX_ID_LEN, usable_transports};
 use crate::{Accounts, Error, Event, EventKind, Result};
 
 /// A credential that was registered with another library, for the same RP ID.
@@ -29,10 +27,16 @@ pub struct ImportedCredential {
     pub transports: Vec<String>,
     /// What its owner calls it.
     pub label: String,
+    /// Whether its provider may synchronise it.
+    pub backup_eligible: bool,
+    /// Whether its provider has synchronised it.
+    pub backed_up: bool,
+    /// The key's model. Zeros say that it is unknown.
+    pub aaguid: [u8; 16],
 }
 
 impl ImportedCredential {
-    /// A credential with a counter of zero, and no transports or label.
+    /// A credential with a counter of zero, and no transports, label, backup flags or model.
     pub fn new(
         id: impl Into<Vec<u8>>,
         cose_key: impl Into<Vec<u8>>,
@@ -45,6 +49,9 @@ impl ImportedCredential {
             counter: 0,
             transports: Vec::new(),
             label: String::new(),
+            backup_eligible: false,
+            backed_up: false,
+            aaguid: [0; 16],
         }
     }
 
@@ -71,6 +78,8 @@ impl ImportedCredential {
         let cose_key = serde_cbor_2::to_vec(&map).expect("CBOR can hold these integers and bytes");
         Self {
             counter: credential.counter,
+            backup_eligible: credential.backup_eligible,
+            backed_up: credential.backup_state,
             transports: credential
                 .transports
                 .iter()
@@ -82,25 +91,20 @@ impl ImportedCredential {
     }
 
     fn to_credential(&self) -> Result<Credential> {
-        if !(1..=MAX_ID_LEN).contains(&self.id.len()) {
-            return Err(Error::malformed(
-                "credential ID",
-                "it must have 1 to 1023 bytes",
-            ));
-        }
         if !(1..=64).contains(&self.user_handle.len()) {
             return Err(Error::malformed(
                 "user handle",
                 "it must have 1 to 64 bytes",
             ));
         }
-        let key = PublicKey::from_cose(&self.cose_key)?;
-        Ok(Credential {
-            counter: self.counter,
-            transports: usable_transports(&self.transports),
-            label: text::label(&self.label)?,
-            ..Credential::new(&self.id, &self.user_handle, &key, &self.cose_key)
-        })
+        let mut core = pqsk_rp_core::Credential::from_cose(&self.id, &self.cose_key)?;
+        core.user_handle = Some(self.user_handle.clone());
+        core.counter = self.counter;
+        core.backup_eligible = self.backup_eligible || self.backed_up;
+        core.backed_up = self.backed_up;
+        core.set_transports(&self.transports);
+        core.set_aaguid(&self.aaguid);
+        Ok(Credential::new(core, text::label(&self.label)?))
     }
 }
 
@@ -108,21 +112,38 @@ impl Accounts {
     /// Adds an existing credential to an account, making the account if need be, and returns the
     /// credential's [ID](crate::CredentialInfo::id).
     ///
-    /// Names that differ only in case, spacing or Unicode form are one account here. If the old
-    /// system told such names apart, rename them first, or their owners will share an account.
+    /// Names that differ only in case, spacing or Unicode form are one account here, though the old
+    /// system may have told them apart. So a credential joins others only if its name is spelt
+    /// exactly as theirs was, or it has the user handle of one of them. Otherwise the answer is
+    /// [`Error::NameClash`], and one of the two users needs a new name.
     pub async fn import(&self, username: &str, imported: ImportedCredential) -> Result<String> {
         let name = Username::parse(username)?;
         transact!(self.db, tx => {
             let credential = imported.to_credential()?;
             let id = credential.id();
             let detail = format!("a key for {} was imported", credential.algorithm);
-            let holder = match self.db.get(&name.key).await? {
+            let mut holder = match self.db.get(&name.key).await? {
                 Some(account) => Holder::Existing(account),
                 None => Holder::New(name.key.clone(), Account::new(name.shown.clone(), Account::new_handle())),
             };
+            admit(holder.account_mut(), username, &credential)?;
             let account = self.add(tx, holder, credential).await?;
             tx.audit(Event::new(EventKind::Imported, &account.name, Some(&id), detail));
             Ok(id)
         })
+    }
+}
+
+/// Lets `credential`, which the old system had under `spelling`, into an account that is its owner's.
+fn admit(account: &mut Account, spelling: &str, credential: &Credential) -> Result<()> {
+    if account.credentials.is_empty() {
+        account.imported_as = (spelling != account.name).then(|| spelling.to_owned());
+        return Ok(());
+    }
+    let same_handle = (account.credentials.iter()).any(|known| known.handle == credential.handle);
+    if same_handle || spelling == account.imported_as.as_ref().unwrap_or(&account.name) {
+        Ok(())
+    } else {
+        Err(Error::NameClash(account.name.clone()))
     }
 }

@@ -29,6 +29,8 @@
 //! An sd-MSS public key changes with every signature. A [`SignedIn`] exists only after the store
 //! has committed the new one, so there is nothing for the caller to save, or to forget to save.
 //!
+//! A site that keeps its own users and sessions needs only [`pqsk_rp_core`], on which this is built.
+//!
 //! # Features
 //!
 //! | Feature | Adds |
@@ -38,8 +40,8 @@
 //! | `server` | all of these, and the server behind `pqsk serve` |
 
 mod accounts;
-mod algorithm;
 mod audit;
+mod ceremony;
 mod config;
 mod database;
 mod decoy;
@@ -53,7 +55,6 @@ mod info;
 mod login;
 mod model;
 mod party;
-mod public_key;
 mod random;
 mod registration;
 #[cfg(feature = "server")]
@@ -67,15 +68,19 @@ mod users;
 mod webauthn;
 
 pub use accounts::{Accounts, Listing};
-pub use algorithm::Algorithm;
 pub use audit::{Event, EventKind};
-pub use config::{Config, ConfigError, OnClone, Policy, PostQuantum, Requirement};
+pub use ceremony::Challenge;
+pub use config::{Config, Policy};
 pub use error::{Error, Result};
 pub use import::ImportedCredential;
 pub use info::{AccountInfo, CredentialInfo, Health, SignIn};
 pub use login::SignedIn;
-pub use party::{Challenge, RelyingParty};
+pub use party::RelyingParty;
 pub use pq_sig::{Reason, Suite, Tier};
+pub use pqsk_rp_core::{
+    Algorithm, Attachment, ClientHint, ConfigError, LoginRequest, Mediation, OnClone, PostQuantum,
+    RegistrationRequest, Requirement,
+};
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub use random::make_this_thread_predictable;

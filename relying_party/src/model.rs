@@ -5,17 +5,15 @@
 
 use pq_sig::Record;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::database::{Document, now};
-use crate::public_key::PublicKey;
+use crate::error::MAX_CREDENTIALS;
 use crate::store::StoreError;
 use crate::text::{self, Bytes};
 use crate::users::FormerName;
-use crate::webauthn::sha256;
 use crate::{Algorithm, Error, Policy, Result, SignIn, random};
 
-/// The most credentials in one account.
-pub(crate) const MAX_CREDENTIALS: usize = 20;
 /// How many of a credential's sign-ins are remembered.
 const MAX_RECENT: usize = 10;
 
@@ -28,6 +26,9 @@ pub(crate) struct Account {
     /// The name that keys and browsers show, if it was given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) display_name: Option<String>,
+    /// The name in the system that its first credential was imported from, if that is not `name`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) imported_as: Option<String>,
     /// The user handle, without an envelope's prefix.
     pub(crate) handle: Bytes,
     pub(crate) created_at: u64,
@@ -107,7 +108,7 @@ impl Document for Enrolment {
 
 /// The name of a credential in pages, logs and commands: short, and of no use to a key.
 pub(crate) fn credential_id(base_id: &[u8]) -> String {
-    hex::encode(&sha256(base_id)[..16])
+    hex::encode(&Sha256::digest(base_id)[..16])
 }
 
 impl Account {
@@ -115,6 +116,7 @@ impl Account {
         Self {
             name,
             display_name: None,
+            imported_as: None,
             handle,
             created_at: now().as_secs(),
             post_quantum: false,
@@ -140,6 +142,11 @@ impl Account {
             .position(|credential| credential.id() == id)
     }
 
+    /// Its credentials as the core takes them.
+    pub(crate) fn core_credentials(&self) -> Vec<pqsk_rp_core::Credential> {
+        self.credentials.iter().map(Credential::core).collect()
+    }
+
     pub(crate) fn check_room(&self) -> Result<()> {
         if self.credentials.len() < MAX_CREDENTIALS {
             Ok(())
@@ -161,46 +168,63 @@ impl Account {
 }
 
 impl Credential {
-    /// A credential that has never signed in. `cose_key` is the encoding that `key` was read from.
-    pub(crate) fn new(base_id: &[u8], handle: &[u8], key: &PublicKey, cose_key: &[u8]) -> Self {
+    /// A credential that has never signed in here.
+    pub(crate) fn new(core: pqsk_rp_core::Credential, label: String) -> Self {
         Self {
-            base_id: base_id.into(),
-            handle: handle.into(),
-            algorithm: key.algorithm(),
-            key: match key {
-                PublicKey::SdMss(_, record) => record.to_bytes().into(),
-                PublicKey::Stateless(..) => cose_key.into(),
-            },
-            counter: 0,
-            transports: Vec::new(),
-            label: String::new(),
-            envelope: false,
-            attested: false,
-            backup_eligible: false,
-            backed_up: false,
-            suspended: false,
+            base_id: core.id.into(),
+            handle: core.user_handle.unwrap_or_default().into(),
+            algorithm: core.algorithm,
+            key: core.public_key.into(),
+            counter: core.counter,
+            transports: core.transports,
+            label,
+            envelope: core.envelope,
+            attested: core.attested,
+            backup_eligible: core.backup_eligible,
+            backed_up: core.backed_up,
+            suspended: core.suspended,
             session_stamp: random::bytes::<9>().into(),
             created_at: now().as_secs(),
             sign_ins: 0,
             recent: Vec::new(),
-            aaguid: None,
-            discoverable: None,
-            prf: None,
-            large_blob: None,
+            aaguid: core.aaguid,
+            discoverable: core.discoverable,
+            prf: core.prf,
+            large_blob: core.large_blob,
             lockout_reported_at: None,
         }
     }
 
-    pub(crate) fn id(&self) -> String {
-        credential_id(&self.base_id)
+    /// What the core needs to list it and to verify with it.
+    pub(crate) fn core(&self) -> pqsk_rp_core::Credential {
+        let mut core = pqsk_rp_core::Credential::from_parts(
+            self.base_id.to_vec(),
+            self.algorithm,
+            self.key.to_vec(),
+        );
+        core.user_handle = Some(self.handle.to_vec());
+        core.counter = self.counter;
+        core.transports.clone_from(&self.transports);
+        core.suspended = self.suspended;
+        core
     }
 
-    pub(crate) fn public_key(&self) -> Result<PublicKey> {
-        let key = match self.algorithm {
-            Algorithm::SdMss(suite) => PublicKey::sd_mss(suite, &self.key),
-            _ => PublicKey::from_cose(&self.key),
-        };
-        key.map_err(|_| StoreError::Damaged(Account::KIND).into())
+    /// Takes over what a valid signature has changed.
+    pub(crate) fn advance(&mut self, after: &pqsk_rp_core::Credential) {
+        if after.suspended && !self.suspended {
+            self.suspended = true;
+            // This ends its sessions for good.
+            self.session_stamp = random::bytes::<9>().into();
+        }
+        self.key = after.public_key.clone().into();
+        self.counter = after.counter;
+        self.backup_eligible = after.backup_eligible;
+        self.backed_up = after.backed_up;
+        self.lockout_reported_at = None;
+    }
+
+    pub(crate) fn id(&self) -> String {
+        credential_id(&self.base_id)
     }
 
     /// The record, if this is an sd-MSS credential.
@@ -211,12 +235,6 @@ impl Credential {
         let record =
             Record::from_bytes(&self.key).map_err(|_| StoreError::Damaged(Account::KIND))?;
         Ok(Some(record))
-    }
-
-    /// Suspends the credential, and ends its sessions for good.
-    pub(crate) fn suspend(&mut self) {
-        self.suspended = true;
-        self.session_stamp = random::bytes::<9>().into();
     }
 
     pub(crate) fn remember(&mut self, sign_in: SignIn) {

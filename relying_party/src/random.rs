@@ -1,11 +1,21 @@
 //! Randomness, from a generator that the operating system seeds.
 
 pub(crate) fn bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    fill(&mut bytes);
+    bytes
+}
+
+pub(crate) fn fill(bytes: &mut [u8]) {
     #[cfg(feature = "simulation")]
-    if let Some(bytes) = SEEDED.with_borrow_mut(|rng| rng.as_mut().map(rand::RngExt::random)) {
-        return bytes;
+    if SEEDED.with_borrow_mut(|rng| {
+        rng.as_mut()
+            .map(|rng| rand::RngExt::fill(rng, bytes))
+            .is_some()
+    }) {
+        return;
     }
-    rand::random()
+    rand::fill(bytes);
 }
 
 #[cfg(feature = "simulation")]

@@ -1,20 +1,19 @@
-//! Registering a credential (WebAuthn section 7.1).
+//! Registering a credential: who may, and the commit that adds it to an account.
 
-use pq_sig::{HINT_LEN, envelope};
+use std::time::SystemTime;
+
+use pqsk_rp_core::{RegistrationState, User};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::accounts::Holder;
+use crate::ceremony::Purpose;
 use crate::database::{Transaction, transact};
 use crate::model::{Account, Credential, Enrolment};
-use crate::party::{Purpose, descriptor};
-use crate::public_key::PublicKey;
 use crate::text::{self, Bytes, Username};
-use crate::webauthn::attestation::{self, Attested};
-use crate::webauthn::{MAX_ID_LEN, PUBLIC_KEY};
 use crate::{
-    Algorithm, Challenge, Error, Event, EventKind, RegistrationResponse, RelyingParty, Requirement,
-    Result, Token,
+    Algorithm, Challenge, Error, Event, EventKind, Mediation, RegistrationRequest,
+    RegistrationResponse, RelyingParty, Requirement, Result, Session, Token, random,
 };
 
 /// Who wants to register a credential, and by what right.
@@ -34,12 +33,15 @@ pub struct Registrant<'a> {
     session: Option<&'a str>,
     discoverable: Option<Requirement>,
     label: &'a str,
+    request: Option<&'a RegistrationRequest>,
 }
 
 #[derive(Clone, Copy)]
 enum Claim<'a> {
     Name(&'a str),
     Enrolment(&'a str),
+    /// The session's own account, which must have this name if one is given.
+    Own(Option<&'a str>),
 }
 
 impl<'a> Registrant<'a> {
@@ -53,6 +55,12 @@ impl<'a> Registrant<'a> {
     pub fn enrolment(token: &'a str) -> Self {
         let token = token.rsplit_once("#enrol=").map_or(token, |(_, end)| end);
         Self::new(Claim::Enrolment(token))
+    }
+
+    /// The user of this session, who adds a key. If it has ended, or `username` is given and is not
+    /// theirs, the answer is [`Error::NotSignedIn`]: no account is ever made.
+    pub fn signed_in(token: &'a str, username: Option<&'a str>) -> Self {
+        Self::new(Claim::Own(username)).session(Some(token))
     }
 
     /// Their session's token, if they have one. A name that is taken needs a session of its account.
@@ -76,12 +84,22 @@ impl<'a> Registrant<'a> {
         Self { label, ..self }
     }
 
+    /// Asks for more of WebAuthn: a display name, hints, extensions and so on. A conditional
+    /// registration needs a session of the account.
+    pub fn request(self, request: &'a RegistrationRequest) -> Self {
+        Self {
+            request: Some(request),
+            ..self
+        }
+    }
+
     fn new(claim: Claim<'a>) -> Self {
         Self {
             claim,
             session: None,
             discoverable: None,
             label: "",
+            request: None,
         }
     }
 }
@@ -110,10 +128,10 @@ pub struct Registered {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pending {
     authority: Authority,
-    /// The user handle as it was sent. Its prefix says which envelope was offered, if any.
-    handle: Bytes,
-    algorithms: Vec<i32>,
+    state: RegistrationState,
     label: String,
+    /// The account's new display name, if one was asked for.
+    display_name: Option<String>,
 }
 
 /// The right to add a credential. It is tested at the start, and again at the finish.
@@ -132,35 +150,27 @@ impl RelyingParty {
     /// Begins a registration. Nothing is reserved: of two people who ask for one new name, the
     /// first to finish gets it.
     pub async fn start_registration(&self, registrant: Registrant<'_>) -> Result<Challenge> {
-        let (config, policy) = (self.config(), &self.config().policy);
         let label = text::label(registrant.label)?;
+        let mut request = registrant.request.cloned().unwrap_or_default();
+        request.resident_key = registrant.discoverable.or(request.resident_key);
+        let display_name = display_name(request.display_name.as_deref().unwrap_or_default())?;
         self.make_room_for_ceremony().await?;
         transact!(self.db(), tx => {
             let authority = self.authority(registrant).await?;
+            if request.mediation == Some(Mediation::Conditional) && !matches!(authority, Authority::Session(_)) {
+                return Err(Error::NotSignedIn);
+            }
             let holder = self.holder(&authority).await?;
             let account = holder.account();
             account.check_room()?;
 
-            let prefix = policy.envelope.then(|| envelope::handle_prefix(policy.first_suite()));
-            let handle: Bytes = [prefix.as_slice().as_flattened(), &account.handle].concat().into();
-            let algorithms = self.algorithms_for(account);
-            let parameters = algorithms.iter().map(|alg| json!({"type": PUBLIC_KEY, "alg": alg}));
-            let excluded = account.credentials.iter().map(|known| descriptor(known, &known.base_id));
-            let discoverable = registrant.discoverable.unwrap_or(policy.discoverable);
-            let options = json!({
-                "rp": {"id": config.rp_id, "name": config.rp_name},
-                "user": {"id": handle, "name": account.name, "displayName": account.name},
-                "pubKeyCredParams": Value::from_iter(parameters),
-                "excludeCredentials": Value::from_iter(excluded),
-                "authenticatorSelection": {
-                    "residentKey": discoverable.to_string(),
-                    "requireResidentKey": discoverable == Requirement::Required,
-                    "userVerification": policy.user_verification.to_string(),
-                },
-                "attestation": if policy.attestation_roots.is_some() { "direct" } else { "none" },
-            });
-            let pending = Pending { authority, handle, algorithms, label: label.clone() };
-            Ok(self.open_ceremony(tx, Purpose::Registration(pending), policy.user_verification, options))
+            let mut request = request.clone();
+            request.display_name = display_name.clone().or_else(|| account.display_name.clone());
+            request.post_quantum |= self.config().policy.post_quantum.applies(account.post_quantum);
+            let (existing, now) = (account.core_credentials(), SystemTime::now());
+            let begun = self.core().begin_registration(user(account), &existing, &request, now, random::fill)?;
+            let pending = Pending { authority, state: begun.state, label: label.clone(), display_name: display_name.clone() };
+            Ok(self.open_ceremony(tx, Purpose::Registration(pending), begun.options))
         })
     }
 
@@ -181,17 +191,17 @@ impl RelyingParty {
         response: &RegistrationResponse,
     ) -> Result<Registered> {
         let ceremony = self.spend_ceremony(tx, ceremony).await?;
-        let Purpose::Registration(pending) = &ceremony.purpose else {
+        let Purpose::Registration(pending) = &ceremony.0 else {
             return Err(Error::UnknownCeremony);
         };
-        let attested = attestation::check(response, &ceremony.expected(self.config()))?;
-        let credential = Credential {
-            transports: response.transports(),
-            ..pending.credential(&attested)?
-        };
+        let new =
+            self.core()
+                .finish_registration(&pending.state, &response.0, SystemTime::now())?;
+        let credential = Credential::new(new.credential, pending.label.clone());
         let (credential_id, algorithm) = (credential.id(), credential.algorithm);
 
-        let holder = self.holder(&pending.authority).await?;
+        let mut holder = self.holder(&pending.authority).await?;
+        // The account may have gained a post-quantum key since the start.
         if !self
             .config()
             .policy
@@ -203,13 +213,19 @@ impl RelyingParty {
             Authority::Session(digest) => Some(self.strength(digest).await?),
             _ => None,
         };
+        if pending.display_name.is_some() {
+            holder
+                .account_mut()
+                .display_name
+                .clone_from(&pending.display_name);
+        }
         let key = holder.key().to_owned();
         let account = self.accounts().add(tx, holder, credential).await?;
         let added = account
             .credentials
             .last()
             .expect("a credential was just added");
-        let session = self.open_capped_session(tx, &key, added, attested.user_verified, cap);
+        let session = self.open_capped_session(tx, &key, added, new.user_verified, cap);
 
         let how = match pending.authority {
             Authority::FreeName { .. } => "for a new account",
@@ -225,33 +241,52 @@ impl RelyingParty {
         ));
         Ok(Registered {
             user_id: account.user_id(),
-            username: account.name,
             credential_id,
             algorithm,
-            user_verified: attested.user_verified,
-            attested: attested.trusted,
+            user_verified: new.user_verified,
+            attested: added.attested,
+            username: account.name,
             session,
         })
+    }
+
+    /// What a page passes to WebAuthn's Signal API, so that the user's passkey providers drop the
+    /// keys that were removed here, and show the account's present names: the lists
+    /// `allAcceptedCredentials` and `currentUserDetails`, with an entry for each call.
+    pub async fn signals(&self, session: &Session) -> Result<Value> {
+        let account = self.accounts().named(&session.username).await?;
+        if account.user_id() != session.user_id {
+            return Err(Error::NotSignedIn);
+        }
+        Ok(self.core().signals(
+            user(&account),
+            account.display_name.as_deref(),
+            &account.core_credentials(),
+        ))
     }
 
     async fn authority(&self, registrant: Registrant<'_>) -> Result<Authority> {
         let name = match registrant.claim {
             Claim::Enrolment(token) => return Ok(Authority::Enrolment(Token::digest(token))),
-            Claim::Name(name) => Username::parse(name)?,
+            Claim::Name(name) => Some(Username::parse(name)?),
+            Claim::Own(name) => name.map(Username::parse).transpose()?,
         };
         if let Some(digest) = registrant.session.map(Token::digest) {
             match self.live_session(&digest).await {
-                Ok((_, account)) if account.key == name.key => {
+                Ok((_, account)) if name.as_ref().is_none_or(|name| name.key == account.key) => {
                     return Ok(Authority::Session(digest));
                 }
                 Ok(_) | Err(Error::NotSignedIn) => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(Authority::FreeName {
-            name: name.shown,
-            handle: Account::new_handle(),
-        })
+        match (registrant.claim, name) {
+            (Claim::Name(_), Some(name)) => Ok(Authority::FreeName {
+                name: name.shown,
+                handle: Account::new_handle(),
+            }),
+            _ => Err(Error::NotSignedIn),
+        }
     }
 
     /// The account that `authority` gives a right to, as things stand now.
@@ -288,61 +323,22 @@ impl RelyingParty {
             }
         }
     }
+}
 
-    /// The COSE numbers to offer, best first. An envelope needs ES256 even where the policy will
-    /// refuse a real ES256 key.
-    fn algorithms_for(&self, account: &Account) -> Vec<i32> {
-        let policy = &self.config().policy;
-        let offered = |&algorithm: &Algorithm| {
-            policy.accepts(algorithm, account.post_quantum)
-                || (policy.envelope && algorithm == Algorithm::Es256)
-        };
-        let suites = policy.suites.iter().copied().map(Algorithm::SdMss);
-        suites
-            .chain(Algorithm::STATELESS)
-            .filter(offered)
-            .map(Algorithm::cose)
-            .collect()
+fn user(account: &Account) -> User<'_> {
+    User {
+        id: &account.handle,
+        name: &account.name,
     }
 }
 
-impl Pending {
-    /// The credential to store, taken out of its envelope if it came in one.
-    fn credential(&self, attested: &Attested) -> Result<Credential> {
-        let outer = attested.key.algorithm();
-        if !self.algorithms.contains(&outer.cose()) {
-            return Err(Error::AlgorithmNotOffered(outer.cose().into()));
+/// A display name, tidied as a label is. An empty one is none.
+fn display_name(typed: &str) -> Result<Option<String>> {
+    match text::label(typed) {
+        Ok(name) => Ok(Some(name).filter(|name| !name.is_empty())),
+        Err(Error::InvalidLabel(fault)) => {
+            Err(Error::malformed("display name", format_args!("it {fault}")))
         }
-        let contents = match (outer, envelope::split_handle(&self.handle)) {
-            // A damaged envelope must not pass for ES256, as its outer key never signs.
-            (Algorithm::Es256, Some((suite, _))) if attested.id.ends_with(b"sd-MSS") => {
-                let (base_id, public) = envelope::split_id(&attested.id).ok_or_else(|| {
-                    Error::malformed("credential ID", "it is too short for its envelope")
-                })?;
-                Some((base_id, PublicKey::sd_mss(suite, public)?))
-            }
-            _ => None,
-        };
-        let (base_id, key) = match &contents {
-            Some((base_id, key)) => (*base_id, key),
-            None => (&attested.id[..], &attested.key),
-        };
-        if matches!(key, PublicKey::SdMss(..))
-            && !(1..=MAX_ID_LEN - HINT_LEN).contains(&base_id.len())
-        {
-            return Err(Error::malformed(
-                "credential ID",
-                "it is empty, or leaves no room for a hint",
-            ));
-        }
-        Ok(Credential {
-            counter: attested.counter,
-            label: self.label.clone(),
-            envelope: contents.is_some(),
-            attested: attested.trusted,
-            backup_eligible: attested.backup_eligible,
-            backed_up: attested.backed_up,
-            ..Credential::new(base_id, &self.handle, key, &attested.cose_key)
-        })
+        Err(error) => Err(error),
     }
 }

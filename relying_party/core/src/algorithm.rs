@@ -41,8 +41,8 @@ impl Algorithm {
         Self::Es256,
         Self::EdDsa,
         Self::Es384,
-        Self::Es512,
         Self::Rs256,
+        Self::Es512,
         Self::Ps256,
     ];
 

@@ -5,12 +5,15 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::body::Object;
 use super::routes::{Answer, Outcome, keep_session, replace_session};
 use super::{Api, Refusal};
-use crate::{Challenge, LoginResponse, Registrant, RegistrationResponse, Requirement};
+use crate::{
+    Challenge, Error, LoginRequest, LoginResponse, Registrant, RegistrationRequest,
+    RegistrationResponse, Requirement, Session,
+};
 
 #[derive(Deserialize)]
 pub(super) struct StartRegistration {
@@ -18,11 +21,18 @@ pub(super) struct StartRegistration {
     enrolment: Option<String>,
     label: Option<String>,
     discoverable: Option<bool>,
+    /// Only ever add to the session's account.
+    #[serde(rename = "addKey")]
+    add_key: Option<bool>,
+    #[serde(flatten)]
+    request: RegistrationRequest,
 }
 
 #[derive(Deserialize)]
 pub(super) struct StartLogin {
     username: Option<String>,
+    #[serde(flatten)]
+    request: LoginRequest,
 }
 
 #[derive(Deserialize)]
@@ -41,6 +51,10 @@ pub(super) async fn start_registration(
 ) -> Answer<Json<Challenge>> {
     let mut registrant = match (&body.enrolment, &body.username) {
         (Some(token), _) => Registrant::enrolment(token),
+        (None, username) if body.add_key == Some(true) => Registrant::signed_in(
+            api.site.token(&headers).ok_or(Error::NotSignedIn)?,
+            username.as_deref(),
+        ),
         (None, Some(username)) => Registrant::named(username).session(api.site.token(&headers)),
         (None, None) => {
             return Err(Refusal::bad_request(
@@ -54,7 +68,11 @@ pub(super) async fn start_registration(
     if body.discoverable == Some(true) {
         registrant = registrant.discoverable(Requirement::Required);
     }
-    Ok(Json(api.rp.start_registration(registrant).await?))
+    Ok(Json(
+        api.rp
+            .start_registration(registrant.request(&body.request))
+            .await?,
+    ))
 }
 
 pub(super) async fn finish_registration(
@@ -85,7 +103,11 @@ pub(super) async fn start_login(
     State(api): State<Api>,
     Object(body): Object<StartLogin>,
 ) -> Answer<Json<Challenge>> {
-    Ok(Json(api.rp.start_login(body.username.as_deref()).await?))
+    Ok(Json(
+        api.rp
+            .start_login_with(body.username.as_deref(), &body.request)
+            .await?,
+    ))
 }
 
 pub(super) async fn finish_login(
@@ -107,4 +129,8 @@ pub(super) async fn finish_login(
     };
     let answer = json!({ "username": done.username, "tier": done.tier.map(|tier| tier.name()) });
     Ok((cookie, Extension(outcome), Json(answer)).into_response())
+}
+
+pub(super) async fn signals(State(api): State<Api>, session: Session) -> Answer<Json<Value>> {
+    Ok(Json(api.rp.signals(&session).await?))
 }

@@ -114,6 +114,7 @@ impl Api {
             )
             .route("/api/login/start", post(ceremonies::start_login))
             .route("/api/login/finish", post(ceremonies::finish_login))
+            .route("/api/signals", get(ceremonies::signals))
             .route("/api/session", get(routes::session))
             .route("/api/logout", post(routes::logout))
             .route("/api/keys", get(routes::keys))

@@ -428,14 +428,3 @@ async fn a_user_id_stays_with_its_account_and_not_with_the_name() {
     let (_, namesake) = site.user("alice", Algorithm::Es256).await;
     assert_ne!(namesake.user_id, alice.user_id);
 }
-
-#[tokio::test]
-async fn an_rsa_key_of_another_size_is_told_the_limit() {
-    let site = Site::new().await;
-    // {1: 3, 3: -257, -1: a modulus of 3,072 bits, -2: 65537}
-    let start = b"\xa4\x01\x03\x03\x39\x01\x00\x20\x59\x01\x80";
-    let cose_key = [&start[..], &[0xff; 384], b"\x21\x43\x01\x00\x01"].concat();
-    let imported = ImportedCredential::new([1], cose_key, [2]);
-    let error = site.accounts().import("alice", imported).await.unwrap_err();
-    assert!(error.to_string().contains("2,048 bits"), "{error}");
-}

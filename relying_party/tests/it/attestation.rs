@@ -94,7 +94,17 @@ async fn with_roots_nothing_less_will_do() {
         "untrusted_attestation"
     );
     let (strict, lax) = (trusting(ROOT).await, Site::new().await);
-    let unproven: [Attest; 4] = [
+    let unproven: [Attest; 8] = [
+        |_, _| ("unheard-of", map([])),
+        |_, _| {
+            (
+                "android-safetynet",
+                map([("response", Cbor::Bytes(vec![0]))]),
+            )
+        },
+        |_, _| ("compound", Cbor::Array(Vec::new())),
+        // Ed448.
+        |_, message| packed(-53, &[BATCH, INTERMEDIATE], message),
         |_, _| ("none", map([])),
         SELF_SIGNED,
         |_, message| packed(-7, &[BATCH], message),
@@ -131,7 +141,7 @@ async fn a_root_can_be_trusted_for_some_models_only() {
 #[tokio::test]
 async fn a_false_statement_is_refused_even_without_roots() {
     let site = Site::new().await;
-    let false_statements: [Attest; 13] = [
+    let false_statements: [Attest; 12] = [
         |_, _| packed(-7, &[BATCH], b"another message"),
         |_, message| packed(-35, &[BATCH], message),
         |_, message| packed(-257, &[BATCH], message),
@@ -149,7 +159,6 @@ async fn a_false_statement_is_refused_even_without_roots() {
                 packed(key.algorithm.cose(), &[BATCH], message).1,
             )
         },
-        |_, _| ("unheard-of", map([])),
     ];
     for (index, attest) in false_statements.into_iter().enumerate() {
         assert_eq!(
@@ -162,19 +171,6 @@ async fn a_false_statement_is_refused_even_without_roots() {
         outcome(&site, SD_MSS, SELF_SIGNED).await,
         "invalid_attestation"
     );
-}
-
-#[tokio::test]
-async fn platform_formats_reach_the_statement_checks_of_webauthn_rs() {
-    let mut key = key(Algorithm::Es256);
-    key.attest = |key, message| ("apple", GENUINE(key, message).1);
-    let error = Site::new()
-        .await
-        .register(Registrant::named("alice"), &mut key)
-        .await
-        .unwrap_err();
-    let expected = webauthn_rs::prelude::WebauthnError::AttestationStatementMissingExtension;
-    assert!(error.to_string().contains(&expected.to_string()), "{error}");
 }
 
 #[test]

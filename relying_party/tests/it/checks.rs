@@ -146,14 +146,14 @@ async fn the_rp_id_and_flags_are_checked() {
 }
 
 #[tokio::test]
-async fn backup_eligibility_can_be_gained_and_not_lost() {
+async fn backup_flags_follow_the_provider_that_signed_last() {
     let site = Site::new().await;
     let (mut key, _) = site.user("alice", Algorithm::Es256).await;
-    key.flags |= BACKUP_ELIGIBLE | BACKED_UP;
-    site.login("alice", &mut key).await.unwrap();
-    assert!(site.credential("alice").await.backed_up);
-    key.flags ^= BACKUP_ELIGIBLE | BACKED_UP;
-    assert_eq!(code(site.login("alice", &mut key).await), "backup_flags");
+    for backed_up in [true, false, true] {
+        key.flags ^= BACKUP_ELIGIBLE | BACKED_UP;
+        site.login("alice", &mut key).await.unwrap();
+        assert_eq!(site.credential("alice").await.backed_up, backed_up);
+    }
 }
 
 #[tokio::test]

@@ -28,7 +28,7 @@ async fn post_quantum_algorithms_are_offered_first() {
     ];
     assert_eq!(
         offered(&Site::new().await).await,
-        [&suites[..], &[-7, -8, -35, -257]].concat()
+        [&suites[..], &[-7, -8, -35, -257, -36, -37]].concat()
     );
     for (envelope, extra) in [(true, &[-7][..]), (false, &[])] {
         let site = Site::with(|config| {
