@@ -277,6 +277,12 @@ def test_input_past_each_limit_is_refused_under_a_cap_on_memory(pqsk_user):
             connection.sendall(unfinished)
             assert connection.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 " + status
 
+    for most, one_more in ([0] * 1023, 0), ([{}] * 63, {}):
+        assert call(address, "POST", START, {"later": most}).status == 200
+        refused = call(address, "POST", START, {"later": [*most, one_more]})
+        assert (refused.status, "at most 64 objects" in refused.text) == (400, True)
+    assert call(address, "POST", START, {"later": '\\"{[,' * 2000}).status == 200
+
     long = "a" * 60_000
     assert call(address, "POST", START, {"username": long}).refusal == (400, "invalid_username")
     key = f"/api/keys/{keys_of(pqsk_user)[0]['id']}"

@@ -16,6 +16,9 @@ use super::Refusal;
 
 /// A CTAPHID message is at most 7,609 bytes, so this leaves room for a platform's certificate chain.
 const MAX_BYTES: usize = 64 * 1024;
+/// Once parsed, an object takes some 600 bytes and any other value up to 100, however short their text.
+const MAX_OBJECTS: usize = 64;
+const MAX_VALUES: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The request, once all of its body has come.
@@ -87,6 +90,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Object<T> {
                 "The body must be a JSON object in UTF-8.",
             ));
         }
+        check_shape(text)?;
         match Json::from_bytes(text) {
             Ok(Json(value)) => Ok(Self(value)),
             Err(rejection) => Err(Refusal::bad_request(rejection.body_text())),
@@ -106,6 +110,27 @@ impl<S: Send + Sync> FromRequestParts<S> for Segment {
             Err(rejection) => Err(Refusal::bad_request(rejection.body_text())),
         }
     }
+}
+
+/// Refuses JSON that would take many times its size in memory. Its syntax is the parser's to judge.
+fn check_shape(json: &[u8]) -> Result<(), Refusal> {
+    let (mut objects, mut values, mut in_string) = (0, 0, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'{', false) => objects += 1,
+            (b'[' | b',', false) => values += 1,
+            _ => {}
+        }
+    }
+    if objects > MAX_OBJECTS || objects + values > MAX_VALUES {
+        return Err(Refusal::bad_request(format!(
+            "The body may hold at most {MAX_OBJECTS} objects, and {MAX_VALUES} values in all."
+        )));
+    }
+    Ok(())
 }
 
 fn declares_json(headers: &HeaderMap) -> bool {
