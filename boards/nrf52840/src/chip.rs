@@ -3,7 +3,7 @@
 //! All of the firmware's `unsafe` code is here.
 #![allow(unsafe_code)]
 
-use core::arch::naked_asm;
+use core::arch::global_asm;
 use core::ops::Range;
 use core::panic::PanicInfo;
 use core::pin::pin;
@@ -136,13 +136,22 @@ fn panic(_: &PanicInfo) -> ! {
     halt(Stop::Panic)
 }
 
-/// The stack may have overflowed, so this starts it afresh.
-// SAFETY: it replaces cortex-m-rt's weak handler of this name, and never returns.
-#[unsafe(naked)]
-#[unsafe(export_name = "HardFault")]
-extern "C" fn hard_fault() -> ! {
-    extern "C" fn stop() -> ! {
-        halt(Stop::Fault)
-    }
-    naked_asm!("ldr r0, =_stack_start", "mov sp, r0", "b {}", ".ltorg", sym stop)
+// Every fault, and every interrupt that nothing handles. The stack may have overflowed, so this
+// starts it afresh. cortex-m-rt's own handlers of these names give way.
+global_asm!(
+    ".section .HardFault.user, \"ax\"",
+    ".global HardFault, DefaultHandler",
+    ".thumb_func",
+    "HardFault:",
+    ".thumb_func",
+    "DefaultHandler:",
+    "    ldr r0, =_stack_start",
+    "    mov sp, r0",
+    "    b {stop}",
+    ".ltorg",
+    stop = sym stop_at_fault,
+);
+
+extern "C" fn stop_at_fault() -> ! {
+    halt(Stop::Fault)
 }

@@ -3,17 +3,15 @@
 import gzip
 import json
 import random
-import shutil
 import struct
 from contextlib import closing
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, pairwise
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from fido2 import cbor
-from fido2.ctap import CtapError
 from fido2.ctap2 import Ctap2, LargeBlobs
 
 import pqsk
@@ -29,6 +27,7 @@ from pqsk_deploy.layout import BARE_METAL_RAM, BARE_METAL_STACK, BOARDS, CRATE, 
 
 PARAMS = pqsk.SUITES["sdmss-128"].params
 CBOR, KEEPALIVE = 0x90, 0xBB
+SELECTION, TOUCH_NEEDED = bytes([CBOR, 0, 1, 0x0B]), bytes([KEEPALIVE, 0, 1, 2])
 
 
 class SavedAccount(Account):
@@ -61,6 +60,10 @@ def ask_to_sign(key, account):
     key.write_packet(channel + struct.pack(">BH", CBOR, len(body)) + body[:57])
     for number, start in enumerate(range(57, len(body), 59)):
         key.write_packet((channel + bytes([number]) + body[start : start + 59]).ljust(64, b"\0"))
+
+
+def steps(leaves):
+    return {after - before for before, after in pairwise(leaves)}
 
 
 def read_into_the_answer(key):
@@ -141,7 +144,7 @@ def test_a_reset_in_mid_answer_loses_only_that_signature(saved, key, ctap):
 
 
 def test_resets_at_any_moment_never_reuse_a_leaf(saved, key, ctap):
-    usb, leaves = key.kernel.usb, []
+    usb, leaves = key.kernel.usb, [0]
     for frames in range(1, 80, 9):
         ask_to_sign(key, saved)
         key.wait(frames / 1000)
@@ -150,8 +153,7 @@ def test_resets_at_any_moment_never_reuse_a_leaf(saved, key, ctap):
         key.wait(0.15)
         usb.to_host.clear()
         leaves.append(saved.next_leaf(ctap))
-    steps = {after - before for before, after in zip([0, *leaves], leaves, strict=False)}
-    assert steps == {1, 2}
+    assert steps(leaves) == {1, 2}
 
 
 def test_a_short_suspension_only_delays_an_answer(saved, key, ctap, monkeypatch):
@@ -198,24 +200,21 @@ def test_a_short_press_during_long_work_is_a_touch(key, ctap):
 def test_a_stuck_button_approves_nothing(key, ctap):
     key.kernel.held = True
     key.wait(0.01)
-    with pytest.raises(CtapError) as caught:
-        ctap.selection()
-    assert caught.value.code == CtapError.ERR.USER_ACTION_TIMEOUT
+    key.write_packet((key.device._channel_id.to_bytes(4) + SELECTION).ljust(64, b"\0"))
+    assert [key.read_packet()[4:8] for _ in range(5)] == [TOUCH_NEEDED] * 5
 
 
-def test_a_power_cut_at_any_word_of_a_sign_in_never_reuses_a_leaf(saved, plug_in, tmp_path):
-    record, leaves = saved.record, set()
+def test_a_power_cut_at_any_word_of_a_sign_in_never_reuses_a_leaf(saved, key, ctap):
+    leaves = [0]
     for cut in count():
-        key = plug_in(shutil.copytree(tmp_path / "store", tmp_path / str(cut)))
-        saved.record = record
         key.kernel.flash.cut_after = cut
         try:
-            saved.sign(Ctap2(key.device))
+            saved.sign(ctap)
             break
         except PowerCutError:
-            leaves.add(saved.next_leaf(key.replug()))
-    # A cut before the commit leaves leaf 1 unspent, and one after it loses that leaf.
-    assert leaves == {1, 2}
+            leaves.append(saved.next_leaf(ctap := key.replug()))
+    # A cut before the commit leaves its leaf unspent, and one after it loses that leaf.
+    assert steps(leaves) == {1, 2}
 
 
 def test_a_power_cut_in_an_erasure_loses_nothing(saved, plug_in, tmp_path):

@@ -25,7 +25,7 @@ from .renode.link import Renode
 _Machine = TypeVar("_Machine", Kernel, Chip)
 
 _FIRST_OF_MESSAGE, _KEEPALIVE = 0x80, 0xBB
-_PATIENCE_SECONDS = 600
+_PATIENCE_SECONDS = 60
 # The firmware sleeps for longer than this only when it has no work.
 _REST_SECONDS = 0.5
 
