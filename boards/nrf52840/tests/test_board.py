@@ -311,12 +311,14 @@ def test_the_debug_port_is_locked_only_on_request(plug_in, renode, code, locks, 
     assert key.kernel.registers[0x40000558] == opened
 
 
-def test_a_stack_overflow_stops_the_key(plug_in, image):
-    small_stack = struct.pack("<I", BARE_METAL_STACK.start + 48 * 1024)
-    key = plug_in(image=replace(image, boot_record=small_stack + image.boot_record[4:]))
-    ctap = Ctap2(key.device)
+def test_a_write_below_the_stack_stops_the_key(plug_in, image):
+    """A real overflow would hang Renode, which cannot take a fault without a stack."""
+    # USB's interrupt becomes: ldr r0, [pc, #4]; str r0, [r0]; b .
+    handler = bytes.fromhex("0148 0060 fee7 0000") + struct.pack("<I", BARE_METAL_STACK.start - 4)
+    content = bytearray(image.content[: -len(handler)] + handler)
+    struct.pack_into("<I", content, 4 * (16 + 39), image.end - len(handler) + 1)
     with pytest.raises(CrashError, match="the processor faulted"):
-        Account(ctap, "ML-DSA-44").sign_in(ctap)
+        plug_in(image=replace(image, content=bytes(content)))
 
 
 def test_the_heaviest_use_leaves_16_kib_of_stack_and_of_heap(key):

@@ -22,7 +22,7 @@ PACKAGE = "renode-cli=1.16.1"
 _HERE = Path(__file__).parent
 _OWN_COPY = BARE_METAL_CRATE / "target" / "renode"
 _IS_WHOLE = _OWN_COPY / "installed"
-_PATIENCE_SECONDS = 300
+_PATIENCE_SECONDS = 120
 _MESSAGE = struct.Struct("<8Q")
 _RESUME, _PEEK, _POKE, _INTERRUPT, _PIN, _STALL, _POWER_CYCLE, _CELL, _PROFILE = range(9)
 
@@ -193,7 +193,9 @@ class Renode:
                 return data
         except OSError:
             pass
-        raise CrashError(f"Renode has stopped. It said:\n{self._output()}")
+        raise CrashError(
+            f"Renode has stopped, as it does if the stack overflows. It said:\n{self._output()}"
+        )
 
     def _output(self) -> str:
         return os.pread(self._log.fileno(), 8192, 0).decode(errors="replace")
