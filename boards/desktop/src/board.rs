@@ -14,7 +14,7 @@ use rand::rngs::OsRng;
 use crate::bus::{Activity, Bus};
 use crate::store::{Flash, OpenStore};
 use crate::touch::{self, Button, Reply};
-use crate::{Error, printable};
+use crate::{Error, Snapshots, printable};
 
 /// How long the core waits for a touch.
 const TOUCH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,6 +26,7 @@ pub(crate) struct Desktop {
     store: Rc<RefCell<OpenStore>>,
     bus: Bus,
     button: Box<dyn Button>,
+    snapshots: Snapshots,
     started: Instant,
     /// Time that a test has skipped.
     skipped: Duration,
@@ -42,10 +43,12 @@ impl Desktop {
         store: OpenStore,
         bus: Bus,
         mut button: Box<dyn Button>,
+        snapshots: Snapshots,
     ) -> Result<Authenticator<Self>, Error> {
         let mut config = Config::default();
         let restored = store.copied.is_some();
         config.restored = restored;
+        config.snapshots = snapshots;
         if let Some(why) = store.copied {
             button.tell(&format!(
                 "This store was copied or restored ({why}), so its positions count as lost. \
@@ -60,6 +63,7 @@ impl Desktop {
             store: store.clone(),
             bus,
             button,
+            snapshots,
             started: Instant::now(),
             skipped: Duration::ZERO,
             serving: false,
@@ -177,6 +181,9 @@ impl Board for Desktop {
             return;
         };
         let cause = match marker {
+            Marker::Retired if self.snapshots >= Snapshots::Disk => {
+                "a pure suite is not safe among snapshots, so --snapshots refuses it"
+            }
             Marker::Retired => {
                 "its position was lost, as happens when a store is copied or restored"
             }

@@ -12,7 +12,7 @@ use crate::control::Control;
 use crate::error::cannot;
 use crate::store::{Disk, RealDisk};
 use crate::touch::Button;
-use crate::{Error, Store, Touch};
+use crate::{Error, Snapshots, Store, Touch};
 
 const UHID: &str = "/dev/uhid";
 /// ML-DSA signs on the stack, and needs far more of it when it is not optimised.
@@ -27,6 +27,7 @@ pub struct Options {
     touch: Touch,
     control: Option<PathBuf>,
     protect_credentials: bool,
+    snapshots: Snapshots,
 }
 
 impl Options {
@@ -39,6 +40,7 @@ impl Options {
             touch: Touch::default(),
             control: None,
             protect_credentials: false,
+            snapshots: Snapshots::Unexpected,
         }
     }
 
@@ -68,6 +70,14 @@ impl Options {
     #[must_use]
     pub fn protect_credentials(mut self) -> Self {
         self.protect_credentials = true;
+        self
+    }
+
+    /// Says which snapshots of this computer may be resumed. The default, and the least that a file
+    /// allows, is [`Snapshots::Unexpected`].
+    #[must_use]
+    pub fn snapshots(mut self, snapshots: Snapshots) -> Self {
+        self.snapshots = snapshots.max(Snapshots::Unexpected);
         self
     }
 
@@ -156,6 +166,7 @@ fn run(options: Options, bus: Bus, ready: &mpsc::Sender<()>) -> Result<(), Error
         touch,
         control,
         protect_credentials,
+        snapshots,
     } = options;
     // The sockets open last, as they may lie in the store, but a taken one must not leave a store.
     for path in socket.iter().chain(&control) {
@@ -177,7 +188,7 @@ fn run(options: Options, bus: Bus, ready: &mpsc::Sender<()>) -> Result<(), Error
         Some((_, control)) => Box::new(control.clone()),
         None => touch.button(line.clone()),
     };
-    let mut key = Desktop::boot(opened, bus, button)?;
+    let mut key = Desktop::boot(opened, bus, button, snapshots)?;
     // Wipes the passphrase.
     drop(store);
 

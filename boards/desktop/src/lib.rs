@@ -29,6 +29,7 @@ use pqsk_client::shared::{random, xdg_folder};
 pub use error::Error;
 pub use key::{Key, Options, Plug};
 pub use pqsk_client as client;
+pub use pqsk_ctap::Snapshots;
 pub use pqsk_ctap::archive::Irreplaceable;
 pub use store::{Archive, Copied, Store, Ticket};
 pub use text::printable;

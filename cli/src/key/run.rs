@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use pqsk_desktop::{Error, Key, Options, Store, Touch};
+use pqsk_desktop::{Error, Key, Options, Snapshots, Store, Touch};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -33,6 +33,15 @@ pub(super) struct Args {
     /// If the store counts as a copy, go on without asking, even if that retires credentials
     #[arg(long)]
     as_copy: bool,
+    /// Stay safe when snapshots of this computer are put back; pure suites are then refused
+    #[arg(
+        long,
+        value_enum,
+        value_name = "KIND",
+        env = "PQSK_SNAPSHOTS",
+        ignore_case = true
+    )]
+    snapshots: Option<SnapshotsArg>,
     /// For tests: take scripted touches and power cuts from this socket, in place of --touch
     #[arg(long, value_name = "PATH")]
     test_control: Option<PathBuf>,
@@ -44,6 +53,14 @@ enum TouchArg {
     Prompt,
     /// Approve every request
     Auto,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum SnapshotsArg {
+    /// Of its disk: each credential recovers with a backup signature after each start
+    Disk,
+    /// Of its memory too, as a virtual machine's: every signature is a backup signature
+    Memory,
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
@@ -97,6 +114,11 @@ fn options(args: &Args, cable: &Cable) -> Result<Options> {
     let mut options = Options::new(args.store.unlocked()?).touch(match args.touch {
         TouchArg::Prompt => Touch::Prompt,
         TouchArg::Auto => Touch::Auto,
+    });
+    options = options.snapshots(match args.snapshots {
+        None => Snapshots::Unexpected,
+        Some(SnapshotsArg::Disk) => Snapshots::Disk,
+        Some(SnapshotsArg::Memory) => Snapshots::Memory,
     });
     if cable.uhid {
         options = options.uhid();
