@@ -15,6 +15,7 @@ fn main() {
         schemes = speed.schemes,
         kernels = speed.kernels,
         threads = speed.threads,
+        backups = speed.backups,
         sizes = sizes::measure(),
         handshakes = channel.handshakes,
         batch = channel.batch,

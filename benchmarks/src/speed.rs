@@ -13,6 +13,9 @@ pub const ROUNDS: usize = 41;
 /// The suite that is measured on every kernel, and set against the peers.
 const REFERENCE: Suite = Suite::Sdmss128Pure;
 
+/// A suite for each kind of backup key.
+const RECOVERABLE: [Suite; 2] = [Suite::Sdmss128, Suite::Sdmss128Hash];
+
 /// Runs a short batch, and returns the microseconds of one operation.
 pub type Batch = Box<dyn FnMut() -> f64>;
 
@@ -30,6 +33,7 @@ pub struct Speed {
     pub schemes: String,
     pub kernels: String,
     pub threads: String,
+    pub backups: String,
 }
 
 pub fn measure() -> Speed {
@@ -59,7 +63,13 @@ pub fn measure() -> Speed {
     }
     batches.push(on(kernels[0], move || reference.keygen(cores)));
 
+    for suite in RECOVERABLE {
+        let work = Workload::new(suite.params());
+        batches.push(on(kernels[0], move || work.backup()));
+    }
+
     let times = medians(ROUNDS, &mut batches);
+    let (times, backups) = times.split_at(times.len() - RECOVERABLE.len());
     let (by_scheme, rest) = times.split_at(3 * labels.len());
     let (steps, rest) = rest.split_at(kernels.len());
     let (by_scheme, (slower, threaded)) = (by_scheme.as_chunks::<3>().0, rest.as_chunks::<3>());
@@ -96,6 +106,12 @@ pub fn measure() -> Speed {
             "kernel | raw step (ns) | verify, times as fast as P-256 / ML-DSA-44 / Falcon-512 \
              | sign, times as fast as P-256 / ML-DSA-44 | key generation over its steps at the raw rate",
             kernels.iter().zip(steps).zip(by_kernel).map(kernel),
+        ),
+        backups: table(
+            "suite | backup signature with its new epoch (µs) | times a P-256 signature",
+            RECOVERABLE.iter().zip(backups).map(|(suite, &time)| {
+                format!("`{suite}` | {} | {:.0}", figure(time), time / p256[1])
+            }),
         ),
         threads: format!("{} µs on {cores} threads", figure(threaded[0])),
     }

@@ -1,5 +1,6 @@
 //! `pqsk bench`: times each suite, and each way to attest, on this machine.
 
+use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::num::NonZeroUsize;
 
@@ -30,6 +31,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let times = medians(ROUNDS, &mut batches.collect::<Vec<_>>());
     let rows = Suite::ALL.iter().copied().zip(times.as_chunks::<3>().0);
 
+    let recoverable = Suite::ALL
+        .iter()
+        .zip(&workloads)
+        .filter(|(suite, _)| suite.params().has_backup());
+    let (suites, mut batches): (Vec<Suite>, Vec<_>) = recoverable
+        .map(|(suite, work)| (suite, || work.backup()))
+        .unzip();
+    let backups = BTreeMap::from_iter(suites.into_iter().zip(medians(ROUNDS, &mut batches)));
+
     let methods = methods();
     let mut batches = Vec::from_iter(methods.iter().flat_map(|method| &method.batches));
     let attesting = medians(ROUNDS, &mut batches);
@@ -37,7 +47,13 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     let mut out = stdout().lock();
     if args.json {
-        let suites = rows.map(|(suite, times)| (suite.to_string(), timings(times)));
+        let suites = rows.map(|(suite, times)| {
+            let mut row = timings(times);
+            if let Some(backup) = backups.get(&suite) {
+                row["backup_us"] = backup.round().into();
+            }
+            (suite.to_string(), row)
+        });
         let attesting = attesting.map(|(method, times)| {
             let mut row = timings(times);
             for (name, size) in ["public_bytes", "secret_bytes", "statement_bytes"]
@@ -57,11 +73,18 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     }
     writeln!(
         out,
-        "{:18}{:>10}{:>10}{:>10}",
+        "{:18}{:>10}{:>10}{:>10}  backup signature with a new epoch",
         "microseconds", "keygen", "sign", "verify"
     )?;
     for (suite, [keygen, sign, verify]) in rows {
-        writeln!(out, "{suite:18}{keygen:10.0}{sign:10.1}{verify:10.1}")?;
+        let backup = backups
+            .get(&suite)
+            .map(|micros| format!("{micros:10.0}"))
+            .unwrap_or_default();
+        writeln!(
+            out,
+            "{suite:18}{keygen:10.0}{sign:10.1}{verify:10.1}{backup}"
+        )?;
     }
     print_attesting(&mut out, &attesting.collect::<Vec<_>>())?;
     let kernel = Kernel::current().name();

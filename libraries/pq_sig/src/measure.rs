@@ -83,6 +83,14 @@ impl Workload {
         })
     }
 
+    /// A backup signature with its new epoch, as after a lost state. The suite must have a backup.
+    pub fn backup(&self) -> f64 {
+        let (mut signer, ..) = register(self.params, NonZeroUsize::MIN);
+        time(&self.sign_ins[..8], |s| {
+            sign(&mut signer, &mut Replay(None), &s.hint, &s.message)
+        })
+    }
+
     /// The length of a shallow signature.
     pub fn signature_len(&self) -> usize {
         self.sign_ins[0].signature.len()
