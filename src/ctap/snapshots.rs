@@ -16,7 +16,7 @@ pub enum Snapshots {
     /// its snapshots, since it renews each credential's epoch once after each start.
     Unexpected,
     /// As `Unexpected`, but the other suites with a backup lose their positions at each start too.
-    /// Pure suites and the channel are refused, and stay as they are.
+    /// Pure suites, the channel and tickets are refused, and stay as they are.
     Disk,
     /// As `Disk`, but the running key may be saved too. Every sd-MSS signature is by a backup key,
     /// and no credential is made ahead.

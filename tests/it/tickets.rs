@@ -349,3 +349,13 @@ fn tickets_of_version_1_open() {
     assert_eq!(install(&mut key, &earlier, false), Ok(6));
     assert_eq!(spend_all(&mut key, &earlier), Vec::from_iter(2..8));
 }
+
+#[test]
+fn among_snapshots_no_ticket_is_spent_or_installed() {
+    let (mut key, bundle) = provisioned(40);
+    key.config.snapshots = pqsk_ctap::Snapshots::Disk;
+    key.replug().unwrap();
+    assert_eq!(spend(&mut key, &bundle), Ok(None));
+    assert_eq!(install(&mut key, &bundle, true), Err(NOT_ALLOWED));
+    assert_eq!(left(&mut key), [8]);
+}

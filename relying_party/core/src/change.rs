@@ -56,6 +56,9 @@ pub struct Evidence {
     /// The key's reason for starting a new epoch, if it did. The reason is the key's own claim.
     #[serde(serialize_with = "reason_name")]
     pub new_epoch: Option<Reason>,
+    /// Whether the new epoch was a routine renewal of `sdmss-128-hash`, as after a restart of the
+    /// key. `new_epoch` is then [`Reason::StateLost`].
+    pub renewed: bool,
     /// Whether it showed a sign of cloning or rollback. See [`OnClone`].
     pub clone_warning: bool,
     /// The counter that the key reported.
@@ -154,6 +157,7 @@ impl Change {
             leaf: None,
             skipped: 0,
             new_epoch: None,
+            renewed: false,
             clone_warning: false,
             counter: data.counter,
             signature_bytes: signature.len(),
@@ -169,6 +173,7 @@ impl Change {
                 evidence.leaf = verified.leaf;
                 evidence.skipped = verified.skipped;
                 evidence.new_epoch = verified.new_epoch;
+                evidence.renewed = verified.renewed;
                 evidence.clone_warning = verified
                     .new_epoch
                     .is_some_and(|why| why != Reason::StateLost);
