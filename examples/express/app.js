@@ -7,6 +7,7 @@ import cookieSession from "cookie-session";
 import express from "express";
 import { browserModule, PqskError, RelyingParty, RetryError } from "pqsk";
 
+// Without SECRET_KEY, sessions end with the process.
 const { PORT = 3000, DATABASE = "site.db", SECRET_KEY = randomUUID() } = process.env;
 
 const db = new DatabaseSync(DATABASE, { timeout: 30_000 });

@@ -30,6 +30,7 @@ with closing(sqlite3.connect(DATABASE)) as connection:
     """)
 
 app = Flask(__name__)
+# Without SECRET_KEY, sessions end with the process, and workers do not share them.
 app.secret_key = os.environ.get("SECRET_KEY") or secrets.token_hex()
 app.config.update(SESSION_COOKIE_SAMESITE="Lax", MAX_CONTENT_LENGTH=64 * 1024)
 

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from fido2.utils import websafe_decode
 
+from model_key import REPOSITORY
 from packages import copy_examples, package, run
 from pqsk.testing import ApiError, Site, User
 from support import kit, with_response
@@ -85,6 +86,23 @@ def test_chromium_signs_in_on_all_three_tiers(pqsk_site, pqsk_browser, pqsk_user
     page.route("**/login/finish", lambda r: (held.append(r.request.post_data_json), r.abort()))
     assert press("Sign in").startswith("The server did not answer.")
     assert replay(pqsk_site, held[0]) == ["alice"] + ["unknown_ceremony"] * 7
+
+
+@pytest.mark.parametrize("pqsk_browser", ["chromium"], indirect=True)
+def test_simplewebauthns_browser_half_still_works(pqsk_site, pqsk_browser, pqsk_user):
+    package("npm")  # Building it installs the peer.
+    peer = REPOSITORY / "relying_party/node/node_modules/@simplewebauthn/browser"
+    pqsk_browser.page.goto(pqsk_site.origin)
+    pqsk_browser.page.add_script_tag(path=peer / "dist/bundle/index.umd.min.js")
+    for route, call, expected in [
+        ("register", "startRegistration", {"algorithm": -65601}),
+        ("login", "startAuthentication", {"tier": "shallow"}),
+    ]:
+        start = pqsk_user.post(f"/api/{route}/start", {"username": "alice"})
+        script = f"optionsJSON => SimpleWebAuthnBrowser.{call}({{ optionsJSON }})"
+        answer = pqsk_browser.page.evaluate(script, start["publicKey"])
+        done = pqsk_user.post(f"/api/{route}/finish", start | {"credential": answer})
+        assert done == {"username": "alice", **expected}
 
 
 def replay(site, signed):
