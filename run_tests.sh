@@ -156,6 +156,9 @@ suite_packages() {
     needs_target "the packaged firmware" && parts+=(firmware)
     export PQSK_DIST=$PWD/target/packages
     rm -rf "$PQSK_DIST"
+    # A copy, as the test of `cargo install` replaces the original while others run it.
+    install -D "$PQSK_BIN" target/packaged/pqsk
+    local -x PQSK_BIN=$PWD/target/packaged/pqsk
     run "the packages' build" ./package.sh --out "$PQSK_DIST" --binary "$PQSK_BIN" "${parts[@]}"
     if [[ ${parts[*]} == *npm* ]]; then
         run "the npm package's calls" node --test relying_party/node/test/*.test.js

@@ -92,6 +92,7 @@ export const browserModule = fileURLToPath(new URL("../build/browser.js", import
  * @property {number | null} leaf
  * @property {number} skipped Leaves that the key spent on answers that never arrived.
  * @property {string | null} newEpoch The key's reason for starting a new epoch, if it did.
+ * @property {boolean} renewed Whether that epoch was a routine renewal, as in `sdmss-128-hash`.
  * @property {boolean} cloneWarning Whether it showed a sign of cloning, such as a counter that fell.
  */
 
