@@ -35,16 +35,18 @@ export function ask(selector, prepare) {
  * answer has left: an abort could not call that back, and would only lose the reply and its cookie.
  *
  * @template T
- * @param {(options: Pick<SignInOptions, "signal" | "onSend" | "onRetry">) => Promise<T>} ceremony
+ * @param {(options: Pick<SignInOptions, "signal" | "onPrompt" | "onSend" | "onRetry">) => Promise<T>} ceremony
  */
 export async function withTouch(ceremony) {
   const controller = new AbortController();
   let sent = false;
+  let request = { title: "Touch your key", detail: "Plug it in, and follow your browser's prompts." };
   const closed = () => {
     if (touch.open) return; // The event is of an earlier ceremony's dialog.
     if (sent) update({ progress: "Too late to cancel, as your key has answered. Waiting for the site…" });
     else controller.abort();
   };
+  const onPrompt = () => prompt(request.title, request.detail);
   const onSend = () => {
     sent = true;
     prompt("Your key has answered", "Waiting for the site.");
@@ -52,13 +54,13 @@ export async function withTouch(ceremony) {
   const onRetry = () => {
     sent = false;
     closed();
-    prompt("Touch your key once more", "It needs a second touch to catch up with this site.");
+    request = { title: "Touch your key once more", detail: "It needs a second touch to catch up with this site." };
   };
   touch.onclose = closed;
-  prompt("Touch your key", "Plug it in, and follow your browser's prompts.");
+  prompt("One moment", "Waiting for the site.");
   touch.showModal();
   try {
-    return await ceremony({ signal: controller.signal, onSend, onRetry });
+    return await ceremony({ signal: controller.signal, onPrompt, onSend, onRetry });
   } finally {
     if (touch.onclose === closed) {
       touch.onclose = null;

@@ -111,12 +111,12 @@ function register(options, unanswered) {
   let sent = false;
   perform(
     () =>
-      withTouch(({ signal, onSend }) => {
+      withTouch((steps) => {
         const sending = () => {
           sent = true;
-          onSend?.();
+          steps.onSend?.();
         };
-        return pqsk.register({ ...options, signal, onSend: sending });
+        return pqsk.register({ ...options, ...steps, onSend: sending });
       }),
     (_, facts) => (options.addKey ? news(REGISTERED) : registered(facts)),
     (facts) => (sent ? unanswered(facts) : null),
@@ -193,13 +193,13 @@ function signOut() {
 }
 
 /**
- * Offers passkeys in the name field whenever the sign-in form is up and idle. After an offer has
- * failed, the next waits for the user, so that a provider that answers by itself cannot spin.
+ * Offers passkeys in the name field while the sign-in form is idle and nobody is signed in. After an
+ * offer has failed, the next waits for the user, so that a provider that answers by itself cannot spin.
  *
  * @param {State} state
  */
 function steerAutofill(state) {
-  if (viewOf(state) !== "sign-in" || state.progress) {
+  if (viewOf(state) !== "sign-in" || state.progress || state.facts?.session.key) {
     autofill?.abort();
     autofill = null;
   } else if (!autofill && state.facts && !state.notice?.retry) {

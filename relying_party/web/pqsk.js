@@ -68,6 +68,7 @@
  * @property {("security-key" | "client-device" | "hybrid")[]} [hints] What the browser should offer first.
  * @property {AuthenticationExtensionsClientInputs} [extensions] Such as `prf` and `largeBlob`, with bytes as bytes.
  *   The result then has `extensions` too. PRF outputs and blobs never leave the browser.
+ * @property {() => void} [onPrompt] Called as the browser is asked for a key, once the server has answered.
  * @property {() => void} [onSend] Called as the key's answer leaves. An abort may come too late from then on.
  * @property {AbortSignal} [signal]
  */
@@ -317,6 +318,7 @@ export class Client {
     const who = { username, enrolment, addKey, displayName, label };
     const how = { discoverable, residentKey, authenticatorAttachment, mediation, ...demands(options) };
     const { ceremony, publicKey } = await this.#call("POST", "register/start", { ...who, ...how }, signal);
+    options.onPrompt?.();
     const made = given(await navigator.credentials.create({ ...request, publicKey: decodeCreation(publicKey, options) }));
     options.onSend?.();
     const body = { ceremony, credential: encode(made), keepSession: addKey };
@@ -468,6 +470,7 @@ function demands({ userVerification, hints, extensions }) {
  * @param {CredentialRequestOptions} request
  */
 async function sign({ publicKey }, options, request) {
+  options.onPrompt?.();
   return given(await navigator.credentials.get({ ...request, publicKey: decodeRequest(publicKey, options) }));
 }
 

@@ -116,7 +116,7 @@ export async function recheck() {
   if (state.progress || !state.facts) return;
   const mine = turn;
   const facts = await read().catch(() => null);
-  if (!facts || mine !== turn) return;
+  if (!facts || mine !== turn || JSON.stringify(facts) === JSON.stringify(state.facts)) return;
   const sameUser = facts.session.username === state.facts?.session.username;
   update({ facts, notice: sameUser ? state.notice : null });
 }

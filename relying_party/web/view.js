@@ -71,6 +71,7 @@ function renderFacts(facts) {
   write("#enrol-name", facts.invited ?? "");
   reveal("#open-registration", site.openRegistration && session.username === null);
   reveal("#closed-registration", !site.openRegistration && session.username === null);
+  reveal("#classical-too", site.postQuantum !== "required");
   reveal("#own-keys", session.username !== null);
   reveal("#outdates", site.postQuantum === "per-account" && keys.some((key) => !key.postQuantum && !key.refused));
   for (const form of document.forms) if (form.elements.namedItem("kind")) renderNewKey(form, facts);

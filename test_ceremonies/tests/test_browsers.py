@@ -97,3 +97,13 @@ def test_recovering_from_failures(visitor, pqsk_key, pqsk_server):
     pqsk_server.start()  # The page finds that out by itself.
     assert visitor.sign_in("alice") == "Signed in on the shallow tier."
     assert visitor.sign_ins() == ["Shallow 1 1"]
+
+
+def test_remembering_an_account_demands_a_pin(visitor, pqsk_server):
+    """Without one, a browser could list the key's accounts only as "Unknown account"."""
+    visitor.start_registration("alice", discoverable=True)
+    if visitor.browser.name == "chromium":
+        visitor.browser.wait_for_text("Set up a new PIN")
+    else:
+        assert "Set a PIN on the key" in visitor.notice()
+    assert pqsk_server.credentials() == []

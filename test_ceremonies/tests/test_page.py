@@ -2,9 +2,15 @@
 
 from urllib.parse import quote
 
+import pytest
+
 from page_rig import REGISTERED, D, Passkeys, S, chromium_only, enrolment_link
+from pqsk.testing import ApiError, User
+from serve_rig import admin, eventually
 
 pytestmark = chromium_only
+
+PURE_LOSSES = 8 + 128
 
 
 def test_managing_keys(visitor, pqsk_start_key):
@@ -49,6 +55,60 @@ def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_s
     assert visitor.sign_in("alice") == "Signed in on the shallow tier."
 
 
+@pytest.mark.parametrize("tried", [True, False], ids=["after a failed sign-in", "unannounced"])
+def test_a_locked_out_key_warns(
+    newcomer, pqsk_key, pqsk_start_key, pqsk_start_server, pqsk_bin, tried
+):
+    visitor, server = newcomer, pqsk_start_server("--suite", "sdmss-128-pure")
+    visitor.open(server.origin)
+    visitor.register("alice")
+    visitor.sign_out()
+    User(pqsk_key, server).lose(PURE_LOSSES)
+    if tried:
+        assert "remove" in visitor.sign_in("alice")
+
+    visitor.open(enrolment_link(pqsk_bin, server, "alice"))
+    visitor.sees("adds one key")
+    visitor.press("Enrol key")
+    visitor.browser.press("Close")
+    assert "must be removed before it can be registered again" in visitor.notice()
+
+    visitor.browser.plug_in(pqsk_start_key().socket)
+    visitor.type("Key name", "New")
+    visitor.press("Enrol key")
+    assert visitor.notice() == REGISTERED
+    dead, new = visitor.verdicts()
+    assert dead.startswith("It may be locked out." if tried else "Not seen since a newer key")
+    assert "only then can the same key be added again" in dead
+    assert new.startswith("Working")
+    visitor.press("Remove New")
+    assert "you could lose the account" in visitor.dialog()
+    visitor.photograph("locked-out")
+    visitor.press("Keep it")
+
+    visitor.press("Remove pqsk key")
+    visitor.press("Remove key")
+    assert visitor.notice() == "The key is removed."
+    visitor.add(pqsk_key)
+
+
+def test_a_false_claim_of_a_lockout_changes_only_words(newcomer, pqsk_key, pqsk_start_server):
+    visitor, server = newcomer, pqsk_start_server("--suite", "sdmss-128-pure")
+    visitor.open(server.origin)
+    visitor.register("alice")
+    user = User(pqsk_key, server)
+    signed = user.sign()
+    signed["credential"]["response"]["signature"] = "_g"
+    with pytest.raises(ApiError, match="retry"):
+        user.finish(signed)
+
+    visitor.reload()
+    assert "anyone could have sent" in visitor.verdicts()[0]
+    visitor.sign_out()
+    assert visitor.sign_in("alice") == "Signed in on the shallow tier."
+    assert visitor.verdicts()[0].startswith("Working")
+
+
 def test_a_key_that_the_policy_has_outdated_says_so(newcomer, pqsk_key, pqsk_start_server):
     visitor = newcomer
     passkeys = Passkeys(visitor.page)
@@ -68,6 +128,24 @@ def test_a_key_that_the_policy_has_outdated_says_so(newcomer, pqsk_key, pqsk_sta
     visitor.photograph("outdated")
     visitor.press("Remove pqsk key")
     assert visitor.notice().startswith("This is the last key")
+
+
+@pytest.mark.parametrize("ending", ["expiry", "deletion"])
+def test_adding_a_key_after_the_session_has_ended(
+    visitor, pqsk_start_key, pqsk_server, pqsk_bin, ending
+):
+    visitor.register("alice")
+    visitor.browser.plug_in(pqsk_start_key().socket)
+    if ending == "expiry":
+        visitor.page.context.clear_cookies()
+    else:
+        admin(pqsk_bin, f"sqlite:{pqsk_server.database}", "delete", "alice")
+    before = len(pqsk_server.credentials())
+
+    visitor.start_adding()
+    assert visitor.notice() == "Your session has ended. Sign in again."
+    assert visitor.view() == "Sign in"
+    assert len(pqsk_server.credentials()) == before
 
 
 def test_removing_a_key_signs_out_only_after_a_warning(visitor, pqsk_start_key):
@@ -202,6 +280,37 @@ def test_renaming_keeps_the_focus_and_what_is_open(visitor):
     assert visitor.notice() == "The key is renamed."
     assert visitor.page.locator(":focus").get_attribute("aria-label") == "Rename Blue"
     assert visitor.page.locator("figure").first.is_visible()
+
+
+def test_a_passkey_on_this_device_is_discoverable(newcomer, pqsk_server):
+    visitor, passkeys = newcomer, Passkeys(newcomer.page)
+    visitor.open(pqsk_server.origin)
+    with visitor.page.expect_response("**/register/start") as started:
+        visitor.register("alice", passkey=True)
+    options = started.value.json()["publicKey"]
+    assert options["hints"] == ["client-device"]
+    assert options["authenticatorSelection"]["authenticatorAttachment"] == "platform"
+    assert [passkey["isResidentCredential"] for passkey in passkeys.all()] == [True]
+
+
+def test_a_removed_passkey_leaves_the_password_manager(newcomer, pqsk_user, pqsk_server):
+    visitor, passkeys = newcomer, Passkeys(newcomer.page)
+    pqsk_user.register()
+    cookies = [
+        {"name": c.name, "value": c.value, "url": pqsk_server.origin} for c in pqsk_user.cookies
+    ]
+    visitor.page.context.add_cookies(cookies)
+    visitor.open(pqsk_server.origin)
+    visitor.press("Add a key")
+    visitor.page.get_by_role("radio", name="A passkey on this device").check()
+    visitor.press("Continue")
+    assert visitor.notice() == REGISTERED
+    assert visitor.run("return pqsk.syncPasskeys()")
+    assert len(passkeys.all()) == 1
+
+    visitor.press("Remove Passkey")
+    visitor.press("Remove key")
+    eventually(lambda: passkeys.all() == [])
 
 
 def test_the_way_back_from_the_gate(newcomer, pqsk_user, pqsk_server):

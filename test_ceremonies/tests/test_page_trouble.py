@@ -35,10 +35,17 @@ def lose_reply(server):
     return deliver
 
 
-def hold(page, pattern):
+def hold(page, pattern, naming=""):
     """Keeps the next such request waiting. Returns a function that waits for it."""
     held = []
-    page.route(pattern, lambda route: held.append(route), times=1)
+
+    def catch(route):
+        if held or naming not in (route.request.post_data or ""):
+            route.fallback()
+        else:
+            held.append(route)
+
+    page.route(pattern, catch)
     return lambda: eventually(lambda: page.evaluate("1") and held)[0]
 
 
@@ -99,6 +106,15 @@ def test_enrolling_with_no_reply(newcomer, pqsk_server, pqsk_bin):
     assert newcomer.notice() == "Signed in on the shallow tier."
 
 
+def test_a_sign_in_whose_reply_is_cut_after_its_cookie(visitor, pqsk_user):
+    pqsk_user.register()
+    visitor.page.route(
+        "**/login/finish", lambda route: route.fulfill(response=route.fetch(), body="{")
+    )
+    assert visitor.sign_in("alice") == "Signed in."
+    assert visitor.view() == "Your keys"
+
+
 def test_other_changes_with_no_reply(visitor, pqsk_server, pqsk_start_key):
     visitor.register("alice")
     visitor.add(pqsk_start_key(), "B")
@@ -134,12 +150,13 @@ def test_a_failed_refresh_shows_nothing_stale(still, pqsk_user):
 
 def test_a_request_that_hangs(still, pqsk_user):
     pqsk_user.register()
-    finish = hold(still.page, "**/login/finish")
-    still.start_sign_in("alice")
-    finish()
-    assert "Waiting for the site" in still.dialog()
-    still.page.clock.run_for(15_000)
-    assert still.notice().startswith(NO_ANSWER)
+    for step in "start", "finish":
+        request = hold(still.page, f"**/login/{step}", naming="alice" if step == "start" else "")
+        still.start_sign_in("alice")
+        request()
+        assert "Waiting for the site" in still.dialog()
+        still.page.clock.run_for(15_000)
+        assert still.notice().startswith(NO_ANSWER)
     assert still.sign_in("alice") == "Signed in on the shallow tier."
 
     session = hold(still.page, "**/api/session")
