@@ -46,6 +46,7 @@ mod config;
 mod database;
 mod decoy;
 mod error;
+mod export;
 mod format;
 #[cfg(feature = "axum")]
 pub mod http;

@@ -45,6 +45,7 @@ impl Accounts {
             if old == name.shown {
                 return Ok(info);
             }
+            account.imported_as = None;
             let detail = format!("the account was renamed from \"{old}\" to \"{}\"", name.shown);
             let event = |name| Event::new(EventKind::AccountRenamed, name, None, &detail);
             if moves {

@@ -106,6 +106,14 @@ def test_another_site_changes_nothing(pqsk_user):
         assert call_as(pqsk_user, "POST", LOGIN, {}, **headers).status == 200
 
 
+def test_a_configured_extension_passes_the_same_site_check(pqsk_start_server):
+    ours, other = (f"chrome-extension://{letter * 32}" for letter in "ab")
+    address = pqsk_start_server("--origin", ours).address
+    for origin, status in (ours, 200), (other, 403):
+        answer = call(address, "POST", LOGIN, {}, origin=origin, sec_fetch_site="cross-site")
+        assert answer.status == status
+
+
 def test_an_https_site_sets_a_secure_cookie_and_takes_no_planted_one(pqsk_key, pqsk_start_server):
     server = pqsk_start_server("--origin", "https://localhost")
     user = User(pqsk_key, server)

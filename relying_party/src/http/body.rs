@@ -32,12 +32,16 @@ async fn receive(body: Body) -> Result<Bytes, Refusal> {
         let message = format!("A request's body must be at most {MAX_BYTES} bytes.");
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
     };
-    if body.size_hint().lower() > MAX_BYTES as u64 {
+    let announced = body.size_hint().lower();
+    if announced > MAX_BYTES as u64 {
         return Err(too_large());
     }
     let collect = async {
         // Each chunk is copied and let go. Keeping even one byte of it would keep its whole buffer.
-        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+        let (mut chunks, mut bytes) = (
+            body.into_data_stream(),
+            Vec::with_capacity(announced as usize),
+        );
         while let Some(chunk) = chunks.next().await {
             let chunk = chunk.map_err(|_| {
                 Refusal::bad_request(
@@ -48,7 +52,9 @@ async fn receive(body: Body) -> Result<Bytes, Refusal> {
             if len > MAX_BYTES {
                 return Err(too_large());
             }
-            bytes.reserve_exact(len.next_power_of_two() - bytes.len());
+            if len > bytes.capacity() {
+                bytes.reserve_exact(len.next_power_of_two() - bytes.len());
+            }
             bytes.extend_from_slice(&chunk);
         }
         Ok(bytes.into())

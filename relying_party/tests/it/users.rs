@@ -136,6 +136,39 @@ async fn all_that_belongs_to_an_account_follows_its_name() {
 }
 
 #[tokio::test]
+async fn what_is_exported_signs_in_where_it_is_imported() {
+    let (store, to) = (MemoryStore::new(), Site::new().await);
+    let from = Site::on(store.clone(), |_| {}).await;
+    let (first, alice) = from.user("alice", SD_MSS).await;
+    let mut keys = [
+        first,
+        key(SD_MSS),
+        key(Algorithm::Es256),
+        key(Algorithm::MlDsa44),
+    ];
+    keys[1].envelope = true;
+    for (index, key) in keys.iter_mut().enumerate() {
+        if index > 0 {
+            from.add(&alice, key).await.unwrap();
+        }
+        from.login("alice", key).await.unwrap();
+    }
+    for credential in from.accounts().export("ALICE").await.unwrap() {
+        to.accounts().import("alice", credential).await.unwrap();
+    }
+    for key in &mut keys {
+        let signed_in = to.login("alice", key).await.unwrap();
+        assert_eq!((signed_in.skipped, signed_in.clone_warning), (0, false));
+    }
+
+    edit(&store, "account", |account| {
+        account["credentials"][0]["suspended"] = json!(true)
+    })
+    .await;
+    assert_eq!(from.accounts().export("alice").await.unwrap().len(), 3);
+}
+
+#[tokio::test]
 async fn an_id_is_never_given_to_the_next_owner_of_its_name() {
     let site = Site::new().await;
     let (_, first) = site.user("alice", SD_MSS).await;
