@@ -3,8 +3,14 @@
 mod accounts;
 mod attestation;
 mod captures;
+mod certificates;
 mod checks;
 mod key;
+mod level3;
+mod own_table;
+mod passkeys;
+mod pki;
+mod platforms;
 mod policy;
 mod sd_mss;
 mod site;
