@@ -1,4 +1,4 @@
-"""The figures in docs/firmware-reference.md: whole CTAP commands, in modelled time, and their RAM."""
+"""The figures in the firmware's docs: whole CTAP commands, in modelled time, and their RAM."""
 
 import re
 import tempfile
@@ -109,13 +109,16 @@ def report_bare_metal(image: Image, parts: Sequence[str], profile: bool) -> None
             for total in _CRYPTOCELL_STEP_CYCLES:
                 step = max(total, driver)
                 print(
-                    f"If a step took {step} cycles on the CryptoCell, {driver} of them our driver's:"
+                    f"If a step took {step} cycles on the CryptoCell, {driver} of them ours:"
                 )
                 for algorithm in ("sdmss-128", "sdmss-128-pure"):
                     print_rows(algorithm, 2, CryptoCell.WORKING, step - driver)
         if "channel" in parts:
             with new_key() as key:
                 _print_handshakes(key)
+        if "idle" in parts:
+            with new_key() as key:
+                _print_idling(key)
         if "ram" in parts:
             with new_key() as key:
                 _print_memory(key, len(BARE_METAL_STACK), len(BARE_METAL_RAM))
@@ -137,13 +140,14 @@ def _print_handshakes(key: Bench[Any]) -> None:
         print(f"{what}: {1000 * (key.kernel.cycles - started) / HERTZ:.0f} ms")
 
 
-def _print_idling(key: BenchKey) -> None:
+def _print_idling(key: Bench[Any]) -> None:
     key.replug(count=True)
     started = key.kernel.cycles
     longest = key.idle()
     print(f"Starting: {1000 * started / HERTZ:.0f} ms")
     print(f"Filling the pool: {1000 * (key.kernel.cycles - started) / HERTZ:.0f} ms")
-    print(f"Longest slice of that, in which USB waits: {1000 * longest / HERTZ:.0f} ms")
+    if longest is not None:
+        print(f"Longest slice of that, in which USB waits: {1000 * longest / HERTZ:.0f} ms")
 
 
 def _print_memory(key: Bench[Any], stack_size: int, heap_size: int) -> None:
@@ -183,6 +187,9 @@ def timings(key: Bench[Any], algorithm: str, runs: int = _RANDOMISED_RUNS) -> It
     yield "shallow sign-in, warm", [sign_in(ctap, "shallow")]
     account.lose(key.replug(), params.shallow_leaves)
     yield "deep sign-in, cold", [sign_in(cold(), "deep")]
+    if params.backup and algorithm != "sdmss-128":
+        account.lose(key.replug(), params.shallow_leaves + params.deep_leaves)
+        yield "backup sign-in", [sign_in(cold(), "backup")]
     if algorithm == "sdmss-128":
         account.lose(key.replug(), params.shallow_leaves + params.deep_leaves)
         ctap, costs = cold(), []

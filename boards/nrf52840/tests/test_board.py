@@ -88,7 +88,8 @@ def test_it_signs_in_on_all_three_tiers(key, ctap):
     account = Account(ctap, "sdmss-128")
     assert account.sign_in(ctap) == "shallow"
     account.lose(ctap, PARAMS.shallow_leaves)
-    assert account.sign_in(ctap := key.replug()) == "deep"
+    ctap = key.replug()
+    assert account.sign_in(ctap) == "deep"
     account.lose(ctap, PARAMS.shallow_leaves + PARAMS.deep_leaves)
     assert account.sign_in(ctap) == "backup"
     assert account.sign_in(ctap) == "shallow"

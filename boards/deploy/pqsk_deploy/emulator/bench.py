@@ -70,8 +70,8 @@ class Bench(CtapHidConnection, Generic[_Machine]):
         return Ctap2(self.device)
 
     @abstractmethod
-    def idle(self) -> object:
-        """Runs until the firmware has nothing left to do."""
+    def idle(self) -> int | None:
+        """Runs until the firmware has nothing left to do. Returns its longest slice, if known."""
 
     def wait(self, seconds: float) -> None:
         """Lets time pass."""
@@ -146,7 +146,6 @@ class BenchKey(Bench[Kernel]):
         super().__init__(store)
 
     def idle(self) -> int:
-        """Runs until the firmware has nothing left to do. Returns its longest slice, in cycles."""
         kernel, longest = self.kernel, 0
         while True:
             started = kernel.cycles

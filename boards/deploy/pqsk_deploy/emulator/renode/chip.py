@@ -215,7 +215,7 @@ class Chip:
         self.renode.stall(duration)
 
     def _price(self, address: int, instructions: int) -> int:
-        """A basic block's cycles, those of a jump to it, and its size, as `Bridge.cs` packs them."""
+        """A basic block's cycles, those of a jump to it, and its size, packed for `Bridge.cs`."""
         code = self._image.content[address - self._image.start :][: 4 * instructions]
         code = code[: cycles.size(code, instructions)]
         return sum(cycles.costs(code)) | cycles.REFILL << 14 | len(code) << 16

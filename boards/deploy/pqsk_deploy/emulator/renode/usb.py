@@ -34,7 +34,7 @@ _RECOVERY, _CONTROL_PATIENCE = 10, 500
 
 
 class Usb:
-    """The host enumerates the key after every reset. Then it moves reports at the key's interval."""
+    """The host enumerates the key after every reset, then moves reports at the key's interval."""
 
     def __init__(self, renode: Renode) -> None:
         self.to_key: deque[bytes] = deque()
@@ -147,7 +147,8 @@ class Usb:
             configuration = configuration[configuration[0] :]
         if parse_report_descriptor(report) != (64, 64) or set(endpoints) != {0x01, 0x81}:
             raise CrashError("the descriptors are not those of a FIDO key")
-        self.identity = (*struct.unpack_from("<HH", device, 8), product[2:].decode("utf-16-le"))
+        vendor, model = struct.unpack_from("<HH", device, 8)
+        self.identity = (vendor, model, product[2:].decode("utf-16-le"))
         self.interval = max(endpoints.values())
 
     def _control(
