@@ -31,25 +31,30 @@ impl World {
         };
         image[at + self.rng.gen_range(0..40)] ^= 1 << self.rng.gen_range(0..8);
         self.accounts[account].was_damaged = true;
+        self.accounts[account].may_warn = true;
         self.key.flash = TestFlash::from_image(&image);
         self.key.replug().unwrap();
         self.count("bits flipped");
     }
 
-    /// The restore is one that the board notices, as the software key's anchor makes it.
-    pub fn copy_or_restore_the_key(&mut self) {
+    /// The software key's anchor makes a restore `is_noticed`, unless the whole disk goes back.
+    pub fn copy_or_restore_the_key(&mut self, is_noticed: bool) {
         let Some((image, accounts)) = self.key_copy.take() else {
             self.key_copy = Some((self.key.flash.image(), self.accounts.len()));
             return;
         };
         for (index, account) in self.accounts.iter_mut().enumerate() {
-            account.was_damaged = true;
+            (account.was_damaged, account.may_warn) = (true, true);
             account.may_be_gone |= account.discoverable && index >= accounts;
         }
         self.key.flash = TestFlash::from_image(&image);
-        self.key.config.restored = true;
+        self.key.config.restored = is_noticed;
         self.boot();
-        self.count("key stores restored");
+        self.count(if is_noticed {
+            "key stores restored"
+        } else {
+            "whole disks rolled back"
+        });
     }
 
     pub fn copy_or_restore_the_database(&mut self) {
@@ -63,6 +68,9 @@ impl World {
             self.database_copy
                 .drain(..)
                 .for_each(|entry| self.site.restore(entry));
+            self.accounts
+                .iter_mut()
+                .for_each(|account| account.may_warn = true);
             self.count("databases restored");
         }
     }

@@ -11,7 +11,7 @@ use pq_sig::{Params, Record};
 pub struct Ledger {
     params: Params,
     spent: HashSet<Vec<u8>>,
-    /// Every leaf and root that the key has vouched for.
+    /// Every leaf, root and epoch's backup key that the key has vouched for.
     announced: HashSet<Vec<u8>>,
 }
 
@@ -66,9 +66,10 @@ impl Ledger {
     }
 
     fn windows<'a>(&self, bytes: &'a [u8]) -> impl Iterator<Item = Vec<u8>> + use<'a> {
+        let others = 1 + usize::from(self.params.has_hash_backup());
         bytes
             .chunks(self.params.n())
-            .take(self.params.shallow_leaves() as usize + 1)
+            .take(self.params.shallow_leaves() as usize + others)
             .map(<[u8]>::to_vec)
     }
 }

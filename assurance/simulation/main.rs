@@ -20,11 +20,12 @@ use world::World;
 type Tally = BTreeMap<&'static str, u64>;
 
 /// What a run must have reached, or it has shown nothing about it.
-const EXPECTED: [&str; 17] = [
+const EXPECTED: [&str; 19] = [
     "accepted: shallow",
     "accepted: deep",
     "accepted: backup",
     "accepted: a new epoch",
+    "accepted: a renewal",
     "accepted: after a retry",
     "accepted: usernameless",
     "altered signatures",
@@ -38,6 +39,7 @@ const EXPECTED: [&str; 17] = [
     "replayed submissions",
     "resets",
     "server crashes",
+    "whole disks rolled back",
 ];
 
 /// Runs worlds from seed 0 up, on every core, until `is_enough` for the next seed and the tally.
@@ -100,9 +102,10 @@ fn a_seed_repeats_its_world() {
 }
 
 #[test]
-#[ignore = "takes minutes; run it with --release"]
+#[ignore = "takes an hour; run it with --release"]
 fn long() {
-    simulate(|_, total| {
-        total.get("ceremonies") >= Some(&1_000_000) && total.get("power cuts") >= Some(&10_000)
+    let wanted = std::env::var("PQSK_CEREMONIES").map_or(10_000_000, |count| {
+        count.parse().expect("PQSK_CEREMONIES is a number")
     });
+    simulate(|_, total| total.get("ceremonies") >= Some(&wanted));
 }

@@ -2,8 +2,8 @@
 
 use pq_sig::{HINT_LEN, Reason, Suite, Tier};
 use pqsk_assurance::{self as browser, Answer, SITE, now};
-use pqsk_ctap::Config;
 use pqsk_ctap::testing::{Error as KeyError, TestFlash, TestKey};
+use pqsk_ctap::{Config, Snapshots};
 use pqsk_rp::store::Entry;
 use pqsk_rp::{Challenge, Error, Registrant, SignedIn};
 use rand::rngs::StdRng;
@@ -21,6 +21,8 @@ const MAX_ACCOUNTS: usize = 90;
 const MAX_DISCOVERABLE: usize = 3;
 const MAX_TABS: usize = 6;
 
+/// The first byte of a backup signature that renews an epoch.
+const RENEWAL: u8 = 0x84;
 const KEY_STORE_FULL: KeyError = KeyError::Status(0x28);
 const NO_CREDENTIALS: KeyError = KeyError::Status(0x2e);
 
@@ -47,6 +49,8 @@ pub struct Account {
     pub may_be_gone: bool,
     /// Whether a fault hit its position, so that a new epoch is no sign of eviction.
     pub was_damaged: bool,
+    /// Whether either side has gone back since the two last agreed, which may look like a clone.
+    pub may_warn: bool,
     ledger: Ledger,
 }
 
@@ -65,6 +69,12 @@ impl World {
         let mut config = Config::default();
         config.glitch_checks = seed % 4 == 1;
         config.idle_compaction = seed % 4 == 1;
+        config.snapshots = match seed % 7 {
+            2 | 5 => Snapshots::Unexpected,
+            3 => Snapshots::Disk,
+            6 if seed % 3 == 0 => Snapshots::Memory,
+            _ => Snapshots::Impossible,
+        };
         // The smallest flash evicts and compacts most; 20 pages are the firmware's.
         let mut key =
             TestKey::open(seed, TestFlash::new([8, 20, 10][seed as usize % 3]), config).unwrap();
@@ -87,6 +97,9 @@ impl World {
         {
             return self.register();
         }
+        if self.key.config.snapshots != Snapshots::Impossible && self.rng.gen_bool(0.03) {
+            return self.copy_or_restore_the_key(false);
+        }
         // A few accounts are in daily use, and the rest grow old.
         let pool = if self.rng.gen_bool(0.7) {
             self.accounts.len().min(8)
@@ -105,7 +118,7 @@ impl World {
             950..965 => self.key.replug().unwrap(),
             965..985 => drop(self.on_battery(|key| key.rest())),
             985..990 => self.flip_a_bit(account),
-            990..992 => self.copy_or_restore_the_key(),
+            990..992 => self.copy_or_restore_the_key(true),
             992..998 => self.copy_or_restore_the_database(),
             _ => self.delete(),
         }
@@ -133,14 +146,24 @@ impl World {
 
     fn register(&mut self) {
         let suites = [
-            (Suite::Sdmss128, 80),
+            (Suite::Sdmss128, 60),
+            (Suite::Sdmss128Hash, 20),
             (Suite::Sdmss128Compact, 4),
             (Suite::Sdmss128Pure, 12),
             (Suite::Sdmss192Pure, 2),
             (Suite::Sdmss256Pure, 2),
         ];
+        // Where the whole disk is rolled back, only the suites that claim to survive it.
+        let snapshots = self.key.config.snapshots;
+        let survives = |suite: Suite| match snapshots {
+            Snapshots::Impossible => true,
+            Snapshots::Unexpected => suite.params().has_hash_backup(),
+            _ => suite.params().has_backup(),
+        };
         let suite = suites
-            .choose_weighted(&mut self.rng, |suite| suite.1)
+            .choose_weighted(&mut self.rng, |&(suite, weight)| {
+                weight * u32::from(survives(suite))
+            })
             .unwrap()
             .0;
         let by_envelope = suite == Suite::DEFAULT && self.rng.gen_bool(0.3);
@@ -179,17 +202,22 @@ impl World {
             discoverable,
             may_be_gone: false,
             was_damaged: false,
+            may_warn: false,
             ledger,
         });
     }
 
-    /// With a backup, one honest ceremony verifies from any state, and the next is shallow.
+    /// With a backup, one honest ceremony verifies from any state, and the next is shallow. A
+    /// stale record may need a renewal between them, and resumable memory never uses a leaf.
     fn check_no_lockout(&mut self, account: usize) {
         let Account {
             suite, may_be_gone, ..
         } = self.accounts[account];
         let must_work = suite.params().has_backup() && !may_be_gone;
-        for is_second in [false, true] {
+        let snapshots = self.key.config.snapshots;
+        let may_be_stale = suite.params().has_hash_backup() && snapshots != Snapshots::Impossible;
+        let last = 1 + usize::from(may_be_stale);
+        for attempt in 0..=last {
             let challenge = self.start(Some(account));
             let (answers, _) = browser::get(
                 &mut self.key,
@@ -205,12 +233,16 @@ impl World {
                 "a user of {suite} is locked out"
             );
             assert!(
-                !is_second || tier == Some(Tier::Shallow),
+                attempt < last || tier == Some(Tier::Shallow),
                 "the next sign-in is {tier:?}"
             );
-            if must_work && !is_second {
+            if must_work && attempt == 0 {
                 self.count("lockout checks");
             }
+            if snapshots == Snapshots::Memory {
+                return assert!(matches!(tier, None | Some(Tier::Backup)), "a leaf signed");
+            }
+            self.accounts[account].may_warn &= tier != Some(Tier::Shallow);
             if matches!(tier, None | Some(Tier::Shallow)) {
                 return;
             }
@@ -338,6 +370,9 @@ impl World {
             name,
             ledger,
             was_damaged,
+            may_warn,
+            discoverable,
+            suite,
             ..
         } = &self.accounts[account];
         let before = self.site.record(name).position();
@@ -355,10 +390,23 @@ impl World {
         assert!(!moved_back, "the record moved back");
 
         if let Ok(signed_in) = &result {
-            if signed_in.new_epoch == Some(Reason::StateLost) && !was_damaged {
+            // A discoverable credential's record is never evicted.
+            let must_not_warn = suite.params().has_hash_backup() && *discoverable && !may_warn;
+            assert!(
+                !(must_not_warn && signed_in.clone_warning),
+                "a false warning of a clone"
+            );
+            let is_renewal = answer.signature[0] == RENEWAL;
+            let keeps_records = self.key.config.snapshots < Snapshots::Disk;
+            if signed_in.new_epoch == Some(Reason::StateLost)
+                && !is_renewal
+                && !was_damaged
+                && keeps_records
+            {
                 self.count("evictions");
             }
             self.count(match (signed_in.new_epoch, signed_in.tier.unwrap()) {
+                (Some(_), _) if is_renewal => "accepted: a renewal",
                 (Some(_), _) => "accepted: a new epoch",
                 (None, Tier::Shallow) => "accepted: shallow",
                 (None, Tier::Deep) => "accepted: deep",

@@ -1,9 +1,9 @@
 //! Section 9 of the protocol, and the other promises of sections 6 and 7, as properties of a world.
 
-use pq_sig::{Position, State, Tier};
+use pq_sig::{Position, Tier};
 use stateright::Property;
 
-use crate::real::{Hint, Id, Power, Real};
+use crate::real::{Hint, Id, Power, Real, Saved};
 use crate::world::{Scenario, Trouble, World, epoch};
 
 pub const LIMIT_6: &str = "6: a leaf signs twice while it is still trusted";
@@ -12,8 +12,11 @@ pub const LIMIT_6: &str = "6: a leaf signs twice while it is still trusted";
 pub fn of(scenario: &Scenario) -> Vec<Property<Scenario>> {
     let allows = |troubles: &[Trouble]| troubles.iter().any(|trouble| scenario.allows(*trouble));
     let has_backup = scenario.real().params.has_backup();
-    let is_copied = allows(&[Trouble::SeenRollback, Trouble::Rollback, Trouble::Clone]);
-    let is_unseen = allows(&[Trouble::Rollback, Trouble::Clone]);
+    // Copies harm only version 1.
+    let is_version_1 = !scenario.real().params.has_hash_backup();
+    let is_copied =
+        is_version_1 && allows(&[Trouble::SeenRollback, Trouble::Rollback, Trouble::Clone]);
+    let is_unseen = is_version_1 && allows(&[Trouble::Rollback, Trouble::Clone]);
     let forgets = allows(&[Trouble::LazyVerifier, Trouble::RestoredDatabase]);
     let keeps_state = !is_copied && !allows(&[Trouble::Eviction]);
     let (always, sometimes) = (
@@ -75,6 +78,10 @@ pub fn of(scenario: &Scenario) -> Vec<Property<Scenario>> {
             ),
         ),
         (
+            scenario.is_never_restored(),
+            always("9: no false warning of a clone", |_, world| !world.warned),
+        ),
+        (
             true,
             always("a forged hint counts as none", ignores_forged_hints),
         ),
@@ -102,17 +109,17 @@ pub fn of(scenario: &Scenario) -> Vec<Property<Scenario>> {
 fn ceremony(
     real: &mut Real,
     world: &World,
-    key: Option<State>,
+    key: Option<Saved>,
     record: Id,
     hint: Hint,
-) -> Option<(Option<State>, Id, Tier)> {
+) -> Option<(Option<Saved>, Id, Tier)> {
     let answer = real.sign(key, hint, Power::On, world.entropy);
     let accepted = real.verify(record, answer.signature?)?;
     Some((answer.state, accepted.record, accepted.tier))
 }
 
 /// The shallow and deep leaves by which the key is ahead of `record`, in the same epoch.
-fn lead(real: &Real, key: Option<State>, record: Id) -> Option<(i64, i64)> {
+fn lead(real: &Real, key: Option<Saved>, record: Id) -> Option<(i64, i64)> {
     distance(real.position(record), key?.position())
 }
 
@@ -124,10 +131,15 @@ fn distance(from: Position, to: Position) -> Option<(i64, i64)> {
 fn recovers(scenario: &Scenario, world: &World) -> bool {
     let real = &mut scenario.real();
     world.keys.iter().all(|&key| {
-        let first = ceremony(real, world, key, world.record, Hint::Of(world.record));
-        let second =
-            first.and_then(|(key, record, _)| ceremony(real, world, key, record, Hint::Of(record)));
-        matches!(second, Some((_, _, Tier::Shallow)))
+        let mut next = |last: Option<(Option<Saved>, Id, Tier)>| {
+            last.and_then(|(key, record, _)| ceremony(real, world, key, record, Hint::Of(record)))
+        };
+        let mut last = next(Some((key, world.record, Tier::Backup)));
+        // A stale key that has only repeated its change of epoch must still renew.
+        if last.is_some_and(|(key, ..)| key.is_some_and(Saved::is_stale)) {
+            last = next(last);
+        }
+        matches!(next(last), Some((_, _, Tier::Shallow)))
     })
 }
 
@@ -176,7 +188,10 @@ fn hints_are_cheap(scenario: &Scenario, world: &World) -> bool {
         let spent = key
             .zip(once)
             .and_then(|(a, b)| distance(a.position(), b.position()));
-        matches!(spent, None | Some((0, 0) | (1, 0) | (0, 1))) && epoch(twice) == epoch(once)
+        // Version 2 renews its epoch once the windows are used up, which the first time may do.
+        let may_renew = real.params.has_hash_backup() && epoch(once) == epoch(key);
+        matches!(spent, None | Some((0, 0) | (1, 0) | (0, 1)))
+            && (may_renew || epoch(twice) == epoch(once))
     })
 }
 
@@ -192,7 +207,7 @@ fn needs_no_hint(scenario: &Scenario, world: &World) -> bool {
     let window = 0..i64::from(real.params.shallow_leaves());
     let is_within =
         matches!(lead(real, key, world.record), Some((shallow, 0..)) if window.contains(&shallow));
-    let is_frozen = key.is_some_and(|state| state.is_frozen());
+    let is_frozen = key.is_some_and(|state| state.state.is_frozen());
     !is_within || is_frozen || ceremony(real, world, key, world.record, Hint::None).is_some()
 }
 

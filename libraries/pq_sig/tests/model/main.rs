@@ -14,6 +14,8 @@ use world::Trouble::{self, *};
 const NARROW: [u8; 6] = [1, 16, 0, 1, 0x44, 1];
 const WIDE: [u8; 6] = [1, 16, 1, 1, 0x44, 1];
 const PURE: [u8; 6] = [1, 16, 1, 1, 0x44, 0];
+/// `S = 1` and `D = 2`, with the hash-based backup.
+const HASH: [u8; 6] = [2, 16, 0, 1, 0x44, 2];
 
 fn explore(params: [u8; 6], troubles: &[Trouble], touches: u8, faults: u8) {
     let touches =
@@ -73,4 +75,17 @@ fn any_rollback_or_a_clone() {
     explore(NARROW, &[Rollback, LazyVerifier], 4, 1);
     explore(WIDE, &[Clone], 4, 1);
     explore(PURE, &[Clone], 4, 1);
+}
+
+#[test]
+fn the_hash_suite_among_losses_and_restarts() {
+    explore(HASH, &[LazyVerifier], 5, 0);
+    explore(HASH, &[Restart, PowerCuts], 4, 2);
+    explore(HASH, &[Restart, Eviction, RestoredDatabase], 3, 2);
+}
+
+#[test]
+fn the_hash_suite_among_rollbacks_of_the_whole_disk_and_clones() {
+    explore(HASH, &[Rollback], 4, 2);
+    explore(HASH, &[Clone, Restart], 3, 2);
 }

@@ -12,6 +12,13 @@ pub type Id = usize;
 /// An epoch, a tier and an index.
 pub type Leaf = (Epoch, Tier, u32);
 
+/// What a key has in its store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Saved {
+    pub state: State,
+    lineage: Option<Lineage>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hint {
     None,
@@ -33,7 +40,7 @@ pub enum Power {
 /// What came of a request to the key.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Answer {
-    pub state: Option<State>,
+    pub state: Option<Saved>,
     pub signature: Option<Id>,
     pub leaf: Option<Leaf>,
 }
@@ -44,25 +51,47 @@ pub struct Accepted {
     pub record: Id,
     pub tier: Tier,
     pub commit_optional: bool,
+    pub warns: bool,
 }
 
 pub struct Real {
     pub params: Params,
-    pub first_state: State,
+    pub first_state: Saved,
     /// Whether some altered or stolen signature verified, or some record was not the key's own.
     pub trusted_a_false_key: bool,
     records: Vec<Record>,
     /// Each signature, and whether it has been tried with alterations.
     signatures: Vec<(Vec<u8>, bool)>,
-    answers: HashMap<(Option<State>, Hint, Power, u8), Answer>,
+    answers: HashMap<(Option<Saved>, Hint, Power, u8), Answer>,
     verdicts: HashMap<(Id, Id), Option<Accepted>>,
 }
 
 struct Flash {
-    state: Option<State>,
+    state: Option<Saved>,
     power: Power,
     /// Stands for randomness: the number of the next epoch.
     entropy: u8,
+}
+
+impl Saved {
+    pub fn position(self) -> Position {
+        self.state.position()
+    }
+
+    /// This, as a later run finds it. All earlier runs share one name, which keeps the states few.
+    pub fn after_a_restart(self) -> Self {
+        let renamed = |lineage: Lineage| {
+            Lineage::from_bytes(&[&[1; 16], &lineage.to_bytes()[16..]].concat()).unwrap()
+        };
+        Self {
+            lineage: self.lineage.map(renamed),
+            ..self
+        }
+    }
+
+    pub fn is_stale(self) -> bool {
+        self.lineage.is_some() && self == self.after_a_restart()
+    }
 }
 
 impl Real {
@@ -87,7 +116,7 @@ impl Real {
         self.records[record].position()
     }
 
-    pub fn sign(&mut self, state: Option<State>, hint: Hint, power: Power, entropy: u8) -> Answer {
+    pub fn sign(&mut self, state: Option<Saved>, hint: Hint, power: Power, entropy: u8) -> Answer {
         if let Some(answer) = self.answers.get(&(state, hint, power, entropy)) {
             return *answer;
         }
@@ -146,6 +175,9 @@ impl Real {
                 record,
                 tier: verified.tier,
                 commit_optional: verified.commit_optional,
+                warns: verified
+                    .new_epoch
+                    .is_some_and(|why| why != Reason::StateLost),
             }
         });
         self.verdicts.insert((record, signature), verdict);
@@ -173,6 +205,7 @@ impl Real {
                 4,
                 8,
                 49,
+                49 + 16 * (self.params.shallow_leaves() as usize + 1),
                 honest.len() - 3830,
                 honest.len() - 3800,
                 honest.len() - 2500,
@@ -219,7 +252,7 @@ impl Real {
 }
 
 /// The leaf that a signature's own counters name.
-fn leaf_of(signature: &Signature, state: Option<State>) -> Option<Leaf> {
+fn leaf_of(signature: &Signature, state: Option<Saved>) -> Option<Leaf> {
     let tier = signature.tier()?;
     let at = match tier {
         Tier::Shallow => 1,
@@ -237,7 +270,7 @@ fn leaf_of(signature: &Signature, state: Option<State>) -> Option<Leaf> {
 }
 
 impl Flash {
-    fn new(state: Option<State>, entropy: u8) -> Self {
+    fn new(state: Option<Saved>, entropy: u8) -> Self {
         Self {
             state,
             power: Power::On,
@@ -259,7 +292,23 @@ impl Flash {
             &[0; 18],
         ]
         .concat();
-        Self::new(Some(State::from_bytes(&bytes).unwrap()), 0)
+        let state = State::from_bytes(&bytes).unwrap();
+        Self::new(
+            Some(Saved {
+                state,
+                lineage: None,
+            }),
+            0,
+        )
+    }
+
+    fn write(&mut self, state: State, lineage: Option<Lineage>) -> Result<(), ()> {
+        if matches!(self.power, Power::On | Power::CutAfterWrite) {
+            self.state = Some(Saved { state, lineage });
+        }
+        matches!(self.power, Power::On | Power::WriteDropped)
+            .then_some(())
+            .ok_or(())
     }
 }
 
@@ -267,16 +316,19 @@ impl Device for Flash {
     type Error = ();
 
     fn load(&mut self) -> Result<Option<State>, ()> {
-        Ok(self.state)
+        Ok(self.state.map(|saved| saved.state))
+    }
+
+    fn load_lineage(&mut self) -> Result<Option<Lineage>, ()> {
+        Ok(self.state.and_then(|saved| saved.lineage))
     }
 
     fn save(&mut self, state: &State, _: &Cache) -> Result<(), ()> {
-        if matches!(self.power, Power::On | Power::CutAfterWrite) {
-            self.state = Some(*state);
-        }
-        matches!(self.power, Power::On | Power::WriteDropped)
-            .then_some(())
-            .ok_or(())
+        self.write(*state, None)
+    }
+
+    fn save_with_lineage(&mut self, state: &State, lineage: &Lineage, _: &Cache) -> Result<(), ()> {
+        self.write(*state, Some(*lineage))
     }
 
     fn random(&mut self, bytes: &mut [u8]) {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};
 
-use pq_sig::{Epoch, Params, Position, State};
+use pq_sig::{Epoch, Params, Position};
 use stateright::{Model, Property};
 
-use crate::real::{Answer, Hint, Id, Leaf, Power, Real};
+use crate::real::{Answer, Hint, Id, Leaf, Power, Real, Saved};
 
 const TABS: usize = 3;
 
@@ -15,6 +15,8 @@ const TABS: usize = 3;
 pub enum Trouble {
     PowerCuts,
     Eviction,
+    /// A new run of the software key. A rollback or a clone starts one too.
+    Restart,
     LazyVerifier,
     RestoredDatabase,
     /// A rollback at a moment when the verifier has committed the key's newest signature.
@@ -33,10 +35,10 @@ pub struct Scenario {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct World {
     /// The key's state, and a clone's if there is one.
-    pub keys: Vec<Option<State>>,
+    pub keys: Vec<Option<Saved>>,
     pub record: Id,
     tabs: Vec<Tab>,
-    key_copy: Option<Option<State>>,
+    key_copy: Option<Option<Saved>>,
     database_copy: Option<Id>,
     /// What is left of the bounds.
     touches: u8,
@@ -48,6 +50,8 @@ pub struct World {
     /// The epochs that the verifier has left.
     left: BTreeSet<Epoch>,
     pub moved_back: bool,
+    /// Whether the verifier has been warned of a clone.
+    pub warned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -76,6 +80,7 @@ pub enum Event {
         lazily: bool,
     },
     Evict,
+    Restart,
     CopyKey,
     RollBack,
     Clone,
@@ -84,7 +89,7 @@ pub enum Event {
 }
 
 impl Scenario {
-    /// At most `touches` requests to a key, and `faults` evictions, rollbacks and restores.
+    /// At most `touches` requests to a key, and `faults` evictions, restarts, rollbacks and restores.
     pub fn new(params: [u8; 6], troubles: &[Trouble], touches: u8, faults: u8) -> Self {
         let real = Mutex::new(Real::new(Params::from_bytes(params).unwrap()));
         Self {
@@ -101,6 +106,14 @@ impl Scenario {
 
     pub fn allows(&self, trouble: Trouble) -> bool {
         self.troubles.contains(&trouble)
+    }
+
+    /// Whether neither side ever loses or goes back on what it has stored.
+    pub fn is_never_restored(&self) -> bool {
+        let harmless = [Trouble::PowerCuts, Trouble::Restart, Trouble::LazyVerifier];
+        self.troubles
+            .iter()
+            .all(|trouble| harmless.contains(trouble))
     }
 
     fn touches(&self, world: &World, events: &mut Vec<Event>) {
@@ -148,6 +161,10 @@ impl Scenario {
                 Event::Evict,
                 self.allows(Trouble::Eviction) && world.keys[0].is_some(),
             ),
+            (
+                Event::Restart,
+                self.allows(Trouble::Restart) && world.keys[0].is_some_and(|key| !key.is_stale()),
+            ),
             (Event::CopyKey, may_copy && world.key_copy.is_none()),
             (
                 Event::RollBack,
@@ -192,6 +209,7 @@ impl Model for Scenario {
             signed_twice: BTreeSet::new(),
             left: BTreeSet::new(),
             moved_back: false,
+            warned: false,
         }]
     }
 
@@ -237,6 +255,7 @@ impl Model for Scenario {
                     unreachable!()
                 };
                 let accepted = real.verify(world.record, signature)?;
+                next.warned |= accepted.warns && self.is_never_restored();
                 if !(lazily && accepted.commit_optional) {
                     next.record = accepted.record;
                     next.note_move(real.position(world.record), real.position(accepted.record));
@@ -244,8 +263,9 @@ impl Model for Scenario {
             }
             Event::Evict => next.keys[0] = None,
             Event::CopyKey => next.key_copy = Some(world.keys[0]),
-            Event::RollBack => next.keys[0] = next.key_copy.take()?,
-            Event::Clone => next.keys.push(world.keys[0]),
+            Event::Restart => next.keys[0] = restarted(world.keys[0]),
+            Event::RollBack => next.keys[0] = restarted(next.key_copy.take()?),
+            Event::Clone => next.keys.push(restarted(world.keys[0])),
             Event::CopyDatabase => next.database_copy = Some(world.record),
             Event::RestoreDatabase => {
                 next.record = next.database_copy.take()?;
@@ -254,7 +274,7 @@ impl Model for Scenario {
         }
         next.faults -= u8::from(matches!(
             event,
-            Event::Evict | Event::RollBack | Event::Clone | Event::RestoreDatabase
+            Event::Evict | Event::Restart | Event::RollBack | Event::Clone | Event::RestoreDatabase
         ));
         if next.touches == 0 {
             next.tabs.retain(|tab| matches!(tab, Tab::Signed(_)));
@@ -300,6 +320,10 @@ impl World {
     }
 }
 
-pub fn epoch(state: Option<State>) -> Option<Epoch> {
+fn restarted(key: Option<Saved>) -> Option<Saved> {
+    key.map(Saved::after_a_restart)
+}
+
+pub fn epoch(state: Option<Saved>) -> Option<Epoch> {
     state.map(|state| state.position().epoch)
 }
