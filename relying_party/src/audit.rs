@@ -66,6 +66,11 @@ pub enum EventKind {
     AccountRenamed,
     /// An account was signed out everywhere.
     SessionsEnded,
+    /// A registration was refused, as its attestation ticket was spent or revoked. The name is the
+    /// one that was asked for, which may be nobody's.
+    TicketRefused,
+    /// An operator revoked a key's attestation tickets. The event has no user name.
+    KeyRevoked,
     /// A user signed in. Recorded only with [`Config::audit_sign_ins`](crate::Config::audit_sign_ins).
     SignedIn,
 }
@@ -88,6 +93,8 @@ impl EventKind {
             Self::AccountDeleted => "account_deleted",
             Self::AccountRenamed => "account_renamed",
             Self::SessionsEnded => "sessions_ended",
+            Self::TicketRefused => "ticket_refused",
+            Self::KeyRevoked => "key_revoked",
             Self::SignedIn => "signed_in",
         }
     }
@@ -241,7 +248,10 @@ impl Event {
     pub(crate) fn log(&self) {
         let (event, username, detail) = (self.kind.name(), &self.username, &self.detail);
         let credential = self.credential_id.as_deref();
-        if matches!(self.kind, EventKind::CloneWarning | EventKind::Suspended) {
+        if matches!(
+            self.kind,
+            EventKind::CloneWarning | EventKind::Suspended | EventKind::TicketRefused
+        ) {
             tracing::warn!(target: "pqsk::audit", event, username, credential, "{detail}");
         } else {
             tracing::info!(target: "pqsk::audit", event, username, credential, "{detail}");

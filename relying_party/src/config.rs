@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pq_sig::Suite;
-use pqsk_rp_core::{Origin, TrustAnchor};
+use pqsk_rp_core::{Origin, TicketIssuer, TrustAnchor};
 use serde_json::json;
 
 use crate::{
@@ -164,6 +164,9 @@ pub struct Policy {
     /// If set, a new credential needs an attestation that leads to one of these certificates: a
     /// root, an intermediate, or the attestation certificate itself.
     pub attestation_roots: Option<AttestationCaList>,
+    /// If there are any, a new credential needs an unspent ticket of one of these issuers, or else
+    /// an attestation under the roots. See `docs/attestation.md`.
+    pub ticket_issuers: Vec<TicketIssuer>,
 }
 
 impl Default for Policy {
@@ -179,6 +182,7 @@ impl Default for Policy {
             on_clone: core.on_clone,
             lazy_commits: false,
             attestation_roots: None,
+            ticket_issuers: Vec::new(),
         }
     }
 }
@@ -210,6 +214,7 @@ impl Policy {
         core.user_verification = self.user_verification;
         core.discoverable = self.discoverable;
         core.on_clone = self.on_clone;
+        core.ticket_issuers.clone_from(&self.ticket_issuers);
         let roots = self
             .attestation_roots
             .iter()

@@ -107,6 +107,9 @@ pub enum Error {
     /// The attestation does not lead to one of the site's roots.
     #[error("{}", Core::UntrustedAttestation)]
     UntrustedAttestation,
+    /// The ticket that attests the credential has admitted another, or its key is revoked.
+    #[error("This key's ticket was already used, or the key is revoked. Ask the site's operator.")]
+    TicketSpent,
     /// The policy demands a post-quantum key, and this one has that other algorithm.
     #[error("{}", Core::PostQuantumRequired(*_0))]
     PostQuantumRequired(Algorithm),
@@ -177,7 +180,7 @@ codes! {
         WrongUserHandle "wrong_user_handle", NotSignedIn "not_signed_in";
     403: UsernameTaken "username_taken", UntrustedAttestation "untrusted_attestation",
         PostQuantumRequired "post_quantum_required", Suspended "suspended",
-        RegistrationClosed "registration_closed";
+        RegistrationClosed "registration_closed", TicketSpent "ticket_spent";
     404: UnknownAccount "unknown_account", NoSuchCredential "no_such_credential";
     409: Retry "retry";
     422: CredentialExists "credential_exists", TooManyCredentials "too_many_credentials",

@@ -63,6 +63,7 @@ pub mod server;
 mod session;
 pub mod store;
 mod text;
+mod tickets;
 mod unicode;
 mod upkeep;
 mod users;
@@ -77,6 +78,7 @@ pub use import::ImportedCredential;
 pub use info::{AccountInfo, CredentialInfo, Health, SignIn};
 pub use login::SignedIn;
 pub use party::RelyingParty;
+pub use pq_sig::ticket::Issuer as TicketIssuer;
 pub use pq_sig::{Reason, Suite, Tier};
 pub use pqsk_rp_core::{
     Algorithm, Attachment, ClientHint, ConfigError, LoginRequest, Mediation, OnClone, PostQuantum,

@@ -118,7 +118,7 @@ pub struct Registered {
     pub algorithm: Algorithm,
     /// Whether the key checked a PIN or a fingerprint.
     pub user_verified: bool,
-    /// Whether its attestation led to one of the site's roots.
+    /// Whether its attestation led to one of the site's roots or ticket issuers.
     pub attested: bool,
     /// The new session.
     pub session: Token,
@@ -219,6 +219,11 @@ impl RelyingParty {
                 .display_name
                 .clone_from(&pending.display_name);
         }
+        if let Some(ticket) = &new.ticket {
+            self.accounts()
+                .check_unspent(tx, ticket, &holder.account().name)
+                .await?;
+        }
         let key = holder.key().to_owned();
         let account = self.accounts().add(tx, holder, credential).await?;
         let added = account
@@ -232,7 +237,11 @@ impl RelyingParty {
             Authority::Session(_) => "by the signed-in user",
             Authority::Enrolment(_) => "with an enrolment link",
         };
-        let detail = format!("a key for {algorithm} was registered {how}");
+        let mut detail = format!("a key for {algorithm} was registered {how}");
+        if let Some(ticket) = &new.ticket {
+            crate::tickets::spend(tx, ticket, &credential_id);
+            detail += &format!("; it is {}", crate::tickets::describe(ticket));
+        }
         tx.audit(Event::new(
             EventKind::Registered,
             &account.name,

@@ -15,6 +15,7 @@ use clap::Subcommand;
 use pqsk_rp::store::SqlStore;
 use pqsk_rp::{Accounts, Error};
 
+use crate::attest::read_issuer;
 use crate::settings::DEFAULT_DATABASE;
 
 #[derive(clap::Args)]
@@ -34,6 +35,13 @@ enum Command {
     Revoke {
         /// As `list` prints it
         id: String,
+    },
+    /// Revoke an issued key: mark its tickets as spent, and delete the credentials that they admitted
+    RevokeKey {
+        /// The file `issuer` from `pqsk attest init`
+        issuer: PathBuf,
+        /// The key's number, as `key provision` and `audit` print it
+        number: u32,
     },
     /// Delete an account and its credentials for good, end its sessions and free its name
     Delete { username: String },
@@ -91,6 +99,17 @@ async fn execute(command: Command, store: &SqlStore, out: &mut impl Write) -> Re
         Command::Revoke { id } => {
             let username = accounts.revoke(&id).await?;
             writeln!(out, "Revoked a credential of {}.", Quoted(&username))?;
+        }
+        Command::RevokeKey { issuer, number } => {
+            let issuer = read_issuer(&issuer)?;
+            let usernames = accounts.revoke_key(&issuer, number).await?;
+            writeln!(out, "Revoked key number {number} of issuer {issuer}.")?;
+            if usernames.is_empty() {
+                writeln!(out, "It has no credential in this database.")?;
+            }
+            for username in usernames {
+                writeln!(out, "Revoked a credential of {}.", Quoted(&username))?;
+            }
         }
         Command::Unsuspend { id } => {
             let username = accounts.unsuspend(&id).await?;

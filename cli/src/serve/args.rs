@@ -11,6 +11,7 @@ use pqsk_rp::http::{Api, IpNet};
 use pqsk_rp::{Config, OnClone, PostQuantum, Requirement, Suite};
 
 use super::log::Monitoring;
+use crate::attest::read_issuer;
 use crate::settings::{DEFAULT_DATABASE, long_time, short_time};
 
 #[derive(clap::Args)]
@@ -92,6 +93,14 @@ struct Policy {
     /// Register only keys whose attestation leads to a certificate in this PEM file
     #[arg(long, env = "PQSK_ATTESTATION_ROOTS", value_name = "FILE")]
     attestation_roots: Option<PathBuf>,
+    /// Register only keys with a ticket of this issuer from `pqsk attest init`, or attested under those roots; repeat for several
+    #[arg(
+        long,
+        env = "PQSK_TICKET_ISSUER",
+        value_name = "FILE",
+        value_delimiter = ','
+    )]
+    ticket_issuer: Vec<PathBuf>,
     /// Skip the record's update where the protocol allows; this weakens the defence against a rolled-back key
     #[arg(long, env = "PQSK_LAZY_COMMITS", value_parser = BoolishValueParser::new())]
     lazy_commits: bool,
@@ -178,6 +187,9 @@ impl Args {
             let ascii = bytes.into_iter().filter(|byte| (1..128).contains(byte));
             let pem: String = ascii.map(char::from).collect();
             policy.trust_roots_pem(&pem).with_context(context)?;
+        }
+        for path in &flags.ticket_issuer {
+            policy.ticket_issuers.push(read_issuer(path)?);
         }
         config.check()?;
         Ok(config)
