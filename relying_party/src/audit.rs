@@ -202,6 +202,25 @@ impl Document for Unsealed {
     const KIND: &str = "unsealed";
 }
 
+#[cfg(feature = "server")]
+impl crate::database::Database {
+    /// The seconds for which the oldest unsealed event has waited, if there is a sealed log.
+    pub(crate) async fn seal_lag(&self) -> Result<Option<i64>> {
+        #[derive(Serialize, Deserialize)]
+        struct FirstKey(String);
+        impl Document for FirstKey {
+            const KIND: &str = "seal_key";
+        }
+        if self.find::<FirstKey>("first").await?.is_none() {
+            return Ok(None);
+        }
+        // An event's entries "expire" when it happens.
+        let oldest = self.scan::<Unsealed>("", 1).await?.pop();
+        let since = oldest.and_then(|entry| entry.expires).unwrap_or(i64::MAX) / 1000;
+        Ok(Some((now().as_secs() as i64 - since).max(0)))
+    }
+}
+
 impl Event {
     pub(crate) fn new(
         kind: EventKind,

@@ -10,7 +10,7 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use pqsk_rp::store::SqlStore;
 use pqsk_rp::{Accounts, Error};
@@ -53,7 +53,7 @@ enum Command {
     /// Print a one-time link that adds a key to an account
     #[command(alias = "enroll")]
     Enrol(enrol::Args),
-    /// Show the audit trail, newest first, of one user or of all
+    /// Show the audit trail, newest first, of one user or of all; or seal and verify it
     Audit(audit::Args),
     /// Save the whole database in a new file, while the server runs or not
     Backup { file: PathBuf },
@@ -76,18 +76,41 @@ pub(crate) fn run(args: Args) -> Result<()> {
 }
 
 async fn open_and_execute(Args { database, command }: Args) -> Result<()> {
-    // The database may be missing or damaged.
-    if let Command::Restore { file } = &command {
-        return archive::restore(&database, file, &mut stdout()).await;
+    let out = &mut stdout();
+    match command {
+        // The database may be missing or damaged.
+        Command::Restore { file } => archive::restore(&database, &file, out).await,
+        // Opening the accounts would migrate them, and an archive is wanted before that.
+        Command::Backup { file } => {
+            with_store(&database, async |store| {
+                archive::backup(store, &file, out).await
+            })
+            .await
+        }
+        Command::Audit(audit::Args {
+            command: Some(command),
+            username,
+            user,
+            ..
+        }) => {
+            ensure!(
+                username.or(user).is_none(),
+                "the log is sealed as a whole: name no user"
+            );
+            audit::sealed::run(command, &database).await
+        }
+        command => with_store(&database, async |store| execute(command, store, out).await).await,
     }
-    let store = SqlStore::open_existing(&database)
+}
+
+async fn with_store<T>(
+    database: &str,
+    work: impl AsyncFnOnce(&SqlStore) -> Result<T>,
+) -> Result<T> {
+    let store = SqlStore::open_existing(database)
         .await
         .context("cannot open the database")?;
-    let result = match command {
-        // Opening the accounts would migrate them, and an archive is wanted before that.
-        Command::Backup { file } => archive::backup(&store, &file, &mut stdout()).await,
-        command => execute(command, &store, &mut stdout()).await,
-    };
+    let result = work(&store).await;
     store.close().await;
     result
 }

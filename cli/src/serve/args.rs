@@ -12,6 +12,7 @@ use pqsk_rp::{Config, OnClone, PostQuantum, Requirement, Suite};
 
 use super::log::Monitoring;
 use crate::attest::read_issuer;
+use super::sealer::Audit;
 use crate::settings::{DEFAULT_DATABASE, long_time, short_time};
 
 #[derive(clap::Args)]
@@ -45,6 +46,8 @@ pub(crate) struct Args {
     pub(super) applications: Applications,
     #[command(flatten)]
     pub(super) limits: Limits,
+    #[command(flatten)]
+    pub(super) audit: Audit,
     #[command(flatten)]
     pub(super) monitoring: Monitoring,
 }
@@ -167,6 +170,7 @@ impl Args {
         config.ceremony_timeout = self.limits.ceremony_timeout;
         config.session_lifetime = self.limits.session_lifetime;
         config.audit_retention = self.limits.audit_retention;
+        config.audit_sign_ins = self.audit.audit_sign_ins;
         config.max_ceremonies = self.limits.max_ceremonies;
 
         let (policy, flags) = (&mut config.policy, &self.policy);

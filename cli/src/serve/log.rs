@@ -45,6 +45,15 @@ enum LogFormat {
     Json,
 }
 
+/// The same log with the default settings, for the sealer as a service of its own.
+pub(crate) fn start_plain() -> WorkerGuard {
+    start(&Monitoring {
+        metrics_listen: None,
+        log_format: None,
+        log_level: LevelFilter::INFO,
+    })
+}
+
 /// Lines wait in a bounded queue, so a stalled reader of the log costs lines and not sign-ins.
 pub(super) fn start(flags: &Monitoring) -> WorkerGuard {
     let (queue, guard) = NonBlockingBuilder::default()

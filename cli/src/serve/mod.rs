@@ -2,6 +2,7 @@
 
 mod args;
 mod log;
+mod sealer;
 
 use std::io::{Write, stdout};
 use std::net::SocketAddr;
@@ -17,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::args::Args;
 use self::args::Limits;
+pub(crate) use self::log::start_plain as start_log;
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let _flush_on_exit = log::start(&args.monitoring);
@@ -40,6 +42,8 @@ async fn serve(args: Args) -> Result<()> {
         .await
         .context("cannot open the database")?;
     let rp = RelyingParty::new(config, store.clone()).await?;
+    args.audit
+        .start(store.clone(), rp.config().audit_retention)?;
 
     let Limits {
         rate_limit,

@@ -72,7 +72,7 @@ impl Server {
             if let Some(listener) = self.metrics {
                 let app = Router::new()
                     .route("/metrics", get(observe::scrape))
-                    .with_state(metrics);
+                    .with_state((self.api.clone(), metrics));
                 connections::serve(listener, app, METRICS_CONNECTIONS, &self.api, stopped).await;
             }
         };

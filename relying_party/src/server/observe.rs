@@ -3,18 +3,20 @@
 //! Neither holds any text that a client chose: a route is named by its pattern, and a refusal by its code.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
+use tokio::time::timeout;
 
 use crate::http::{Api, Outcome};
 
@@ -149,10 +151,19 @@ pub(super) async fn record(
 }
 
 pub(super) async fn scrape(
-    State(metrics): State<Arc<Metrics>>,
+    State((api, metrics)): State<(Api, Arc<Metrics>)>,
 ) -> Result<impl IntoResponse, StatusCode> {
+    // The counters matter most when the database is down, so they do not wait for it.
+    let lag = timeout(Duration::from_secs(2), api.relying_party().db().seal_lag()).await;
+    let mut stored = Registry::with_prefix("pqsk");
+    if let Ok(Ok(Some(seconds))) = lag {
+        let help = "Age of the oldest event that waits for a seal";
+        stored.register("audit_lag_seconds", help, ConstGauge::new(seconds));
+    }
     let mut text = String::new();
-    encode(&mut text, &metrics.registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    encode_registry(&mut text, &stored)
+        .and_then(|()| encode(&mut text, &metrics.registry))
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok((
         [(
             CONTENT_TYPE,

@@ -1,5 +1,7 @@
 //! `pqsk admin audit`: the audit trail.
 
+pub(super) mod sealed;
+
 use std::io::Write;
 
 use anyhow::Result;
@@ -8,8 +10,15 @@ use pqsk_rp::Accounts;
 use super::{Quoted, time};
 
 #[derive(clap::Args)]
+#[command(disable_help_subcommand = true)]
 pub(super) struct Args {
-    username: Option<String>,
+    #[command(subcommand)]
+    pub(super) command: Option<sealed::Command>,
+    /// Show only this user's events
+    pub(super) username: Option<String>,
+    /// The same, for a user who has the name of a command
+    #[arg(long, value_name = "USERNAME", conflicts_with = "username")]
+    pub(super) user: Option<String>,
     /// How many events to show
     #[arg(long, value_name = "COUNT", default_value_t = 100)]
     limit: u32,
@@ -19,7 +28,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, accounts: &Accounts, out: &mut impl Write) -> Result<()> {
-    let username = args.username.as_deref();
+    let username = args.username.as_deref().or(args.user.as_deref());
     for event in accounts.events(username, None, args.limit).await? {
         if args.json {
             writeln!(out, "{}", serde_json::to_string(&event)?)?;
