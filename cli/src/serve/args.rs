@@ -11,8 +11,8 @@ use pqsk_rp::http::{Api, IpNet};
 use pqsk_rp::{Config, OnClone, PostQuantum, Requirement, Suite};
 
 use super::log::Monitoring;
-use crate::attest::read_issuer;
 use super::sealer::Audit;
+use crate::attest::read_issuer;
 use crate::settings::{DEFAULT_DATABASE, long_time, short_time};
 
 #[derive(clap::Args)]
