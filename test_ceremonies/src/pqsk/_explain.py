@@ -256,7 +256,10 @@ class _Explainer:
     def hint(self, data: bytes) -> Node:
         if len(data) != HINT_SIZE:
             raise ValueError("not a hint")
-        fields = [Node("iv", data[:IV_SIZE]), Node("masked position and ticket", data[IV_SIZE:])]
+        fields = [
+            Node("iv", data[:IV_SIZE]),
+            Node("masked position and hint proof", data[IV_SIZE:]),
+        ]
         if self._record is None:
             return Node("sd-MSS hint", "give --record to unmask it", fields)
         try:

@@ -62,7 +62,7 @@ class Record:
         return iv + self._mask(iv, bytes(self.position) + self.ticket)
 
     def read_hint(self, hint: bytes) -> Position:
-        """Unmasks a hint of this credential. Only the key can tell if its ticket is right."""
+        """Unmasks a hint of this credential. Only the key can tell if its proof is right."""
         if len(hint) != HINT_SIZE:
             raise ValueError(f"a hint has {HINT_SIZE} bytes, not {len(hint)}")
         return _read_position(Reader(self._mask(hint[:IV_SIZE], hint[IV_SIZE:])))
@@ -76,7 +76,7 @@ class Record:
         record = cls(
             params,
             position,
-            reader.take("ticket", TICKET_SIZE),
+            reader.take("hint proof", TICKET_SIZE),
             reader.take("hint key", 16),
             reader.take_each("shallow leaf", window, params.n),
             reader.take("deep root", params.n),

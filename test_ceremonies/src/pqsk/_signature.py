@@ -132,7 +132,7 @@ def _read_backup(params: Params, head: int, reader: Reader) -> BackupSignature:
         head == 0x84,
         Position(reader.take("epoch", EPOCH_SIZE), shallow, deep),
         reader.take("parent epoch", EPOCH_SIZE),
-        reader.take("ticket", TICKET_SIZE),
+        reader.take("hint proof", TICKET_SIZE),
         reader.take_each("shallow leaf", range(shallow, shallow + params.shallow_leaves), params.n),
         reader.take("deep root", params.n),
         reader.take("backup key", params.n) if is_v2 else None,

@@ -9,8 +9,8 @@ const SHALLOW: Outcome = Outcome::Signed(Tier::Shallow);
 const BACKUP: Outcome = Outcome::Signed(Tier::Backup);
 const RETIRED: Outcome = Outcome::Marker(Marker::Retired);
 
-/// A key that has signed since the backup. The site never saw those signatures, so its hint
-/// agrees with the backup, and only the anchor can tell.
+/// A key that has signed since the copy was made. The site never saw those signatures, so its hint
+/// agrees with the copy, and only the anchor can tell.
 fn used_since_backup(name: &str) -> (Rig, Account, Vec<u8>) {
     let rig = Rig::with_pin();
     let mut account = Account::register(&rig, suite(name));
@@ -23,7 +23,7 @@ fn used_since_backup(name: &str) -> (Rig, Account, Vec<u8>) {
 #[test]
 fn a_store_restored_in_place_moves_to_a_new_epoch() {
     let (mut rig, mut account, backup) = used_since_backup("sdmss-128");
-    // The same backup twice: the second time it must not repeat the first new epoch either.
+    // The same copy twice: the second time it must not repeat the first new epoch either.
     for _ in 0..2 {
         rig.restore(&backup);
         assert_eq!(

@@ -1,8 +1,8 @@
 //! A forest's public key, and verification.
 //!
 //! ```text
-//! record    = shape ‖ E ‖ counters ‖ ticket ‖ each tier's leaves or root
-//! hint      = counters ‖ ticket
+//! record    = shape ‖ E ‖ counters ‖ proof ‖ each tier's leaves or root
+//! hint      = counters ‖ proof
 //! ann       = u8 signing tier ‖ for each tier: u8 k [‖ u32 counter ‖ its newest k values, if k > 0]
 //! signature = R ‖ ann ‖ WOTS+ signature [‖ path]
 //! ```

@@ -36,7 +36,7 @@ impl HintKey {
         self.apply(hint)
     }
 
-    /// What `hint` claims. Only its ticket can show that the claim is true.
+    /// What `hint` claims. Only its hint proof can show that the claim is true.
     pub(super) fn unmask(&self, hint: &[u8; HINT_LEN]) -> Option<(Position, Ticket)> {
         let plain = self.apply(*hint);
         let mut reader = Reader::new(&plain[IV_LEN..]);

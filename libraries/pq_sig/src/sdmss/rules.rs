@@ -94,7 +94,7 @@ pub(super) fn decide(
         } else if saved.lineage.unconfirmed < UNHINTED_RENEWALS {
             renew(key.epoch) // Row 2a: the verifier is most likely in this epoch.
         } else {
-            needs_hint // Row 2.
+            needs_hint // Row 2: it has guessed often enough, so ask where the verifier is.
         };
     };
 

@@ -154,7 +154,7 @@ impl Signer {
         }
     }
 
-    /// The public key at `position`. It holds the ticket, so it may leave only once that is durable.
+    /// The public key at `position`. It holds the hint proof, so it leaves only once that is durable.
     fn record<D: Device>(&mut self, position: Position, device: &mut D) -> Outcome<Record, D> {
         let root = self.cover_public_key(position, device)?;
         Ok(Record {

@@ -24,7 +24,7 @@ pub enum Hint {
     None,
     /// What the verifier sends when it holds this record.
     Of(Id),
-    /// That, with another counter under the same ticket.
+    /// That, with another counter under the same hint proof.
     Forged(Id),
 }
 

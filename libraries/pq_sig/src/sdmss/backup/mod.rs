@@ -1,7 +1,7 @@
 //! The backup tier, which signs a whole new public key (protocol, section 7).
 //!
 //! ```text
-//! body = (0x80 | reason) ‖ u32 s ‖ u32 d ‖ E ‖ parent ‖ ticket ‖ leaves ‖ root [‖ B(E)]
+//! body = (0x80 | reason) ‖ u32 s ‖ u32 d ‖ E ‖ parent ‖ proof ‖ leaves ‖ root [‖ B(E)]
 //! body ‖ the proof of either kind
 //! ```
 
