@@ -9,7 +9,7 @@ the line before it, which also work on `sh` blocks:
     <!-- not run: WHY -->       leave the block out
     <!-- file: NAME -->         save the block under that name
     <!-- input: TEXT -->        the block's standard input, with \\n for a new line
-    <!-- from: PATH -->         its lines occur in order in that file, which other tests cover
+    <!-- from: PATH -->         its lines occur in order in that file or its crate's doc test
 """
 
 import os
@@ -52,7 +52,8 @@ def script_of(page):
         if rule == "file":
             parts.append(f"printf %s {shlex.quote(code)} > {shlex.quote(argument)}")
         elif rule == "from":
-            source = iter(map(str.strip, (REPOSITORY / argument).read_text().splitlines()))
+            lines = (REPOSITORY / argument).read_text().splitlines()
+            source = (line.removeprefix("//!").strip() for line in lines)
             for line in filter(None, map(str.strip, code.splitlines())):
                 assert line in source, f"{argument} has no such line at this point"
         elif rule != "not run" and block["language"] not in ILLUSTRATIONS:
@@ -115,6 +116,15 @@ def test_the_guide_runs(guide, pqsk_bin):
 def test_the_guide_runs_on_its_package(guide, part, pqsk_bin):
     package(part)
     assert run((REPOSITORY / "docs" / guide).read_text(), pqsk_bin) == 0
+
+
+def test_the_rust_guide_runs_on_its_example(pqsk_bin, pqsk_start_app):
+    program = Path(pqsk_bin).parent / "examples/own_table"
+    if not program.exists():
+        pytest.skip("needs `cargo build --workspace --examples`")
+    page = (REPOSITORY / "docs/rust.md").read_text()
+    origin = pqsk_start_app(program).origin
+    assert run(page.replace("http://localhost:3000", origin), pqsk_bin) == 0
 
 
 def test_a_broken_guide_fails(pqsk_bin):
