@@ -118,6 +118,28 @@ def test_the_guide_runs_on_its_package(guide, part, pqsk_bin):
     assert run((REPOSITORY / "docs" / guide).read_text(), pqsk_bin) == 0
 
 
+@pytest.mark.packaged
+def test_the_readme_adds_keys_to_an_express_site(pqsk_bin):
+    package("npm")
+    package("wheel")
+    # The reader's own site, with the two lines that the README has them add.
+    site = """```sh
+npm install express express-session
+```
+<!-- file: site.mjs -->
+```js
+import express from "express";
+import session from "express-session";
+import { passkeys } from "./passkeys.mjs";
+const app = express().use(session({ secret: "s", resave: false, saveUninitialized: false }));
+app.use(passkeys);
+app.listen(3000, "127.0.0.1", () => console.log("ready"));
+```
+"""
+    readme = (REPOSITORY / "README.md").read_text()
+    assert run((site + readme).replace("3000", "8351"), pqsk_bin) == 0
+
+
 def test_the_rust_guide_runs_on_its_example(pqsk_bin, pqsk_start_app):
     program = Path(pqsk_bin).parent / "examples/own_table"
     if not program.exists():
