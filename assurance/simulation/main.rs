@@ -1,7 +1,7 @@
 //! Whole ceremonies, through CTAPHID and the relying party's library, under every fault at once.
 //!
-//! Each seed is one world: a key, a site, and a few thousand random events. `PQSK_SEED=N` makes
-//! the quick test run that world alone, with the same result every time.
+//! Each seed is one world: a key, a site, and a few thousand random events. A seed gives the same
+//! world every time. `docs/assurance.md` has the commands.
 
 extern crate alloc;
 
@@ -11,13 +11,18 @@ mod site;
 mod world;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ops::Range;
+use std::sync::{Mutex, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, panic, thread};
 
 use world::World;
 
 /// How often each thing happened.
 type Tally = BTreeMap<&'static str, u64>;
+
+/// How often a run prints its totals, so that one that is stopped has reported.
+const REPORT_EVERY: Duration = Duration::from_secs(30);
 
 /// What a run must have reached, or it has shown nothing about it.
 const EXPECTED: [&str; 19] = [
@@ -42,52 +47,73 @@ const EXPECTED: [&str; 19] = [
     "whole disks rolled back",
 ];
 
-/// Runs worlds from seed 0 up, on every core, until `is_enough` for the next seed and the tally.
-fn simulate(is_enough: impl Fn(u64, &Tally) -> bool + Sync) {
-    let (next_seed, total) = (AtomicU64::new(0), Mutex::new(Tally::new()));
-    let failed = Mutex::new(None);
-    let work = || {
-        while failed.lock().unwrap().is_none() {
-            let seed = next_seed.fetch_add(1, Ordering::Relaxed);
-            if is_enough(seed, &total.lock().unwrap()) {
+/// Runs the worlds of `seeds` on every core, or as many as give `wanted` ceremonies.
+fn simulate(seeds: Range<u64>, wanted: u64) -> Tally {
+    let (seeds, (sender, outcomes)) = (&Mutex::new(seeds), mpsc::channel());
+    let next_seed = || seeds.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            let sender = sender.clone();
+            // A worker stops once nobody listens.
+            scope.spawn(move || {
+                std::iter::from_fn(next_seed).try_for_each(|seed| {
+                    sender.send((seed, panic::catch_unwind(|| World::run(seed)).ok()))
+                })
+            });
+        }
+        drop(sender);
+
+        let (began, mut next_report, mut total) = (Instant::now(), REPORT_EVERY, Tally::new());
+        let report = |total: &Tally| report(total, began.elapsed(), seeds.lock().unwrap().start);
+        for (seed, tally) in outcomes {
+            let Some(tally) = tally else {
+                report(&total);
+                panic!("one more world failed; PQSK_SEED={seed} repeats it");
+            };
+            for (what, count) in tally {
+                *total.entry(what).or_default() += count;
+            }
+            if total["ceremonies"] >= wanted {
                 break;
             }
-            match std::panic::catch_unwind(|| World::run(seed)) {
-                Ok(tally) => {
-                    let mut total = total.lock().unwrap();
-                    tally
-                        .into_iter()
-                        .for_each(|(what, count)| *total.entry(what).or_default() += count);
-                }
-                Err(_) => *failed.lock().unwrap() = Some(seed),
+            if began.elapsed() >= next_report {
+                report(&total);
+                next_report = began.elapsed() + REPORT_EVERY;
             }
         }
-    };
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(work);
-        }
-    });
-    if let Some(seed) = failed.into_inner().unwrap() {
-        panic!("a world failed; PQSK_SEED={seed} repeats it");
+        report(&total);
+        total
+    })
+}
+
+fn report(total: &Tally, elapsed: Duration, next_seed: u64) {
+    let (ceremonies, seconds) = (total.get("ceremonies").unwrap_or(&0), elapsed.as_secs_f64());
+    let rate = *ceremonies as f64 / seconds;
+    println!(
+        "\n{ceremonies} ceremonies passed in {seconds:.0} s, {rate:.0} a second. \
+         PQSK_SEED={next_seed} goes on from here."
+    );
+    for (what, count) in total {
+        println!("{count:>9}  {what}");
     }
-    let total = total.into_inner().unwrap();
-    total
-        .iter()
-        .for_each(|(what, count)| println!("{count:>9}  {what}"));
+}
+
+fn assert_reached_everything(total: &Tally) {
     for what in EXPECTED {
         assert!(total.contains_key(what), "never happened: {what}");
     }
 }
 
+fn setting(name: &str) -> Option<u64> {
+    let number = env::var(name).ok()?.trim().parse();
+    Some(number.unwrap_or_else(|error| panic!("{name} must be a number: {error}")))
+}
+
 #[test]
 fn quick() {
-    match std::env::var("PQSK_SEED") {
-        Ok(seed) => println!(
-            "{:#?}",
-            World::run(seed.parse().expect("PQSK_SEED is a number"))
-        ),
-        Err(_) => simulate(|seed, _| seed >= 4),
+    match setting("PQSK_SEED") {
+        Some(seed) => println!("{:#?}", World::run(seed)),
+        None => assert_reached_everything(&simulate(0..4, u64::MAX)),
     }
 }
 
@@ -104,8 +130,7 @@ fn a_seed_repeats_its_world() {
 #[test]
 #[ignore = "takes an hour; run it with --release"]
 fn long() {
-    let wanted = std::env::var("PQSK_CEREMONIES").map_or(10_000_000, |count| {
-        count.parse().expect("PQSK_CEREMONIES is a number")
-    });
-    simulate(|_, total| total.get("ceremonies") >= Some(&wanted));
+    let first = setting("PQSK_SEED").unwrap_or(0);
+    let wanted = setting("PQSK_CEREMONIES").unwrap_or(10_000_000);
+    assert_reached_everything(&simulate(first..u64::MAX, wanted));
 }
