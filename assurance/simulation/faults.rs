@@ -1,6 +1,5 @@
 //! What happens to the key's flash and the site's database.
 
-use pqsk_assurance as browser;
 use pqsk_ctap::testing::sk_cbor::cbor_map;
 use pqsk_ctap::testing::{TestFlash, TestKey, descriptor};
 use rand::Rng;
@@ -101,7 +100,7 @@ impl World {
         for account in 0..self.accounts.len() {
             self.accounts[account].may_be_gone = true;
             let challenge = self.start(Some(account));
-            let answers = self.touch(&challenge, browser::listed(&challenge).as_deref());
+            let answers = self.touch(&challenge);
             assert!(
                 answers.is_empty() || was_cut,
                 "a credential outlived a reset"

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pq_sig::Record;
-use pqsk_assurance::{ORIGIN, decode, now};
+use pqsk_assurance::{ORIGIN, now};
+use pqsk_browser::decode;
 use pqsk_rp::store::{Change, Entry, MemoryStore, Store, StoreError};
 use pqsk_rp::{Config, RelyingParty};
 use serde_json::Value;
@@ -58,7 +59,7 @@ impl Site {
     /// The record of the account's one credential, straight from the store.
     pub fn record(&self, name: &str) -> Record {
         let account: Value = serde_json::from_str(&self.account(name).value).unwrap();
-        Record::from_bytes(&decode(&account["credentials"][0]["key"])).unwrap()
+        Record::from_bytes(&decode(&account["credentials"][0]["key"]).unwrap()).unwrap()
     }
 
     pub fn account(&self, name: &str) -> Entry {

@@ -1,7 +1,8 @@
 //! One key, its owner's accounts on one site, and the ceremonies between them.
 
 use pq_sig::{HINT_LEN, Reason, Suite, Tier};
-use pqsk_assurance::{self as browser, Answer, SITE, now};
+use pqsk_assurance::{Answer, SITE, create, get, now, request};
+use pqsk_browser::Request;
 use pqsk_ctap::testing::{Error as KeyError, TestFlash, TestKey};
 use pqsk_ctap::{Config, Snapshots};
 use pqsk_rp::store::Entry;
@@ -11,7 +12,6 @@ use rand::seq::{IteratorRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::Tally;
-
 use crate::ledger::Ledger;
 use crate::site::{Crash, Site};
 
@@ -129,19 +129,24 @@ impl World {
     }
 
     /// Asks the key, whose power may fail, and enters what it releases.
-    pub fn touch(&mut self, challenge: &Challenge, id: Option<&[u8]>) -> Vec<(usize, Answer)> {
-        let ((answers, error), was_cut) = self.on_battery(|key| browser::get(key, challenge, id));
-        let could_be_gone = id.is_none_or(|id| self.accounts[self.owner(id).unwrap()].may_be_gone);
-        assert!(
-            error.is_none() || was_cut || error == Some(NO_CREDENTIALS) && could_be_gone,
-            "{error:?}"
-        );
-        self.release(answers)
+    pub fn touch(&mut self, challenge: &Challenge) -> Vec<(usize, Answer)> {
+        self.ask(&challenge.ceremony, &request(challenge))
     }
 
     pub fn start(&mut self, account: Option<usize>) -> Challenge {
         let name = account.map(|account| self.accounts[account].name.as_str());
         now(self.site.rp.start_login(name)).unwrap()
+    }
+
+    fn ask(&mut self, ceremony: &str, request: &Request) -> Vec<(usize, Answer)> {
+        let ((answers, error), was_cut) = self.on_battery(|key| get(key, ceremony, request));
+        let mut owners = request.allowed.iter().map(|id| self.owner(id).unwrap());
+        let could_be_gone = owners.all(|account| self.accounts[account].may_be_gone);
+        assert!(
+            error.is_none() || was_cut || error == Some(NO_CREDENTIALS) && could_be_gone,
+            "{error:?}"
+        );
+        self.release(answers)
     }
 
     fn register(&mut self) {
@@ -181,7 +186,7 @@ impl World {
         let challenge = now(self.site.rp.start_registration(Registrant::named(&name))).unwrap();
         self.count("ceremonies");
         let (credential, response) = match self
-            .on_battery(|key| browser::create(key, &challenge, algorithm, token))
+            .on_battery(|key| create(key, &challenge, algorithm, token))
         {
             (Ok(made), _) => made,
             (Err(error), was_cut) => return assert!(was_cut || error == KEY_STORE_FULL, "{error}"),
@@ -219,11 +224,7 @@ impl World {
         let last = 1 + usize::from(may_be_stale);
         for attempt in 0..=last {
             let challenge = self.start(Some(account));
-            let (answers, _) = browser::get(
-                &mut self.key,
-                &challenge,
-                browser::listed(&challenge).as_deref(),
-            );
+            let (answers, _) = get(&mut self.key, &challenge.ceremony, &request(&challenge));
             let tier = self
                 .release(answers)
                 .pop()
@@ -256,7 +257,7 @@ impl World {
 
     fn touch_a_tab(&mut self) {
         if let Some((_, challenge)) = take(&mut self.rng, &mut self.open) {
-            for answer in self.touch(&challenge, browser::listed(&challenge).as_deref()) {
+            for answer in self.touch(&challenge) {
                 keep(&mut self.rng, &mut self.answered, answer);
             }
         }
@@ -271,12 +272,13 @@ impl World {
         match self.rng.gen_range(0..10) {
             0 => {
                 // Half of the changes are to the front, where the new keys are.
-                let len =
-                    answer
-                        .signature
-                        .len()
-                        .min(if self.rng.r#gen() { 128 } else { usize::MAX });
-                answer.signature[self.rng.gen_range(0..len)] ^= 1 << self.rng.gen_range(0..8);
+                let len = answer.assertion.signature.len().min(if self.rng.r#gen() {
+                    128
+                } else {
+                    usize::MAX
+                });
+                answer.assertion.signature[self.rng.gen_range(0..len)] ^=
+                    1 << self.rng.gen_range(0..8);
                 assert!(self.submit(account, &answer, None).is_err());
                 assert_eq!(self.site.record(&self.accounts[account].name), before);
                 self.count("altered signatures");
@@ -312,17 +314,14 @@ impl World {
         let most = if self.rng.gen_bool(0.02) { 140 } else { 24 };
         for _ in 0..self.rng.gen_range(1..most) {
             let challenge = self.start(Some(account));
-            self.touch(&challenge, browser::listed(&challenge).as_deref());
+            self.touch(&challenge);
         }
     }
 
     /// Every discoverable credential signs without a hint, and all but one are passed over.
     fn sign_in_usernameless(&mut self) {
         let challenge = self.start(None);
-        if let Some((account, answer)) = self
-            .touch(&challenge, None)
-            .into_iter()
-            .choose(&mut self.rng)
+        if let Some((account, answer)) = self.touch(&challenge).into_iter().choose(&mut self.rng)
             && self.submit_and_retry(account, &answer)
         {
             self.count("accepted: usernameless");
@@ -334,10 +333,11 @@ impl World {
         let Some((_, challenge)) = self.open.choose(&mut self.rng).cloned() else {
             return;
         };
-        let mut id = browser::listed(&challenge).unwrap();
+        let mut request = request(&challenge);
+        let id = &mut request.allowed[0];
         let at = id.len() - self.rng.gen_range(1..=HINT_LEN);
         id[at] ^= self.rng.gen_range(0..2);
-        self.touch(&challenge, Some(&id));
+        self.ask(&challenge.ceremony, &request);
     }
 
     fn submit_and_retry(&mut self, account: usize, answer: &Answer) -> bool {
@@ -345,7 +345,7 @@ impl World {
             Err(Error::Retry(retry)) => retry,
             result => return result.is_ok(),
         };
-        let Some((_, answer)) = self.touch(&retry, browser::listed(&retry).as_deref()).pop() else {
+        let Some((_, answer)) = self.touch(&retry).pop() else {
             return false;
         };
         let is_accepted = self.submit(account, &answer, None).is_ok();
@@ -376,7 +376,7 @@ impl World {
             ..
         } = &self.accounts[account];
         let before = self.site.record(name).position();
-        let response = serde_json::from_value(answer.to_json()).unwrap();
+        let response = serde_json::from_value(answer.assertion.to_json()).unwrap();
         let finish = |rp: &pqsk_rp::RelyingParty| now(rp.finish_login(&answer.ceremony, &response));
         let result = match crash {
             Some(crash) => self.site.crash_during(crash, finish),
@@ -396,7 +396,7 @@ impl World {
                 !(must_not_warn && signed_in.clone_warning),
                 "a false warning of a clone"
             );
-            let is_renewal = answer.signature[0] == RENEWAL;
+            let is_renewal = answer.assertion.signature[0] == RENEWAL;
             let keeps_records = self.key.config.snapshots < Snapshots::Disk;
             if signed_in.new_epoch == Some(Reason::StateLost)
                 && !is_renewal
@@ -422,10 +422,13 @@ impl World {
         self.count("ceremonies");
         let owned: Vec<_> = answers
             .into_iter()
-            .filter_map(|answer| Some((self.owner(&answer.id)?, answer)))
+            .filter_map(|answer| Some((self.owner(&answer.assertion.id)?, answer)))
             .collect();
         for (account, answer) in &owned {
-            if self.accounts[*account].ledger.release(&answer.signature) {
+            if self.accounts[*account]
+                .ledger
+                .release(&answer.assertion.signature)
+            {
                 self.count("leaves in the ledger");
             }
         }

@@ -6,7 +6,8 @@
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, StatusCode};
 use pq_sig::Suite;
-use pqsk_assurance::{self as browser, ORIGIN, now};
+use pqsk_assurance::{ORIGIN, create, get, now, request};
+use pqsk_browser::{decode, encode};
 use pqsk_ctap::testing::TestKey;
 use pqsk_fuzz::Cases;
 use pqsk_rp::http::Api;
@@ -31,7 +32,7 @@ fn cases() -> Cases {
     // By number, by envelope, ML-DSA-44, and EdDSA with its self-attestation.
     for algorithm in [Suite::DEFAULT.algorithm(), -7, -48, -8] {
         let challenge = site(None).1;
-        let (_, registration) = browser::create(&mut key, &challenge, algorithm, None).unwrap();
+        let (_, registration) = create(&mut key, &challenge, algorithm, None).unwrap();
         add(
             &mut cases,
             None,
@@ -41,13 +42,12 @@ fn cases() -> Cases {
         );
 
         let challenge = site(Some(&registration)).1;
-        let (answers, _) =
-            browser::get(&mut key, &challenge, browser::listed(&challenge).as_deref());
+        let (answers, _) = get(&mut key, &challenge.ceremony, &request(&challenge));
         add(
             &mut cases,
             Some(registration),
             &challenge,
-            &answers[0].to_json(),
+            &answers[0].assertion.to_json(),
             &["authenticatorData", "clientDataJSON", "signature"],
         );
     }
@@ -76,11 +76,11 @@ fn add(
         let (finish, body, honest) = (
             finish.clone(),
             body.clone(),
-            browser::decode(&credential["response"][field]),
+            decode(&credential["response"][field]).unwrap(),
         );
         cases.add(&honest.clone(), move |bytes| {
             let mut body = body.clone();
-            body["credential"]["response"][field] = browser::encode(bytes).into();
+            body["credential"]["response"][field] = encode(bytes).into();
             let is_accepted = finish(body.to_string().as_bytes()).is_success();
             assert!(!(is_sign_in && is_accepted) || bytes == honest);
         });

@@ -1,7 +1,7 @@
 //! `pqsk demo`: a throwaway key and server, and the story of a credential whose responses get lost.
 
-mod browser;
 mod stage;
+mod user;
 
 use std::fmt::Display;
 use std::io::{Write, stdout};
@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use pq_sig::{Position, Record, Suite, Tier, Verified};
 
-use self::browser::{Answer, Assertion, Browser};
 use self::stage::Stage;
+use self::user::{Answer, Signed, User};
 
 const SUITE: Suite = Suite::DEFAULT;
 
@@ -26,7 +26,7 @@ pub(crate) fn run() -> Result<()> {
          Its windows hold {shallow} shallow and {deep} deep leaves; a position counts those spent."
     ))?;
     row("", "tier", "bytes", "ms", "key", "server", "")?;
-    let mut story = Story::register(Browser::new(&stage)?)?;
+    let mut story = Story::register(User::new(&stage)?)?;
     story.sign_in(Tier::Shallow, "")?;
     story.sign_in(Tier::Shallow, "")?;
 
@@ -52,22 +52,22 @@ pub(crate) fn run() -> Result<()> {
 
 /// Plays the steps, and fails at the first that does not go as the protocol says.
 struct Story {
-    browser: Browser,
+    user: User,
     /// What the server should hold, worked out from the messages alone.
     record: Record,
     /// Where the key's newest signature says that it is.
     key: Position,
     leaves: Vec<(Tier, u32)>,
-    last_accepted: Option<Assertion>,
+    last_accepted: Option<Signed>,
 }
 
 impl Story {
-    fn register(mut browser: Browser) -> Result<Self> {
+    fn register(mut user: User) -> Result<Self> {
         let began = Instant::now();
-        let record = browser.register(SUITE).context("the registration failed")?;
+        let record = user.register(SUITE).context("the registration failed")?;
         let (elapsed, bytes) = (began.elapsed(), record.to_bytes().len());
         let mut story = Self {
-            browser,
+            user,
             key: record.position(),
             record,
             leaves: Vec::new(),
@@ -79,23 +79,23 @@ impl Story {
 
     fn sign_in(&mut self, tier: Tier, note: &str) -> Result<()> {
         let began = Instant::now();
-        let assertion = self.browser.sign()?;
-        let answer = self.browser.submit(&assertion)?.accepted()?;
+        let signed = self.user.sign()?;
+        let answer = self.user.submit(&signed)?.accepted()?;
         let elapsed = began.elapsed();
         ensure!(
             answer["tier"] == tier.name(),
             "expected a {} sign-in, but the server said {answer}",
             tier.name()
         );
-        self.record = self.observe(&assertion, tier)?.record;
+        self.record = self.observe(&signed, tier)?.record;
         self.report(
             "sign in",
             tier.name(),
-            assertion.signature.len(),
+            signed.assertion.signature.len(),
             elapsed,
             note,
         )?;
-        self.last_accepted = Some(assertion);
+        self.last_accepted = Some(signed);
         Ok(())
     }
 
@@ -104,33 +104,33 @@ impl Story {
         let (mut bytes, mut elapsed) = (0, Duration::ZERO);
         for _ in 0..count {
             let began = Instant::now();
-            let assertion = self.browser.sign()?;
-            (bytes, elapsed) = (assertion.signature.len(), began.elapsed());
-            self.observe(&assertion, tier)?;
+            let signed = self.user.sign()?;
+            (bytes, elapsed) = (signed.assertion.signature.len(), began.elapsed());
+            self.observe(&signed, tier)?;
         }
         self.report(&format!("lose {count}"), tier.name(), bytes, elapsed, note)
     }
 
     fn alter(&mut self) -> Result<()> {
         let began = Instant::now();
-        let mut assertion = self.browser.sign()?;
-        self.observe(&assertion, Tier::Shallow)?;
-        let middle = assertion.signature.len() / 2;
-        assertion.signature[middle] ^= 1;
-        let answer = self.browser.submit(&assertion)?;
-        self.refused("flip one bit", &assertion, answer, "retry", began.elapsed())
+        let mut signed = self.user.sign()?;
+        self.observe(&signed, Tier::Shallow)?;
+        let middle = signed.assertion.signature.len() / 2;
+        signed.assertion.signature[middle] ^= 1;
+        let answer = self.user.submit(&signed)?;
+        self.refused("flip one bit", &signed, answer, "retry", began.elapsed())
     }
 
     fn replay(&mut self) -> Result<()> {
-        let assertion = self
+        let signed = self
             .last_accepted
             .take()
             .context("there is nothing to replay")?;
         let began = Instant::now();
-        let answer = self.browser.submit(&assertion)?;
+        let answer = self.user.submit(&signed)?;
         self.refused(
             "replay",
-            &assertion,
+            &signed,
             answer,
             "unknown_ceremony",
             began.elapsed(),
@@ -140,7 +140,7 @@ impl Story {
     fn refused(
         &mut self,
         step: &str,
-        assertion: &Assertion,
+        signed: &Signed,
         answer: Answer,
         code: &str,
         elapsed: Duration,
@@ -153,17 +153,17 @@ impl Story {
         self.report(
             step,
             Tier::Shallow.name(),
-            assertion.signature.len(),
+            signed.assertion.signature.len(),
             elapsed,
             &format!("refused ({status})"),
         )
     }
 
     /// Verifies a signature on the side, which tells where the key is even if the server never sees it.
-    fn observe(&mut self, assertion: &Assertion, tier: Tier) -> Result<Verified> {
+    fn observe(&mut self, signed: &Signed, tier: Tier) -> Result<Verified> {
         let verified = self
             .record
-            .verify(&assertion.message(), &assertion.signature)?;
+            .verify(&signed.assertion.message(), &signed.assertion.signature)?;
         ensure!(
             verified.tier == tier,
             "expected a {} signature, but got a {} one",
@@ -191,7 +191,7 @@ impl Story {
         note: &str,
     ) -> Result<()> {
         let spell = |position: Position| format!("{}/{}", position.shallow, position.deep);
-        let (shallow, deep) = self.browser.server_position()?;
+        let (shallow, deep) = self.user.server_position()?;
         let (server, expected) = (format!("{shallow}/{deep}"), spell(self.record.position()));
         ensure!(
             server == expected,

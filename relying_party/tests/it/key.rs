@@ -1,13 +1,13 @@
-//! A security key and a browser in one, without CTAP: options go in, WebAuthn's JSON comes out.
+//! A security key without CTAP, behind the stand-in browser: options go in, and JSON comes out.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use libcrux_ml_dsa::{ml_dsa_44, ml_dsa_65, ml_dsa_87};
 use p256::ecdsa::signature::Signer as _;
 use pq_sig::{Cache, Device, Signer, State, Suite, envelope};
+pub use pqsk_browser::encode as b64;
+use pqsk_browser::{Assertion, Browser};
 use pqsk_rp::Algorithm;
 use serde_cbor_2::Value as Cbor;
 use serde_json::{Value, json};
@@ -16,14 +16,8 @@ use sha2::{Digest, Sha256};
 pub const USER_PRESENT: u8 = 0x01;
 const HAS_CREDENTIAL: u8 = 0x40;
 
-pub fn b64(bytes: &[u8]) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(bytes)
-}
-
 pub fn unb64(text: &Value) -> Vec<u8> {
-    BASE64_URL_SAFE_NO_PAD
-        .decode(text.as_str().unwrap())
-        .unwrap()
+    pqsk_browser::decode(text).unwrap()
 }
 
 /// One credential. A test changes the public fields to make it, or its browser, misbehave.
@@ -79,33 +73,30 @@ impl Key {
 
     /// `navigator.credentials.create()`.
     pub fn create(&mut self, options: &Value) -> Value {
-        self.handle = unb64(&options["user"]["id"]);
+        let creation = self.browser().create(options).unwrap();
+        self.handle = creation.user_id.clone();
         let (id, cose_key) = self.generate();
         let id_len = u16::try_from(id.len()).unwrap().to_be_bytes();
         let credential = [&[0xaa; 16][..], &id_len, &id, &cose_key].concat();
-        let auth_data = self.auth_data(&options["rp"]["id"], HAS_CREDENTIAL, &credential);
-        let client_data = self.client_data("webauthn.create", options);
-        let message = [&auth_data[..], &Sha256::digest(&client_data)].concat();
+        let auth_data = self.auth_data(&creation.rp_id, HAS_CREDENTIAL, &credential);
+        let message = [&auth_data[..], &creation.client_data.hash()].concat();
         let (format, statement) = (self.attest)(self, &message);
         let object = [
             ("fmt", Cbor::Text(format.into())),
             ("attStmt", statement),
             ("authData", Cbor::Bytes(auth_data)),
         ];
-        let response = json!({"attestationObject": b64(&cbor_map(object)), "clientDataJSON": b64(&client_data)});
-        json!({"id": b64(&id), "rawId": b64(&id), "type": "public-key", "response": response})
+        creation.answer(&id, &cbor_map(object))
     }
 
     /// `navigator.credentials.get()`.
     pub fn get(&mut self, options: &Value) -> Value {
-        let allowed = options["allowCredentials"].as_array().unwrap();
-        let mut ids = allowed.iter().map(|descriptor| unb64(&descriptor["id"]));
-        let id = ids
-            .find(|id| id.starts_with(&self.base_id))
-            .unwrap_or(self.base_id.clone());
-        let auth_data = self.auth_data(&options["rpId"], 0, &[]);
-        let client_data = self.client_data("webauthn.get", options);
-        let hash: [u8; 32] = Sha256::digest(&client_data).into();
+        let request = self.browser().get(options).unwrap();
+        let mut ids = request.allowed.iter();
+        let id = ids.find(|id| id.starts_with(&self.base_id));
+        let id = id.unwrap_or(&self.base_id).clone();
+        let auth_data = self.auth_data(&request.rp_id, 0, &[]);
+        let hash = request.client_data.hash();
         let signature = match &mut self.signer {
             Some(signer) => {
                 let hint = id[self.base_id.len()..].try_into().ok();
@@ -116,13 +107,14 @@ impl Key {
             }
             None => self.sign(&[&auth_data[..], &hash].concat()),
         };
-        let response = json!({
-            "authenticatorData": b64(&auth_data),
-            "clientDataJSON": b64(&client_data),
-            "signature": b64(&signature),
-            "userHandle": allowed.is_empty().then(|| b64(&self.handle)),
-        });
-        json!({"id": b64(&id), "rawId": b64(&id), "type": "public-key", "response": response})
+        let assertion = Assertion {
+            id,
+            client_data: request.client_data,
+            auth_data,
+            signature,
+            user_handle: request.allowed.is_empty().then(|| self.handle.clone()),
+        };
+        assertion.to_json()
     }
 
     /// Makes the credential, and returns its ID and COSE key. Their members are not in canonical
@@ -203,8 +195,8 @@ impl Key {
         }
     }
 
-    fn auth_data(&self, rp_id: &Value, flags: u8, credential: &[u8]) -> Vec<u8> {
-        let rp_id_hash = Sha256::digest(self.rp_id.as_deref().or(rp_id.as_str()).unwrap());
+    fn auth_data(&self, rp_id: &str, flags: u8, credential: &[u8]) -> Vec<u8> {
+        let rp_id_hash = Sha256::digest(self.rp_id.as_deref().unwrap_or(rp_id));
         let counter = self.counter.to_be_bytes();
         [
             &rp_id_hash[..],
@@ -216,12 +208,8 @@ impl Key {
         .concat()
     }
 
-    fn client_data(&self, type_: &str, options: &Value) -> Vec<u8> {
-        let mut data = json!({"type": type_, "challenge": options["challenge"]});
-        data.as_object_mut()
-            .unwrap()
-            .extend(self.client_data.as_object().unwrap().clone());
-        data.to_string().into_bytes()
+    fn browser(&self) -> Browser {
+        Browser::claiming(self.client_data.as_object().unwrap().clone())
     }
 }
 

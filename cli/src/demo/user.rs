@@ -1,12 +1,10 @@
-//! The part that a browser plays: JSON over HTTP on one side, CTAP on the other.
+//! The demonstration's user, whose stand-in browser talks to the server and to the key.
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use pq_sig::{Record, Suite};
+use pqsk_browser::{Assertion, Browser};
 use pqsk_desktop::client::{Attestation, Client};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use ureq::http::Response;
 use ureq::{Agent, Body};
 
@@ -14,7 +12,7 @@ use super::stage::Stage;
 
 const USERNAME: &str = "alice";
 
-pub(super) struct Browser {
+pub(super) struct User {
     key: Client,
     http: Agent,
     url: String,
@@ -22,12 +20,10 @@ pub(super) struct Browser {
     cookie: String,
 }
 
-pub(super) struct Assertion {
+/// A key's answer to a sign-in, which the server may never see.
+pub(super) struct Signed {
     ceremony: Value,
-    credential_id: Vec<u8>,
-    client_data: String,
-    auth_data: Vec<u8>,
-    pub(super) signature: Vec<u8>,
+    pub(super) assertion: Assertion,
 }
 
 pub(super) struct Answer {
@@ -35,7 +31,7 @@ pub(super) struct Answer {
     pub(super) body: Value,
 }
 
-impl Browser {
+impl User {
     pub(super) fn new(stage: &Stage) -> Result<Self> {
         Ok(Self {
             key: Client::socket(&stage.socket)?,
@@ -55,31 +51,17 @@ impl Browser {
         let start = self
             .post("register/start", json!({ "username": USERNAME }))?
             .accepted()?;
-        let options = &start["publicKey"];
-        let client_data = self.client_data("webauthn.create", options);
-        let offered = options["pubKeyCredParams"].as_array().into_iter().flatten();
-        let algorithms: Vec<_> = offered.filter_map(|offer| offer["alg"].as_i64()).collect();
-        let (rp_id, user_id) = (text(&options["rp"]["id"])?, bytes(&options["user"]["id"])?);
+        let creation = Browser::at(&self.origin).create(&start["publicKey"])?;
         let made = self.key.make_credential(
-            &Sha256::digest(&client_data).into(),
-            rp_id,
-            &user_id,
-            USERNAME,
-            &algorithms,
+            &creation.client_data.hash(),
+            &creation.rp_id,
+            &creation.user_id,
+            &creation.user_name,
+            &creation.algorithms,
         )?;
-
-        let response = json!({
-            "clientDataJSON": BASE64.encode(&client_data),
-            "attestationObject": BASE64.encode(&made.attestation_object),
-        });
-        let done = self
-            .finish(
-                "register/finish",
-                &start["ceremony"],
-                &made.credential_id,
-                response,
-            )?
-            .accepted()?;
+        let credential = creation.answer(&made.credential_id, &made.attestation_object);
+        let body = json!({ "ceremony": start["ceremony"], "credential": credential });
+        let done = self.post("register/finish", body)?.accepted()?;
         ensure!(
             done["algorithm"] == suite.algorithm(),
             "expected a {suite} credential, but the server said {done}"
@@ -90,39 +72,30 @@ impl Browser {
     }
 
     /// Starts a sign-in and has the key answer it, but does not tell the server.
-    pub(super) fn sign(&mut self) -> Result<Assertion> {
+    pub(super) fn sign(&mut self) -> Result<Signed> {
         let start = self
             .post("login/start", json!({ "username": USERNAME }))?
             .accepted()?;
-        let options = &start["publicKey"];
-        let client_data = self.client_data("webauthn.get", options);
-        let hinted_id = bytes(&options["allowCredentials"][0]["id"])?;
-        let got = self.key.get_assertion(
-            &Sha256::digest(&client_data).into(),
-            text(&options["rpId"])?,
-            &[hinted_id],
-        )?;
-        Ok(Assertion {
+        let request = Browser::at(&self.origin).get(&start["publicKey"])?;
+        let hash = request.client_data.hash();
+        let got = self
+            .key
+            .get_assertion(&hash, &request.rp_id, &request.allowed)?;
+        Ok(Signed {
             ceremony: start["ceremony"].clone(),
-            credential_id: got.credential_id,
-            client_data,
-            auth_data: got.auth_data,
-            signature: got.signature,
+            assertion: Assertion {
+                id: got.credential_id,
+                client_data: request.client_data,
+                auth_data: got.auth_data,
+                signature: got.signature,
+                user_handle: got.user_handle,
+            },
         })
     }
 
-    pub(super) fn submit(&mut self, assertion: &Assertion) -> Result<Answer> {
-        let response = json!({
-            "clientDataJSON": BASE64.encode(&assertion.client_data),
-            "authenticatorData": BASE64.encode(&assertion.auth_data),
-            "signature": BASE64.encode(&assertion.signature),
-        });
-        self.finish(
-            "login/finish",
-            &assertion.ceremony,
-            &assertion.credential_id,
-            response,
-        )
+    pub(super) fn submit(&mut self, signed: &Signed) -> Result<Answer> {
+        let body = json!({ "ceremony": signed.ceremony, "credential": signed.assertion.to_json() });
+        self.post("login/finish", body)
     }
 
     /// The shallow and deep counters of the server's record, as the account's page would show them.
@@ -137,26 +110,6 @@ impl Browser {
             .as_u64()
             .zip(health["deep"].as_u64())
             .context("the server sent no position")
-    }
-
-    fn client_data(&self, ceremony_type: &str, options: &Value) -> String {
-        json!({ "type": ceremony_type, "challenge": options["challenge"], "origin": self.origin })
-            .to_string()
-    }
-
-    fn finish(
-        &mut self,
-        route: &str,
-        ceremony: &Value,
-        id: &[u8],
-        response: Value,
-    ) -> Result<Answer> {
-        let id = BASE64.encode(id);
-        let credential = json!({ "type": "public-key", "id": id, "rawId": id, "response": response, "clientExtensionResults": {} });
-        self.post(
-            route,
-            json!({ "ceremony": ceremony, "credential": credential }),
-        )
     }
 
     fn post(&mut self, route: &str, body: Value) -> Result<Answer> {
@@ -176,13 +129,6 @@ impl Browser {
             status: response.status().as_u16(),
             body: response.body_mut().read_json()?,
         })
-    }
-}
-
-impl Assertion {
-    /// What the key signed.
-    pub(super) fn message(&self) -> Vec<u8> {
-        [&self.auth_data[..], &Sha256::digest(&self.client_data)].concat()
     }
 }
 
@@ -208,12 +154,4 @@ fn public_key(made: &Attestation) -> Option<Vec<u8>> {
         .into_iter()
         .find(|(label, _)| *label == sk_cbor::Value::from(-1))?;
     public.extract_byte_string()
-}
-
-fn text(value: &Value) -> Result<&str> {
-    value.as_str().context("the server's options lack a member")
-}
-
-fn bytes(value: &Value) -> Result<Vec<u8>> {
-    Ok(BASE64.decode(text(value)?)?)
 }
