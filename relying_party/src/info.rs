@@ -195,46 +195,34 @@ mod by_name {
     use pq_sig::{Reason, Tier};
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-    pub(super) trait Named: Copy + PartialEq {
-        const NAMES: [(Self, &str); 3];
+    pub(super) trait Named: Copy {
+        const ALL: [Self; 3];
+        const NAME: fn(Self) -> &'static str;
     }
 
     impl Named for Tier {
-        const NAMES: [(Self, &str); 3] = [
-            (Self::Shallow, "shallow"),
-            (Self::Deep, "deep"),
-            (Self::Backup, "backup"),
-        ];
+        const ALL: [Self; 3] = [Self::Shallow, Self::Deep, Self::Backup];
+        const NAME: fn(Self) -> &'static str = Self::name;
     }
 
     impl Named for Reason {
-        const NAMES: [(Self, &str); 3] = [
-            (Self::StateLost, "state_lost"),
-            (Self::ForeignEpoch, "foreign_epoch"),
-            (Self::VerifierAhead, "verifier_ahead"),
-        ];
+        const ALL: [Self; 3] = [Self::StateLost, Self::ForeignEpoch, Self::VerifierAhead];
+        const NAME: fn(Self) -> &'static str = Self::name;
     }
 
     pub(super) fn serialize<T: Named, S: Serializer>(
         value: &Option<T>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
-        let named = T::NAMES
-            .into_iter()
-            .find(|&(candidate, _)| Some(candidate) == *value);
-        named.map(|(_, name)| name).serialize(to)
+        value.map(T::NAME).serialize(to)
     }
 
     pub(super) fn deserialize<'de, T: Named, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Option<T>, D::Error> {
         let find = |name: String| {
-            let named = T::NAMES
-                .into_iter()
-                .find(|&(_, candidate)| candidate == name);
-            named
-                .map(|(value, _)| value)
-                .ok_or_else(|| de::Error::custom("unknown name"))
+            let named = T::ALL.into_iter().find(|&value| T::NAME(value) == name);
+            named.ok_or_else(|| de::Error::custom("unknown name"))
         };
         Option::deserialize(from)?.map(find).transpose()
     }
