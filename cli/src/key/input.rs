@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::UTF_8;
 use pqsk_desktop::client::{Client, Token};
 use zeroize::Zeroizing;
 
@@ -110,13 +111,13 @@ fn line(file: File) -> Result<Secret> {
         bytes.len() <= MAX_LINE_LEN,
         "the line is longer than {MAX_LINE_LEN} bytes"
     );
-    let text = str::from_utf8(&bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'));
-    let text = text.context("it is not UTF-8 text")?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n'])
-        .to_owned()
-        .into())
+    let (text, has_errors) = UTF_8.decode_with_bom_removal(&bytes);
+    let mut secret = Secret::new(text.into_owned());
+    ensure!(
+        !has_errors && !secret.contains('\0'),
+        "it is not UTF-8 text"
+    );
+    let len = secret.trim_end_matches(['\r', '\n']).len();
+    secret.truncate(len);
+    Ok(secret)
 }

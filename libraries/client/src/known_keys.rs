@@ -140,7 +140,7 @@ impl KnownKeys {
 fn parse(text: &str) -> io::Result<Vec<(Fingerprint, String)>> {
     let mut keys = Vec::new();
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        let line = line.trim();
         let version = line
             .strip_prefix(HEADER)
             .and_then(|text| text.parse::<u32>().ok());
