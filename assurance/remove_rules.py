@@ -211,7 +211,11 @@ RULES = [
         "a probe is free", "src/ctap/commands/sign_in.rs", "if context.is_probe", "if false", OUTER
     ),
     Rule(
-        "a challenge is used once", "relying_party/src/party.rs", "tx.delete(&ceremony);", "", OUTER
+        "a challenge is used once",
+        "relying_party/src/ceremony.rs",
+        "tx.delete(&ceremony);",
+        "",
+        OUTER,
     ),
     Rule("compare-and-swap", "relying_party/src/database.rs", "Ok(true) =>", "Ok(_) =>", OUTER),
 ]
