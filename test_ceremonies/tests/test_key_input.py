@@ -105,7 +105,7 @@ def test_malformed_cbor(key):
         ("algorithms as text", request(MAKE, REGISTRATION, _4="x"), {ERR.CBOR_UNEXPECTED_TYPE}),
         (
             "unknown algorithm",
-            request(MAKE, REGISTRATION, _4=[{"type": "public-key", "alg": -65606}]),
+            request(MAKE, REGISTRATION, _4=[{"type": "public-key", "alg": -65600}]),
             {ERR.UNSUPPORTED_ALGORITHM},
         ),
         (

@@ -1,4 +1,4 @@
-"""`pqsk serve --ticket-issuer` and `pqsk admin revoke-key`, through python-fido2 and real browsers."""
+"""`pqsk serve --ticket-issuer` and `pqsk admin revoke-key`, with python-fido2 and browsers."""
 
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier

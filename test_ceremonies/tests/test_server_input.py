@@ -103,7 +103,7 @@ def test_malformed_public_keys(user):
         "as text": mangled(lambda key: key | {-1: "key"}, same),
         "another key type": mangled(lambda key: key | {1: 2}, same),
         "another suite's number": mangled(lambda key: key | {3: -65603}, same),
-        "an unknown number": mangled(lambda key: key | {3: -65606}, same),
+        "an unknown number": mangled(lambda key: key | {3: -65600}, same),
         "a later version": mangled(splice(0, b"\2"), same),
         "a counter of 2^31": mangled(splice(22, b"\x80"), same),
         "an envelope's length": mangled(same, lambda i: i[:-8] + b"\xff\xffsd-MSS", es256),

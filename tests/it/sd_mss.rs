@@ -232,7 +232,7 @@ fn the_site_s_order_of_algorithms_decides_unless_it_asks_for_an_envelope() {
         Ok((default, Some(Suite::DEFAULT.params())))
     );
     assert_eq!(choice(&[EDDSA], true), Ok((EDDSA, None)));
-    assert_eq!(choice(&[-257, -65606], false), Err(Error::Status(0x26)));
+    assert_eq!(choice(&[-257, -65600], false), Err(Error::Status(0x26)));
 }
 
 #[test]
