@@ -1,6 +1,5 @@
 //! Times the channel's handshake beside one whose ephemeral key is signed with ML-DSA.
 
-use std::convert::Infallible;
 use std::time::Instant;
 
 use aws_lc_rs::rand::SystemRandom;
@@ -9,13 +8,11 @@ use aws_lc_rs::{agreement, kem};
 use libcrux_ml_kem::mlkem768;
 use p256::ecdh::EphemeralSecret;
 use pq_sig::channel::{
-    self, BatchSize, Channel, Device, Hello, ParallelBatch, Seen, SequentialBatch, Slot, Step,
-    Trust,
+    self, BatchSize, Channel, Hello, ParallelBatch, Seen, SequentialBatch, Step, Trust,
 };
 use pq_sig::identity::Params;
-use pq_sig::measure::{medians, time};
+use pq_sig::measure::{Ram, medians, time};
 use rand::{Rng, random, thread_rng};
-use zeroize::Zeroizing;
 
 use crate::speed::{Batch, ROUNDS};
 use crate::table;
@@ -64,7 +61,7 @@ pub fn measure() -> Figures {
             batches.push(Box::new(move || round(&mut handshake)[figure]));
         }
     }
-    let mut key = Key::paired();
+    let mut key = paired_key();
     batches.push(Box::new(move || {
         time(0..4, |_| ParallelBatch::generate(&mut key, SIZE).unwrap())
     }));
@@ -97,8 +94,14 @@ fn round(handshake: &mut Handshake) -> [f64; 3] {
     [bytes, key, both - key]
 }
 
+fn paired_key() -> Ram<[Option<Vec<u8>>; 2]> {
+    let mut key = Ram([None, None], |bytes| thread_rng().fill(bytes));
+    SequentialBatch::take_to_pair(&mut key, SIZE, Params::DEFAULT).unwrap();
+    key
+}
+
 fn ours(remembers: bool) -> Handshake {
-    let (mut key, mut seen) = (Key::paired(), None::<Seen>);
+    let (mut key, mut seen) = (paired_key(), None::<Seen>);
     Box::new(move |cost| {
         let mut offered = None;
         let exchange = |step, message: &[u8]| {
@@ -212,33 +215,5 @@ impl Signer {
 
     fn verify(&self, message: &[u8], signature: &[u8]) {
         self.1.verify_sig(message, signature).unwrap();
-    }
-}
-
-/// A device in memory.
-struct Key([Option<Vec<u8>>; 2]);
-
-impl Key {
-    fn paired() -> Self {
-        let mut key = Self([None, None]);
-        SequentialBatch::take_to_pair(&mut key, SIZE, Params::DEFAULT).unwrap();
-        key
-    }
-}
-
-impl Device for Key {
-    type Error = Infallible;
-
-    fn load(&mut self, slot: Slot) -> Result<Option<Zeroizing<Vec<u8>>>, Infallible> {
-        Ok(self.0[slot as usize].clone().map(Zeroizing::new))
-    }
-
-    fn save(&mut self, slot: Slot, state: &[u8]) -> Result<(), Infallible> {
-        self.0[slot as usize] = Some(state.to_vec());
-        Ok(())
-    }
-
-    fn random(&mut self, bytes: &mut [u8]) {
-        thread_rng().fill(bytes);
     }
 }

@@ -66,6 +66,8 @@ mod leaves;
 pub mod measure;
 pub mod ml_dsa;
 mod position;
+#[cfg(any(test, feature = "measure"))]
+mod ram;
 mod reader;
 mod sdmss;
 mod slh_dsa;

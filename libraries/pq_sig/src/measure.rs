@@ -3,7 +3,6 @@
 //! Signing and verifying go through the public API, with storage in memory and no glitch checks.
 //! Each function runs one short batch, and returns the microseconds of one operation.
 
-use core::convert::Infallible;
 use core::hint::black_box;
 use core::num::NonZeroUsize;
 use std::time::Instant;
@@ -11,7 +10,8 @@ use std::vec::Vec;
 
 use crate::kernel::Chain;
 pub use crate::kernel::Kernel;
-use crate::{Cache, Device, HINT_LEN, Params, Record, Signer, State};
+pub use crate::ram::Ram;
+use crate::{HINT_LEN, Params, Record, Signer};
 
 /// Enough different signatures that no branch predictor learns their digits.
 const SIGN_INS: usize = 256;
@@ -29,9 +29,6 @@ struct SignIn {
     message: [u8; 69],
     signature: Vec<u8>,
 }
-
-/// A device that starts afresh with the same "random" bytes, so its keys are worthless.
-struct Replay(Option<State>);
 
 impl Workload {
     /// Runs the sign-ins once, to have their hints, records and signatures.
@@ -87,7 +84,7 @@ impl Workload {
     pub fn backup(&self) -> f64 {
         let (mut signer, ..) = register(self.params, NonZeroUsize::MIN);
         time(&self.sign_ins[..8], |s| {
-            sign(&mut signer, &mut Replay(None), &s.hint, &s.message)
+            sign(&mut signer, &mut Ram::new(None), &s.hint, &s.message)
         })
     }
 
@@ -152,16 +149,16 @@ pub fn medians(rounds: usize, batches: &mut [impl FnMut() -> f64]) -> Vec<f64> {
     samples.into_iter().map(median).collect()
 }
 
-fn register(params: Params, threads: NonZeroUsize) -> (Signer, Replay, Record) {
+fn register(params: Params, threads: NonZeroUsize) -> (Signer, Ram, Record) {
     let mut signer = Signer::new(params, [1; 32].into()).with_threads(threads);
-    let mut device = Replay(None);
+    let mut device = Ram::new(None);
     let record = signer.register(&mut device).expect("memory does not fail");
     (signer, device, record)
 }
 
 fn sign(
     signer: &mut Signer,
-    device: &mut Replay,
+    device: &mut Ram,
     hint: &[u8; HINT_LEN],
     message: &[u8; 69],
 ) -> Vec<u8> {
@@ -170,21 +167,4 @@ fn sign(
         .sign(device, Some(hint), auth_data, hash)
         .expect("memory does not fail")
         .into_bytes()
-}
-
-impl Device for Replay {
-    type Error = Infallible;
-
-    fn load(&mut self) -> Result<Option<State>, Infallible> {
-        Ok(self.0)
-    }
-
-    fn save(&mut self, state: &State, _: &Cache) -> Result<(), Infallible> {
-        self.0 = Some(*state);
-        Ok(())
-    }
-
-    fn random(&mut self, bytes: &mut [u8]) {
-        bytes.fill(2);
-    }
 }

@@ -21,7 +21,7 @@ pub struct Subject {
     pub batches: [Box<dyn Fn() -> f64>; 3],
 }
 
-type Ram = Option<Vec<u8>>;
+type Stored = Option<Vec<u8>>;
 
 /// ANT-FS, MT-ANT, the identity's scheme and ML-DSA-44, whose key is expanded beforehand. The
 /// others load and save their state in memory at each signature.
@@ -68,8 +68,8 @@ pub fn subjects() -> [Subject; 4] {
 
 fn subject<Key: 'static>(
     (name, key_len): (&'static str, usize),
-    generate: fn(&mut Ram) -> Key,
-    sign: fn(&Key, &mut Ram, u8) -> Vec<u8>,
+    generate: fn(&mut Stored) -> Key,
+    sign: fn(&Key, &mut Stored, u8) -> Vec<u8>,
     verify: fn(&Key, &[u8]) -> bool,
 ) -> Subject {
     let mut fresh = None;

@@ -99,6 +99,13 @@ impl Signer {
         self.cache.import(bytes)
     }
 
+    /// What the device was last offered, for this project's fuzzers.
+    #[cfg(feature = "measure")]
+    #[doc(hidden)]
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
     /// Starts the credential's first epoch, saves it, and returns the public key.
     pub fn register<D: Device>(&mut self, device: &mut D) -> Outcome<Record, D> {
         let epoch = self

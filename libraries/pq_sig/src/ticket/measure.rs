@@ -12,10 +12,10 @@ use p256::ecdsa::signature::{Signer, Verifier};
 use p256::ecdsa::{Signature, SigningKey};
 use sha2::{Digest, Sha256};
 
-use super::vault::{Ram, release};
+use super::vault::release;
 use super::{Issuer, N, Scheme, TICKETS_PER_KEY, issue, statement, subsets};
 use crate::hash::kdf;
-use crate::measure::time;
+use crate::measure::{Ram, time};
 use crate::wots::Wots;
 
 const SITE: &str = "example.com";
@@ -56,7 +56,7 @@ fn tickets(name: &'static str, scheme: Scheme) -> Option<Method> {
     let keys = if scheme == Scheme::Hash { KEYS } else { 1 };
     let (issuer, bundles) = issue(scheme, SITE, keys, &SEED).ok()?;
     let (full, message) = (Ram::holding(&bundles[0]), message());
-    let attest = move |issuer: &Issuer, ram: &mut Ram| {
+    let attest = move |issuer: &Issuer, ram: &mut Ram<Vec<Vec<u8>>>| {
         let released = release(issuer, ram, &message).expect("a ticket is left");
         statement::assemble(issuer, released).expect("it is honest")
     };

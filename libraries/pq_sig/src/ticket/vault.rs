@@ -257,37 +257,3 @@ fn secret(seed: &[u8; 32], number: u32) -> Zeroizing<[u8; SECRET_LEN]> {
 fn ticket_len(issuer: &Issuer) -> usize {
     size_of::<u32>() + SECRET_LEN + issuer.lengths().rest
 }
-
-/// Tickets in memory and in order, for tests and benchmarks.
-#[cfg(any(test, feature = "measure"))]
-#[derive(Clone)]
-pub(super) struct Ram(pub(super) Vec<Vec<u8>>);
-
-#[cfg(any(test, feature = "measure"))]
-impl Ram {
-    pub(super) fn holding(bundle: &Bundle) -> Self {
-        Self(bundle.tickets().map(|(_, bytes)| bytes.to_vec()).collect())
-    }
-}
-
-#[cfg(any(test, feature = "measure"))]
-impl Device for Ram {
-    type Error = core::convert::Infallible;
-
-    fn lowest(&mut self) -> Result<Option<Zeroizing<Vec<u8>>>, Self::Error> {
-        Ok(self.0.first().cloned().map(Zeroizing::new))
-    }
-
-    fn delete(&mut self, number: u32) -> Result<(), Self::Error> {
-        self.0
-            .retain(|bytes| !bytes.starts_with(&number.to_be_bytes()));
-        Ok(())
-    }
-
-    fn holds(&mut self, number: u32) -> Result<bool, Self::Error> {
-        Ok(self
-            .0
-            .iter()
-            .any(|bytes| bytes.starts_with(&number.to_be_bytes())))
-    }
-}

@@ -4,9 +4,9 @@ use std::vec::Vec;
 
 use sha2::{Digest, Sha256};
 
-use super::super::vault::Ram;
 use super::super::{Error, Scheme, attest, subsets};
 use super::{SCHEMES, SITE, bundle, message};
+use crate::ram::Ram;
 
 /// A keyed permutation of 128 bits: a Feistel network, which runs backwards with `rounds` reversed.
 fn permute(key: u128, block: u128, rounds: [u8; 4]) -> u128 {

@@ -8,10 +8,11 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::vault::{Mint, Ram, release};
+use super::vault::{Mint, release};
 use super::*;
 use crate::SignError;
 use crate::hash::GLITCH_IN;
+use crate::ram::Ram;
 
 const SITE: &str = "example.com";
 const SCHEMES: &[Scheme] = &[
@@ -84,7 +85,7 @@ fn issuers_tickets_and_statements_match_the_vectors() {
                 Ram::holding(&mint.bundle(number / 8)).0[number as usize % 8],
                 ticket
             );
-            let ram = Ram([ticket].into());
+            let ram = Ram::new(Vec::from([ticket]));
             if good["subkeys"].is_string() {
                 let released = release(&issuer, &mut ram.clone(), &message).unwrap();
                 assert_eq!(released.selected[96..], bytes(&good["subkeys"]));
@@ -201,7 +202,7 @@ fn a_bundle_takes_no_ticket_of_another_key_or_issuer() {
 #[test]
 fn a_ticket_that_is_not_gone_releases_nothing() {
     /// Keeps its tickets, and says this of each deletion.
-    struct Stuck(Ram, Result<(), &'static str>);
+    struct Stuck(Ram<Vec<Vec<u8>>>, Result<(), &'static str>);
 
     impl Device for Stuck {
         type Error = &'static str;
