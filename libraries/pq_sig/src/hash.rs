@@ -3,11 +3,11 @@
 use core::ops::Deref;
 
 use hmac::{Hmac, Mac};
-use sha2::{Digest, Sha256, Sha512};
+use sha2::{Digest, Sha512};
 use zeroize::{Zeroize, Zeroizing};
 
 use crate::address::Address;
-use crate::kernel::{Chain, INITIAL_STATE, Kernel};
+use crate::kernel::{Chain, INITIAL_STATE, Kernel, Sha256};
 
 /// The longest hash value, in bytes.
 pub(crate) const MAX_N: usize = 32;
@@ -68,13 +68,17 @@ impl Hasher {
     pub(crate) fn new(public_seed: &[u8]) -> Self {
         let mut block = [0; 128];
         block[..public_seed.len()].copy_from_slice(public_seed);
-        let mut midstate = INITIAL_STATE;
-        sha2::compress256(&mut midstate, core::slice::from_ref(block[..64].into()));
+        let (kernel, mut midstate) = (Kernel::current(), INITIAL_STATE);
+        kernel.compress(&mut midstate, core::slice::from_ref(block[..64].into()));
         let mut seeded = Sha2::new(public_seed.len());
-        seeded.update(&block[..seeded.block_len()]);
+        match &mut seeded {
+            #[cfg(target_pointer_width = "64")]
+            Sha2::Narrow(hash) => *hash = crate::kernel::sha256::resume(midstate),
+            hash => hash.update(&block[..hash.block_len()]),
+        }
         Self {
             public_seed: Node::new(public_seed),
-            kernel: Kernel::current(),
+            kernel,
             midstate,
             seeded,
         }

@@ -4,11 +4,12 @@
 
 use alloc::vec::Vec;
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::error::{ParseError, SignError};
+use crate::kernel::Sha256;
 use crate::reader::Reader;
 
 const VERSION: u8 = 1;

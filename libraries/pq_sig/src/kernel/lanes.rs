@@ -47,11 +47,11 @@ pub(super) fn run<const WIDTH: usize>(lanes: &mut impl Lanes, chains: &mut [Chai
         let next = until.into_iter().fold(share, u32::min);
         lanes.step(next - now);
         now = next;
+        // A bit for each lane, as a branch for each would be mispredicted.
+        let mut due = (0..WIDTH).fold(0, |due, lane| due | u32::from(until[lane] == now) << lane);
         // Downwards, so that a cut chain is put back before the lane below picks it up.
-        for lane in (0..WIDTH).rev() {
-            if until[lane] != now {
-                continue;
-            }
+        while let Some(lane) = due.checked_ilog2().map(|lane| lane as usize) {
+            due ^= 1 << lane;
             let Some((done, rest)) = chains[holds[lane]..].split_first_mut() else {
                 continue;
             };

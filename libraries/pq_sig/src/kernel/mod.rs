@@ -5,13 +5,19 @@
 //! One chain is serial, so a kernel gets its speed from advancing several at once.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "aarch64")]
+mod arm_sha2;
 #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
 mod cortex_m4;
 #[cfg(feature = "engine")]
 pub(crate) mod engine;
 #[cfg(target_pointer_width = "64")]
 mod lanes;
+#[cfg(target_arch = "x86_64")]
+mod paired;
 mod portable;
+#[cfg(target_pointer_width = "64")]
+pub(crate) mod sha256;
 #[cfg(target_arch = "x86_64")]
 mod sha_ni;
 #[cfg(feature = "ant")]
@@ -20,6 +26,16 @@ pub(crate) mod shake;
 mod tests;
 #[cfg(target_pointer_width = "64")]
 mod vector;
+
+// A microcontroller's kernel has nothing faster, and its flash should hold one SHA-256.
+#[cfg(not(target_pointer_width = "64"))]
+pub(crate) use sha2::Sha256;
+
+#[cfg(target_pointer_width = "64")]
+pub(crate) use self::sha256::Sha256;
+
+/// The 64 bytes that SHA-256 compresses at a time.
+type Block = sha2::digest::core_api::Block<Sha256>;
 
 /// A WOTS+ chain on its way from `step` to `end`. All words are big-endian readings of bytes.
 #[derive(Clone, Copy, Default)]
@@ -61,6 +77,8 @@ enum Kind {
     ShaNi,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "aarch64")]
+    ArmSha2,
     #[cfg(target_pointer_width = "64")]
     Vector,
     #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
@@ -69,11 +87,13 @@ enum Kind {
 }
 
 #[cfg(target_arch = "x86_64")]
-cpufeatures::new!(has_avx512, "avx512f");
+cpufeatures::new!(has_avx512, "avx512f", "avx512vl");
 #[cfg(target_arch = "x86_64")]
 cpufeatures::new!(has_sha_ni, "sha", "ssse3", "sse4.1");
 #[cfg(target_arch = "x86_64")]
 cpufeatures::new!(has_avx2, "avx2");
+#[cfg(target_arch = "aarch64")]
+cpufeatures::new!(has_arm_sha2, "sha2");
 
 #[cfg(any(test, feature = "measure"))]
 std::thread_local! {
@@ -90,6 +110,8 @@ impl Kernel {
             has_sha_ni::get().then_some(Kind::ShaNi),
             #[cfg(target_arch = "x86_64")]
             has_avx2::get().then_some(Kind::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            has_arm_sha2::get().then_some(Kind::ArmSha2),
             #[cfg(target_pointer_width = "64")]
             Some(Kind::Vector),
             #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
@@ -126,6 +148,8 @@ impl Kernel {
             Kind::ShaNi => "SHA-NI",
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => "AVX2",
+            #[cfg(target_arch = "aarch64")]
+            Kind::ArmSha2 => "ARMv8 SHA-2",
             #[cfg(target_pointer_width = "64")]
             Kind::Vector => "128-bit vectors",
             #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
@@ -140,6 +164,19 @@ impl Kernel {
             16 => self.advance_words::<4>(midstate, chains),
             24 => self.advance_words::<6>(midstate, chains),
             _ => self.advance_words::<8>(midstate, chains),
+        }
+    }
+
+    /// Compresses the blocks of one message. The `sha2` crate finds x86's SHA extensions itself.
+    pub(crate) fn compress(self, state: &mut [u32; 8], blocks: &[Block]) {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: `available` made this kernel only after it had found AVX-512F and VL.
+            Kind::Avx512 if !has_sha_ni::get() => unsafe { paired::compress(state, blocks) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: `available` made this kernel only after it had found the SHA-2 instructions.
+            Kind::ArmSha2 => unsafe { arm_sha2::compress(state, blocks) },
+            _ => sha2::compress256(state, blocks),
         }
     }
 
@@ -160,6 +197,9 @@ impl Kernel {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `available` made this kernel only after it had found AVX2.
             Kind::Avx2 => unsafe { vector::advance_avx2::<N>(midstate, chains) },
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: `available` made this kernel only after it had found the SHA-2 instructions.
+            Kind::ArmSha2 => unsafe { arm_sha2::advance::<N>(midstate, chains) },
             #[cfg(target_pointer_width = "64")]
             Kind::Vector => vector::advance::<N, 4, 1>(midstate, chains),
             #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]

@@ -4,6 +4,7 @@ use std::vec::Vec;
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use sha2::Digest;
 
 use super::*;
 
@@ -49,6 +50,27 @@ fn every_kernel_matches_the_portable_one() {
             assert_matches_portable(kernel.name(), n, |m, c| kernel.advance(m, n, c));
         }
     }
+}
+
+#[test]
+fn every_kernel_hashes_messages_as_the_sha2_crate_does() {
+    let mut message = [0; 300];
+    StdRng::seed_from_u64(0).fill(&mut message[..]);
+    for kernel in Kernel::available() {
+        kernel.choose();
+        for message in (0..message.len()).map(|len| &message[..len]) {
+            let (ours, theirs) = (Sha256::digest(message), sha2::Sha256::digest(message));
+            assert_eq!(ours, theirs, "{kernel:?}, {} bytes", message.len());
+        }
+    }
+}
+
+/// Without this, an emulator that lacked the instructions would pass on the other kernels.
+#[test]
+#[cfg(target_arch = "aarch64")]
+#[ignore = "needs a processor with the SHA-2 instructions"]
+fn the_sha2_instructions_are_in_use() {
+    assert_eq!(Kernel::current(), Kernel(Kind::ArmSha2));
 }
 
 #[test]
