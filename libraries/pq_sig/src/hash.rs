@@ -125,6 +125,37 @@ impl Hasher {
         Node::new(&hash.finish()[..self.n()])
     }
 
+    /// Fills `out` with `T_l` at each of `addresses`, of the `len` bytes that `input` writes when
+    /// given its number. For `n = 16` that is SHA-256, so the kernel can do many at once.
+    #[cfg(target_pointer_width = "64")]
+    pub(crate) fn hash_each(
+        &self,
+        addresses: impl Iterator<Item = Address>,
+        len: usize,
+        input: impl Fn(usize, &mut [u8]),
+        out: &mut [[u8; 16]],
+    ) {
+        debug_assert_eq!(self.n(), 16);
+        #[cfg(test)]
+        CALLS.set(CALLS.get() + out.len() as u64);
+        let start = size_of::<Address>();
+        let (end, bits) = (start + len, 8 * (64 + start + len) as u64);
+        let padded = (end + 1 + size_of_val(&bits)).next_multiple_of(64);
+        let mut messages = alloc::vec![0; out.len() * padded];
+        for (i, (message, address)) in messages.chunks_mut(padded).zip(addresses).enumerate() {
+            message[..start].copy_from_slice(address.as_bytes());
+            input(i, &mut message[start..end]);
+            message[end] = 0x80;
+            message[padded - 8..].copy_from_slice(&bits.to_be_bytes());
+        }
+        let mut states = alloc::vec![self.midstate; out.len()];
+        self.kernel
+            .compress_each(&mut states, messages.as_chunks().0);
+        for (out, state) in out.iter_mut().zip(states) {
+            out.copy_from_slice(&state.map(u32::to_be_bytes).as_flattened()[..16]);
+        }
+    }
+
     /// What a leaf signs: `H_msg`, without the public root, which would change at every signature.
     pub(crate) fn digest(&self, randomiser: &[u8], message: &[&[u8]]) -> Node {
         let keyed = |parts: &[&[u8]]| {

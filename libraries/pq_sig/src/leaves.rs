@@ -14,7 +14,7 @@ use crate::wots::Wots;
 
 /// How many leaves share the kernel's lanes. A microcontroller has no lanes and little RAM.
 pub(crate) const BATCH: usize = if cfg!(target_pointer_width = "64") {
-    8
+    16
 } else {
     1
 };

@@ -2,8 +2,9 @@
 
 mod points;
 
-use alloc::vec;
 use alloc::vec::Vec;
+
+use zeroize::Zeroize;
 
 pub(crate) use self::points::Points;
 use crate::address::LeafAddress;
@@ -25,13 +26,18 @@ std::thread_local! {
 pub(crate) struct Wots {
     n: u8,
     lg_w: u8,
+    /// Kept, as it takes two divisions.
+    chains: u8,
 }
 
 impl Wots {
     pub(crate) fn new(n: u8, lg_w: u8) -> Result<Self, ParseError> {
         ParseError::require(matches!(n, 16 | 24 | 32), "n", "16, 24 or 32", n)?;
         ParseError::require(matches!(lg_w, 4 | 6 | 8), "log2(w)", "4, 6 or 8", lg_w)?;
-        Ok(Self { n, lg_w })
+        let digest_chains = (8 * u32::from(n)).div_ceil(lg_w.into());
+        let largest_checksum = digest_chains * ((1 << lg_w) - 1);
+        let chains = (digest_chains + largest_checksum.ilog2() / u32::from(lg_w) + 1) as u8;
+        Ok(Self { n, lg_w, chains })
     }
 
     pub(crate) fn n(self) -> usize {
@@ -49,8 +55,7 @@ impl Wots {
 
     /// `len`: a chain for each digit of the digest and of its checksum.
     pub(crate) fn chains(self) -> usize {
-        let largest_checksum = self.digest_chains() as u32 * self.steps();
-        self.digest_chains() + (largest_checksum.ilog2() / self.lg_w as u32) as usize + 1
+        self.chains.into()
     }
 
     pub(crate) fn digest_chains(self) -> usize {
@@ -72,6 +77,14 @@ impl Wots {
         let leaves = (first.index..).map(|index| LeafAddress { index, ..first });
         let leaves = leaves.take(out.len() / self.n());
         let chains = self.walk(hasher, secret, leaves.clone(), |_| self.steps());
+        #[cfg(target_pointer_width = "64")]
+        if let (16, keys @ [_, _, _, _, ..]) = (self.n, out.as_chunks_mut().0) {
+            let ends = |i: usize, bytes: &mut [u8]| {
+                self.write_values(&chains[i * self.chains()..], bytes);
+            };
+            let addresses = leaves.map(LeafAddress::public_key);
+            return hasher.hash_each(addresses, self.signature_len(), ends, keys);
+        }
         let keys = leaves.zip(chains.chunks_exact(self.chains()));
         for ((leaf, ends), out) in keys.zip(out.chunks_exact_mut(self.n())) {
             out.copy_from_slice(&self.compress(hasher, leaf, ends));
@@ -124,13 +137,19 @@ impl Wots {
     ) -> Vec<Chain> {
         #[cfg(test)]
         TOUCHED.with_borrow_mut(|all| all.extend(leaves.clone().map(|l| (l.layer, l.index))));
-        let mut chains = vec![Chain::default(); leaves.clone().count() * self.chains()];
-        for (leaf, key) in leaves.clone().zip(chains.chunks_exact_mut(self.chains())) {
-            for (i, chain) in key.iter_mut().enumerate() {
-                (chain.address, chain.end) = (leaf.secret(i), 1);
-                read_value(secret, chain);
-            }
+        let mut first = Chain {
+            end: 1,
+            ..Chain::default()
+        };
+        read_value(secret, &mut first);
+        let mut chains = Vec::with_capacity(leaves.clone().count() * self.chains());
+        for leaf in leaves.clone() {
+            chains.extend((0..self.chains()).map(|i| Chain {
+                address: leaf.secret(i),
+                ..first
+            }));
         }
+        first.value.zeroize();
         hasher.advance(&mut chains);
         for (leaf, key) in leaves.zip(chains.chunks_exact_mut(self.chains())) {
             for (i, chain) in key.iter_mut().enumerate() {
@@ -155,8 +174,14 @@ impl Wots {
 
     fn write_values(self, chains: &[Chain], out: &mut [u8]) {
         for (chain, out) in chains.iter().zip(out.chunks_exact_mut(self.n())) {
-            for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(chain.value) {
-                *bytes = word.to_be_bytes();
+            for (bytes, words) in out
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(chain.value.as_chunks().0)
+            {
+                let &[high, low] = words;
+                *bytes = (u64::from(high) << 32 | u64::from(low)).to_be_bytes();
             }
         }
     }
@@ -182,7 +207,14 @@ impl Wots {
 }
 
 fn read_value(bytes: &[u8], chain: &mut Chain) {
-    for (word, bytes) in chain.value.iter_mut().zip(bytes.as_chunks().0) {
-        *word = u32::from_be_bytes(*bytes);
+    for (words, bytes) in chain
+        .value
+        .as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(bytes.as_chunks().0)
+    {
+        let pair = u64::from_be_bytes(*bytes);
+        *words = [(pair >> 32) as u32, pair as u32];
     }
 }

@@ -13,12 +13,39 @@ pub(super) trait Lanes {
     fn load(&mut self, lane: usize, chain: &Chain);
     fn step(&mut self, count: u32);
     fn store(&self, lane: usize, value: &mut [u32; 8]);
+
+    /// The least of the lanes' `times`, and a bit for each lane that has it.
+    #[inline(always)]
+    fn earliest(&self, times: &[u32]) -> (u32, u32) {
+        let least = times.iter().copied().fold(u32::MAX, u32::min);
+        let bit = |(lane, &time)| u32::from(time == least) << lane;
+        (least, times.iter().enumerate().map(bit).sum())
+    }
 }
 
 /// The steps that `chains` still need: in all, and in the longest one.
+#[inline(never)] // Inlined into a kernel, this becomes gathers, which are slower.
 pub(super) fn work(chains: &[Chain]) -> (u32, u32) {
     let lengths = chains.iter().map(remaining);
     (lengths.clone().sum(), lengths.max().unwrap_or(0))
+}
+
+/// Groups of equally long chains that need no schedule, and the rest. No step is wasted by that.
+#[cfg(any(test, target_arch = "x86_64"))]
+pub(super) fn split_even<const WIDTH: usize>(
+    chains: &mut [Chain],
+) -> (&mut [[Chain; WIDTH]], &mut [Chain]) {
+    let length = chains.first().map_or(0, remaining);
+    let groups = match chains.iter().all(|chain| remaining(chain) == length) {
+        // A part of a group needs a whole one to share the lanes with.
+        true if length > 1 && !chains.len().is_multiple_of(WIDTH) => {
+            (chains.len() / WIDTH).saturating_sub(1)
+        }
+        true => chains.len() / WIDTH,
+        false => 0,
+    };
+    let (even, rest) = chains.split_at_mut(groups * WIDTH);
+    (even.as_chunks_mut().0, rest)
 }
 
 /// Advances every chain to its end on `WIDTH` lanes.
@@ -44,11 +71,10 @@ pub(super) fn run<const WIDTH: usize>(lanes: &mut impl Lanes, chains: &mut [Chai
 
     let mut now = 0;
     while now < share {
-        let next = until.into_iter().fold(share, u32::min);
+        // A bit for each lane, as a branch for each would be mispredicted.
+        let (next, mut due) = lanes.earliest(&until);
         lanes.step(next - now);
         now = next;
-        // A bit for each lane, as a branch for each would be mispredicted.
-        let mut due = (0..WIDTH).fold(0, |due, lane| due | u32::from(until[lane] == now) << lane);
         // Downwards, so that a cut chain is put back before the lane below picks it up.
         while let Some(lane) = due.checked_ilog2().map(|lane| lane as usize) {
             due ^= 1 << lane;

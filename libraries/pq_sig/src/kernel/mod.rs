@@ -7,6 +7,8 @@
 
 #[cfg(target_arch = "aarch64")]
 mod arm_sha2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
 mod cortex_m4;
 #[cfg(feature = "engine")]
@@ -39,6 +41,7 @@ type Block = sha2::digest::core_api::Block<Sha256>;
 
 /// A WOTS+ chain on its way from `step` to `end`. All words are big-endian readings of bytes.
 #[derive(Clone, Copy, Default)]
+#[repr(C)] // A kernel may read it as a row of words.
 pub(crate) struct Chain {
     /// The first 20 bytes of the compressed address. Its last two are `step`.
     pub(crate) address: [u32; 5],
@@ -180,6 +183,22 @@ impl Kernel {
         }
     }
 
+    /// Compresses a message into each of `states`. The messages are equally long, and end to end.
+    #[cfg(target_pointer_width = "64")]
+    pub(crate) fn compress_each(self, states: &mut [[u32; 8]], messages: &[[u8; 64]]) {
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Kind::Avx512 {
+            // SAFETY: `available` made this kernel only after it had found AVX-512F.
+            return unsafe { avx512::compress_each(states, messages) };
+        }
+        let messages = messages.chunks(messages.len() / states.len());
+        for (state, blocks) in states.iter_mut().zip(messages) {
+            for block in blocks {
+                self.compress(state, core::slice::from_ref(block.into()));
+            }
+        }
+    }
+
     fn advance_words<const N: usize>(self, midstate: &[u32; 8], chains: &mut [Chain]) {
         #[cfg(feature = "engine")]
         engine::advance::<N>(midstate, chains);
@@ -190,7 +209,7 @@ impl Kernel {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `available` made this kernel only after it had found AVX-512F.
-            Kind::Avx512 => unsafe { vector::advance_avx512::<N>(midstate, chains) },
+            Kind::Avx512 => unsafe { avx512::advance::<N>(midstate, chains) },
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `available` made this kernel only after it had found SHA, SSSE3 and SSE4.1.
             Kind::ShaNi => unsafe { sha_ni::advance::<N>(midstate, chains) },
@@ -201,7 +220,7 @@ impl Kernel {
             // SAFETY: `available` made this kernel only after it had found the SHA-2 instructions.
             Kind::ArmSha2 => unsafe { arm_sha2::advance::<N>(midstate, chains) },
             #[cfg(target_pointer_width = "64")]
-            Kind::Vector => vector::advance::<N, 4, 1>(midstate, chains),
+            Kind::Vector => vector::advance::<N, 4>(midstate, chains),
             #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
             Kind::CortexM4 => cortex_m4::advance::<N>(midstate, chains),
             Kind::Portable => portable::advance::<N>(midstate, chains),

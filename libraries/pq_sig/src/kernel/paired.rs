@@ -11,20 +11,19 @@
 //! So a register holds the pair `(E[t], A[t-2])`, and each instruction serves both lines.
 
 use core::arch::x86_64::*;
+use core::hint::black_box;
 
+use super::avx512::{CH, MAJ, XOR};
 use super::{Block, ROUND_CONSTANTS};
 
 /// The two elements of a pair, as masks.
 const E: __mmask8 = 0b01;
 const A: __mmask8 = 0b10;
 
-/// Truth tables, for `vpternlogd`.
-const XOR: i32 = 0x96;
-const CH: i32 = 0xca;
-const MAJ: i32 = 0xe8;
-
 #[target_feature(enable = "avx512f,avx512vl")]
 pub(super) fn compress(state: &mut [u32; 8], blocks: &[Block]) {
+    // Given constant masks, the compiler turns each masked instruction into two.
+    let masks = black_box([E, A]);
     for block in blocks {
         let [a, b, c, d, e, f, g, h] = *state;
         let mut w = message(block);
@@ -36,9 +35,10 @@ pub(super) fn compress(state: &mut [u32; 8], blocks: &[Block]) {
             ($($t:literal)*) => {$(
                 if $t % 4 == 0 && $t < 64 {
                     keyed[$t..$t + 4].copy_from_slice(&schedule(&mut w, $t / 4));
-                    core::hint::black_box(&mut keyed);
+                    // Through memory, a word reaches its round without a shuffle.
+                    black_box(&mut keyed);
                 }
-                let next = round(&pairs[$t..], keyed[$t % 64]);
+                let next = round(&pairs[$t..], keyed[$t % 64], masks);
                 // `A` is two rounds behind, so its first two values are the state's.
                 pairs[$t + 4] = match $t {
                     0 => _mm_mask_set1_epi32(next, A, b as i32),
@@ -60,14 +60,14 @@ pub(super) fn compress(state: &mut [u32; 8], blocks: &[Block]) {
 /// The pair after the first four of `pairs`. `keyed` is `K[t] + W[t]`.
 #[inline]
 #[target_feature(enable = "avx512f,avx512vl")]
-fn round(pairs: &[__m128i], keyed: u32) -> __m128i {
+fn round(pairs: &[__m128i], keyed: u32, [e, a]: [__mmask8; 2]) -> __m128i {
     let (oldest, z, y, x) = (pairs[0], pairs[1], pairs[2], pairs[3]);
-    let rotated = |e, a| _mm_rorv_epi32(x, pair(e, a));
+    let rotated = |for_e, for_a| _mm_rorv_epi32(x, pair(for_e, for_a));
     let sigma = _mm_ternarylogic_epi32::<XOR>(rotated(6, 2), rotated(11, 13), rotated(25, 22));
-    let choice = _mm_mask_ternarylogic_epi32::<CH>(x, E, y, z);
-    let choice = _mm_mask_ternarylogic_epi32::<MAJ>(choice, A, y, z);
+    let choice = _mm_mask_ternarylogic_epi32::<CH>(x, e, y, z);
+    let choice = _mm_mask_ternarylogic_epi32::<MAJ>(choice, a, y, z);
     let signed = _mm_sign_epi32(oldest, pair(1, u32::MAX));
-    let own = _mm_mask_add_epi32(signed, E, signed, _mm_set1_epi32(keyed as i32));
+    let own = _mm_mask_add_epi32(signed, e, signed, _mm_set1_epi32(keyed as i32));
     let earlier = _mm_add_epi32(own, _mm_shuffle_epi32::<0b0001>(y));
     _mm_add_epi32(_mm_add_epi32(earlier, choice), sigma)
 }
@@ -100,11 +100,16 @@ fn sigma<const FIRST: i32, const SECOND: i32, const SHIFT: i32>(x: __m128i) -> _
     )
 }
 
-#[inline(always)]
+#[inline]
+#[target_feature(enable = "avx512f,avx512vl")]
 fn message(block: &Block) -> [__m128i; 4] {
-    let word = |i: usize| u32::from_be_bytes(block.as_chunks().0[i]);
-    let group = |i: usize| vector([word(i), word(i + 1), word(i + 2), word(i + 3)]);
-    [group(0), group(4), group(8), group(12)]
+    let big_endian = _mm_setr_epi8(3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12);
+    let group = |i: usize| {
+        // SAFETY: it reads the sixteen bytes that are there.
+        let bytes = unsafe { _mm_loadu_si128(block[16 * i..][..16].as_ptr().cast()) };
+        _mm_shuffle_epi8(bytes, big_endian)
+    };
+    [group(0), group(1), group(2), group(3)]
 }
 
 #[inline(always)]

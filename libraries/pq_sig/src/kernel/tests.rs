@@ -10,7 +10,7 @@ use super::*;
 
 /// Few or many chains, of one length or of all lengths from none to the most.
 fn random_chains(rng: &mut StdRng) -> Vec<Chain> {
-    let count = [0, 1, 2, 3, 18, 35, 67, 140][rng.gen_range(0..8)];
+    let count = [0, 1, 2, 3, 16, 18, 35, 64, 67, 140][rng.gen_range(0..10)];
     let last = [1, 15, 63, 255][rng.gen_range(0..4)];
     let uneven = rng.gen_bool(0.8);
     let chain = |_| {
@@ -65,18 +65,33 @@ fn every_kernel_hashes_messages_as_the_sha2_crate_does() {
     }
 }
 
+#[test]
+fn messages_side_by_side_hash_as_they_do_alone() {
+    let mut rng = StdRng::seed_from_u64(0);
+    for (count, len) in [(1, 1), (5, 10), (16, 3), (35, 2)] {
+        let start = Vec::from_iter((0..count).map(|_| rng.r#gen::<[u32; 8]>()));
+        let mut messages = std::vec![[0; 64]; count * len];
+        messages
+            .iter_mut()
+            .for_each(|block| rng.fill(&mut block[..]));
+        let mut expected = start.clone();
+        for (state, blocks) in expected.iter_mut().zip(messages.chunks(len)) {
+            sha2::compress256(state, &Vec::from_iter(blocks.iter().map(|&b| b.into())));
+        }
+        for kernel in Kernel::available() {
+            let mut states = start.clone();
+            kernel.compress_each(&mut states, &messages);
+            assert_eq!(states, expected, "{kernel:?}, {count} messages");
+        }
+    }
+}
+
 /// Without this, an emulator that lacked the instructions would pass on the other kernels.
 #[test]
 #[cfg(target_arch = "aarch64")]
 #[ignore = "needs a processor with the SHA-2 instructions"]
 fn the_sha2_instructions_are_in_use() {
     assert_eq!(Kernel::current(), Kernel(Kind::ArmSha2));
-}
-
-#[test]
-fn the_widths_of_avx512_match_on_any_processor() {
-    assert_matches_portable("16 lanes", 24, vector::advance::<6, 16, 1>);
-    assert_matches_portable("2 x 16 lanes", 16, vector::advance::<4, 32, 2>);
 }
 
 #[test]
@@ -93,9 +108,10 @@ fn no_schedule_is_shorter() {
     for _ in 0..200 {
         let mut chains = random_chains(&mut rng);
         let (total, longest) = lanes::work(&chains);
-        let mut clock = Clock(0);
-        lanes::run::<16>(&mut clock, &mut chains);
+        let (even, rest) = lanes::split_even::<16>(&mut chains);
+        let mut clock = Clock(even.len() as u32 * longest);
+        lanes::run::<16>(&mut clock, rest);
         assert_eq!(clock.0, longest.max(total.div_ceil(16)));
-        assert_eq!(lanes::work(&chains), (0, 0));
+        assert_eq!(lanes::work(rest), (0, 0));
     }
 }

@@ -1,37 +1,25 @@
 //! One chain in each 32-bit element of a vector register.
 //!
 //! This is plain SHA-256 on words that lie side by side in memory, in a loop that the compiler
-//! turns into vector instructions. AVX-512, AVX2, SSE2 and NEON therefore share one source with no
+//! turns into vector instructions. AVX2, SSE2 and NEON therefore share one source with no
 //! intrinsics, and a test of any width on any processor tests the logic of them all.
 
 use super::lanes::{self, Lanes};
 use super::{Chain, ROUND_CONSTANTS, block};
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f")]
-pub(super) fn advance_avx512<const N: usize>(midstate: &[u32; 8], chains: &mut [Chain]) {
-    // Two interleaved vectors hide each other's latency, but a step takes half as long again.
-    let (total, longest) = lanes::work(chains);
-    if total >= 24 * longest {
-        advance::<N, 32, 2>(midstate, chains);
-    } else {
-        advance::<N, 16, 1>(midstate, chains);
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 pub(super) fn advance_avx2<const N: usize>(midstate: &[u32; 8], chains: &mut [Chain]) {
-    advance::<N, 8, 1>(midstate, chains);
+    advance::<N, 8>(midstate, chains);
 }
 
-/// Advances chains on `WIDTH` lanes, which are `VECTORS` registers wide.
+/// Advances chains on `WIDTH` lanes.
 #[inline(always)]
-pub(super) fn advance<const N: usize, const WIDTH: usize, const VECTORS: usize>(
+pub(super) fn advance<const N: usize, const WIDTH: usize>(
     midstate: &[u32; 8],
     chains: &mut [Chain],
 ) {
-    let mut columns = Columns::<N, WIDTH, VECTORS> {
+    let mut columns = Columns::<N, WIDTH> {
         address: [[0; WIDTH]; 5],
         step: [0; WIDTH],
         value: [[0; WIDTH]; 8],
@@ -42,16 +30,14 @@ pub(super) fn advance<const N: usize, const WIDTH: usize, const VECTORS: usize>(
 
 /// Chains, transposed: the same word of every lane is contiguous.
 #[repr(C, align(64))]
-struct Columns<const N: usize, const WIDTH: usize, const VECTORS: usize> {
+struct Columns<const N: usize, const WIDTH: usize> {
     address: [[u32; WIDTH]; 5],
     step: [u32; WIDTH],
     value: [[u32; WIDTH]; 8],
     midstate: [u32; 8],
 }
 
-impl<const N: usize, const WIDTH: usize, const VECTORS: usize> Lanes
-    for Columns<N, WIDTH, VECTORS>
-{
+impl<const N: usize, const WIDTH: usize> Lanes for Columns<N, WIDTH> {
     #[inline(always)]
     fn load(&mut self, lane: usize, chain: &Chain) {
         for (column, word) in self.address.iter_mut().zip(chain.address) {
@@ -65,25 +51,16 @@ impl<const N: usize, const WIDTH: usize, const VECTORS: usize> Lanes
 
     #[inline(always)]
     fn step(&mut self, count: u32) {
-        let stride = WIDTH / VECTORS;
         for _ in 0..count {
             // The loop that becomes one pass of vector instructions.
-            for element in 0..stride {
-                let mut blocks = [[0; 16]; VECTORS];
-                for (vector, words) in blocks.iter_mut().enumerate() {
-                    let lane = vector * stride + element;
-                    let (address, value) = (row(&self.address, lane), row(&self.value, lane));
-                    *words = block::<N>(address, self.step[lane], value);
+            for lane in 0..WIDTH {
+                let (address, value) = (row(&self.address, lane), row(&self.value, lane));
+                let state = compress(&self.midstate, block::<N>(address, self.step[lane], value));
+                #[allow(clippy::needless_range_loop)] // Iterators here halve the vectors.
+                for word in 0..N {
+                    self.value[word][lane] = state[word];
                 }
-                let states = compress(&self.midstate, blocks);
-                for (vector, state) in states.iter().enumerate() {
-                    let lane = vector * stride + element;
-                    #[allow(clippy::needless_range_loop)] // Iterators here halve the vectors.
-                    for word in 0..N {
-                        self.value[word][lane] = state[word];
-                    }
-                    self.step[lane] = self.step[lane].wrapping_add(1);
-                }
+                self.step[lane] = self.step[lane].wrapping_add(1);
             }
         }
     }
@@ -106,29 +83,20 @@ fn row<const WORDS: usize, const WIDTH: usize>(
     row
 }
 
-/// FIPS 180-4, section 6.2.2, on several blocks round by round. It must unroll to be vectorised.
+/// FIPS 180-4, section 6.2.2. It must unroll to be vectorised.
 #[inline(always)]
-fn compress<const BLOCKS: usize>(
-    midstate: &[u32; 8],
-    mut blocks: [[u32; 16]; BLOCKS],
-) -> [[u32; 8]; BLOCKS] {
-    let mut states = [*midstate; BLOCKS];
+fn compress(midstate: &[u32; 8], mut block: [u32; 16]) -> [u32; 8] {
+    let mut state = *midstate;
     macro_rules! rounds {
-        ($($t:literal)*) => {$(
-            for i in 0..BLOCKS {
-                round(&mut states[i], &mut blocks[i], $t);
-            }
-        )*};
+        ($($t:literal)*) => {$(round(&mut state, &mut block, $t);)*};
     }
     rounds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
     rounds!(32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59);
     rounds!(60 61 62 63);
-    for state in &mut states {
-        for (word, initial) in state.iter_mut().zip(midstate) {
-            *word = word.wrapping_add(*initial);
-        }
+    for (word, initial) in state.iter_mut().zip(midstate) {
+        *word = word.wrapping_add(*initial);
     }
-    states
+    state
 }
 
 #[inline(always)]
