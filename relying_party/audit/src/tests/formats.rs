@@ -133,21 +133,3 @@ async fn an_export_of_seals_alone_verifies_and_vouches_for_no_event() {
         Err(Error::NoLog)
     ));
 }
-
-#[tokio::test]
-async fn zz_fixture() {
-    let (mut log, mut file) = (Log::new(signers()[0].clone()).await, Vec::new());
-    log.grow(&mut log.sealer(), 2).await;
-    export(log.store.clone(), true, &mut file).await.unwrap();
-    std::fs::write("/tmp/export-v1.jsonl", file).unwrap();
-    std::fs::write(
-        "/tmp/checkpoint-v1.json",
-        verdict(&log.store, &log.check())
-            .await
-            .unwrap()
-            .checkpoint
-            .to_json(),
-    )
-    .unwrap();
-    std::fs::copy(log.folder.path().join("sealer"), "/tmp/sealer-v1").unwrap();
-}
