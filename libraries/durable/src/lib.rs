@@ -11,6 +11,9 @@ use std::path::{Component, Path, PathBuf};
 
 use zeroize::Zeroizing;
 
+/// The unit in which file systems write.
+const PAGE_LEN: usize = 4096;
+
 /// Why a file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -92,6 +95,33 @@ impl LockedFile {
         self.write_durably(disk, copy.len(), copy)
     }
 
+    /// [`write_twice`](Self::write_twice), leaving out the pages that the file already holds.
+    ///
+    /// Call it only after a write that succeeded. Once a sync has failed, what is read back may be
+    /// in the page cache alone.
+    pub fn update_twice(&self, disk: &mut dyn Disk, copy: &[u8]) -> Result<(), Error> {
+        let mut held = Zeroizing::new(vec![0; copy.len()]);
+        for start in [0, copy.len()] {
+            if self.file.read_exact_at(&mut held, start as u64).is_err() {
+                self.write_durably(disk, start, copy)?;
+                continue;
+            }
+            let pages = copy.chunks(PAGE_LEN).zip(held.chunks(PAGE_LEN));
+            let differs = Vec::from_iter(pages.map(|(new, old)| new != old));
+            let mut from = 0;
+            for run in differs.chunk_by(bool::eq) {
+                let to = copy.len().min(from + run.len() * PAGE_LEN);
+                if run[0] {
+                    disk.write(&self.file, (start + from) as u64, &copy[from..to])
+                        .map_err(cannot("write", &self.path))?;
+                }
+                from = to;
+            }
+            self.sync(disk)?;
+        }
+        Ok(())
+    }
+
     /// Writes and syncs.
     pub fn write_durably(
         &self,
@@ -101,6 +131,10 @@ impl LockedFile {
     ) -> Result<(), Error> {
         disk.write(&self.file, offset as u64, bytes)
             .map_err(cannot("write", &self.path))?;
+        self.sync(disk)
+    }
+
+    fn sync(&self, disk: &mut dyn Disk) -> Result<(), Error> {
         disk.sync(&self.file).map_err(cannot("sync", &self.path))?;
         // A write to a file that has lost its name would be gone at the next start.
         let held = self.metadata()?;

@@ -208,6 +208,7 @@ impl Store {
             cipher,
             flash,
             sealed,
+            is_synced: false,
             copied: None,
         };
         match verdict {
@@ -282,6 +283,8 @@ pub(crate) struct OpenStore {
     pub(crate) flash: Zeroizing<Vec<u8>>,
     /// One copy of the last commit, as it is in the file.
     sealed: Zeroizing<Vec<u8>>,
+    /// Whether the last write succeeded, so that what the file holds is on the disk.
+    is_synced: bool,
     /// Set if the flash was not current when it was opened.
     pub(crate) copied: Option<Copied>,
 }
@@ -312,6 +315,7 @@ impl OpenStore {
             cipher,
             sealed: Zeroizing::new(vec![0; PAGE_LEN + flash.len()]),
             flash,
+            is_synced: false,
             copied: None,
         };
         store.commit_as(standing, random())?;
@@ -365,7 +369,11 @@ impl OpenStore {
     }
 
     fn write(&mut self) -> Result<(), Error> {
-        self.file.write_twice(&mut *self.disk, &self.sealed)?;
+        match std::mem::take(&mut self.is_synced) {
+            true => self.file.update_twice(&mut *self.disk, &self.sealed)?,
+            false => self.file.write_twice(&mut *self.disk, &self.sealed)?,
+        }
+        self.is_synced = true;
         self.home
             .anchor
             .set(&mut *self.disk, &self.file, self.header)

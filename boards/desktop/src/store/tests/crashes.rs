@@ -215,6 +215,40 @@ fn no_run_of_mishaps_loses_a_released_commit_or_looks_like_a_restore() {
 }
 
 #[test]
+fn a_small_change_writes_only_its_pages_and_survives_each_mishap() {
+    // Each copy takes two writes here: its header, and the last page.
+    for (step, mishap) in (0..=COMMIT_STEPS + 2).flat_map(|step| MISHAPS.map(|m| (step, m))) {
+        let machine = Machine::new();
+        let (store, disk) = (machine.filled("key", 0), FaultyDisk::new(step as u64));
+        let mut running = store.open(disk.plan(None)).unwrap();
+        disk.0.lock().unwrap().sectors.clear();
+        disk.plan(Some((step, mishap)));
+        *running.flash.last_mut().unwrap() = 1;
+        let released = running.commit().is_ok();
+        assert_eq!(released, step == COMMIT_STEPS + 2);
+        let written = disk.0.lock().unwrap().sectors.len() * SECTOR_LEN;
+        assert!(written <= 5 * PAGE_LEN, "{written} bytes");
+        drop(running);
+
+        disk.cut_power(&store);
+        let after = open(&store).unwrap();
+        assert_eq!(after.copied, None, "step {step}");
+        assert!(*after.flash.last().unwrap() >= released.into());
+    }
+}
+
+#[test]
+fn a_file_overwritten_while_the_key_runs_is_whole_after_its_next_commit() {
+    let machine = Machine::new();
+    let store = machine.filled("key", 1);
+    let mut running = open(&store).unwrap();
+    put(&store, &bytes(&machine.filled("other", 2)));
+    running.commit().unwrap();
+    drop(running);
+    assert!(open(&store).unwrap().flash.iter().all(|&byte| byte == 1));
+}
+
+#[test]
 fn a_crash_while_a_store_is_created_or_arrives_costs_nothing() {
     for (step, mishap) in (0..COMMIT_STEPS).flat_map(|step| MISHAPS.map(|m| (step, m))) {
         let machine = Machine::new();
