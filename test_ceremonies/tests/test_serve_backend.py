@@ -91,7 +91,7 @@ def test_bad_requests_are_told_why(backend, server, pqsk_key):
         register_as(User(pqsk_key, server), enrolment=replaced)
 
 
-@pytest.mark.parametrize("content", [b"", b"\r\n", b"one\ntwo\n", TOKEN.encode("utf-16")])
+@pytest.mark.parametrize("content", [b"", b"\r\n", b"one\ntwo\n", TOKEN.encode("utf-16-le")])
 def test_a_file_without_one_token_stops_the_start(pqsk_bin, tmp_path, content):
     (tmp_path / "token").write_bytes(content)
     command = [pqsk_bin, "serve", "--listen", "127.0.0.1:0", "--backend-token-file", "token"]

@@ -1,7 +1,7 @@
 //! The flags of `pqsk serve`, and the relying party's settings that they make.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -186,10 +186,7 @@ impl Args {
         policy.envelope = !flags.no_envelope;
         if let Some(path) = &flags.attestation_roots {
             let context = || format!("cannot read attestation roots from {}", path.display());
-            let bytes = std::fs::read(path).with_context(context)?;
-            // PEM is ASCII, so keeping only that also reads a file saved as UTF-16 or Latin-1.
-            let ascii = bytes.into_iter().filter(|byte| (1..128).contains(byte));
-            let pem: String = ascii.map(char::from).collect();
+            let pem = read_text(path).with_context(context)?;
             policy.trust_roots_pem(&pem).with_context(context)?;
         }
         for path in &flags.ticket_issuer {
@@ -209,10 +206,14 @@ impl Applications {
         let Some(path) = &self.backend_token_file else {
             return Ok(None);
         };
-        let text = std::fs::read_to_string(path)
+        let text = read_text(path)
             .with_context(|| format!("cannot read the backend's token from {}", path.display()))?;
-        Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned()))
+        Ok(Some(text.trim().to_owned()))
     }
+}
+
+fn read_text(path: &Path) -> std::io::Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into())
 }
 
 /// The entries of a list that may have spaces and a comma too many.
