@@ -2,6 +2,7 @@
 //! from the environment.
 
 use std::env;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use axum::extract::{Json, State};
@@ -13,10 +14,10 @@ use pqsk_rp_core::{
     Config, Credential, Error, LoginRequest, LoginResponse, LoginState, RegistrationRequest,
     RegistrationResponse, RegistrationState, RelyingParty, Requirement, User, Verdict,
 };
+use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePool};
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS users (id BLOB PRIMARY KEY, name TEXT UNIQUE COLLATE NOCASE);
@@ -44,7 +45,7 @@ const PAGE: &str = r#"<!doctype html>
 #[derive(Clone)]
 struct Site {
     rp: RelyingParty,
-    db: SqlitePool,
+    db: Arc<Mutex<Connection>>,
 }
 
 #[derive(Deserialize)]
@@ -66,11 +67,9 @@ struct Finish<Answer> {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let port: u16 = env::var("PORT").map_or(Ok(3000), |port| port.trim().parse())?;
     let file = env::var("DATABASE").unwrap_or("site.db".into());
-    let options = SqliteConnectOptions::new()
-        .filename(file)
-        .create_if_missing(true);
-    let db = SqlitePool::connect_with(options).await?;
-    sqlx::raw_sql(SCHEMA).execute(&db).await?;
+    let db = Connection::open(file)?;
+    db.execute_batch(SCHEMA)?;
+    let db = Arc::new(Mutex::new(db));
     let origin = format!("http://localhost:{port}");
     let rp = RelyingParty::new(Config::new([&origin])?)?;
 
@@ -112,9 +111,7 @@ async fn start_registration(
     let begun =
         site.rp
             .begin_registration(user, &[], &body.request, SystemTime::now(), rand::fill)?;
-    let reply = site
-        .open_ceremony(begun.options, (begun.state, id, name))
-        .await?;
+    let reply = site.open_ceremony(begun.options, (begun.state, id, name))?;
     Ok(Json(reply).into_response())
 }
 
@@ -123,38 +120,34 @@ async fn finish_registration(
     Json(body): Json<Finish<RegistrationResponse>>,
 ) -> Reply {
     let (state, id, name): (RegistrationState, Vec<u8>, String) =
-        site.take_ceremony(&body.ceremony).await?;
+        site.take_ceremony(&body.ceremony)?;
     let new = site
         .rp
         .finish_registration(&state, &body.credential, SystemTime::now())?
         .credential;
 
     // The unique indexes refuse a name or a credential ID that is taken.
-    let mut tx = site.db.begin().await?;
-    let user = sqlx::query("INSERT INTO users VALUES (?, ?)");
-    user.bind(&id).bind(&name).execute(&mut *tx).await?;
-    let key = sqlx::query("INSERT INTO credentials VALUES (?, ?, ?)");
-    key.bind(&new.id)
-        .bind(&id)
-        .bind(json!(new).to_string())
-        .execute(&mut *tx)
-        .await?;
-    tx.commit().await?;
+    {
+        let mut db = site.db();
+        let tx = db.transaction()?;
+        tx.execute("INSERT INTO users VALUES (?, ?)", (&id, &name))?;
+        let key = (&new.id, &id, json!(new).to_string());
+        tx.execute("INSERT INTO credentials VALUES (?, ?, ?)", key)?;
+        tx.commit()?;
+    }
     site.sign_in(
         &name,
         json!({"username": name, "algorithm": new.algorithm.cose()}),
     )
-    .await
 }
 
 async fn start_login(State(site): State<Site>, Json(body): Json<Start<LoginRequest>>) -> Reply {
     let mut keys: Option<Vec<Credential>> = None;
     if let Some(name) = &body.username {
         let query = "SELECT data FROM credentials JOIN users ON users.id = user_id WHERE name = ?";
-        let rows: Vec<String> = sqlx::query_scalar(query)
-            .bind(name.trim())
-            .fetch_all(&site.db)
-            .await?;
+        let rows: Vec<String> = (site.db().prepare(query)?)
+            .query_map([name.trim()], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
         keys = Some(
             rows.iter()
                 .map(|data| parse(data))
@@ -167,35 +160,29 @@ async fn start_login(State(site): State<Site>, Json(body): Json<Start<LoginReque
         SystemTime::now(),
         rand::fill,
     )?;
-    Ok(Json(site.open_ceremony(begun.options, begun.state).await?).into_response())
+    Ok(Json(site.open_ceremony(begun.options, begun.state)?).into_response())
 }
 
 async fn finish_login(State(site): State<Site>, Json(body): Json<Finish<LoginResponse>>) -> Reply {
-    let state: LoginState = site.take_ceremony(&body.ceremony).await?;
+    let state: LoginState = site.take_ceremony(&body.ceremony)?;
     let assertion = site
         .rp
         .finish_login(&state, &body.credential, SystemTime::now())?;
     let query = "SELECT name, data FROM credentials JOIN users ON users.id = user_id WHERE credentials.id = ?";
-    let row = sqlx::query_as(query)
-        .bind(assertion.credential_id())
-        .fetch_optional(&site.db)
-        .await?;
-    let (name, data): (String, String) = row.ok_or(Error::UnknownCredential)?;
+    let row = (site.db()).query_row(query, [assertion.credential_id()], |row| row.try_into());
+    let (name, data): (String, String) = row.optional()?.ok_or(Error::UnknownCredential)?;
 
     match assertion.verify(&parse(&data)?, rand::fill)? {
         Verdict::Retry(again) => {
-            let mut reply = site.open_ceremony(again.options, again.state).await?;
+            let mut reply = site.open_ceremony(again.options, again.state)?;
             reply["error"] = "retry".into();
             reply["message"] = "Touch your key once more to finish signing in.".into();
             Ok((StatusCode::CONFLICT, Json(reply)).into_response())
         }
         Verdict::Valid(change) => {
-            let signed_in = change
-                .commit_async(|_, after| site.swap(&data, after))
-                .await?;
+            let signed_in = change.commit(|_, after| site.swap(&data, after))?;
             let tier = signed_in.evidence.tier.map(|tier| tier.name());
             site.sign_in(&name, json!({"username": name, "tier": tier}))
-                .await
         }
     }
 }
@@ -208,50 +195,47 @@ async fn session(State(site): State<Site>, headers: HeaderMap) -> Reply {
     let token = cookies
         .split("; ")
         .find_map(|pair| pair.strip_prefix("session="));
-    let query =
-        sqlx::query_scalar("SELECT name FROM sessions WHERE id = ? AND expires > unixepoch()");
-    let name: Option<String> = query.bind(token).fetch_optional(&site.db).await?;
+    let query = "SELECT name FROM sessions WHERE id = ? AND expires > unixepoch()";
+    let name: Option<String> =
+        (site.db().query_row(query, [token], |row| row.get(0))).optional()?;
     Ok(Json(json!({"username": name})).into_response())
 }
 
 impl Site {
-    /// Stores `after` if the row still holds the text that was read.
-    async fn swap(&self, read: &str, after: Credential) -> Result<bool, Refusal> {
-        let update = sqlx::query("UPDATE credentials SET data = ? WHERE id = ? AND data = ?");
-        let update = update
-            .bind(json!(after).to_string())
-            .bind(&after.id)
-            .bind(read);
-        Ok(update.execute(&self.db).await?.rows_affected() == 1)
+    fn db(&self) -> MutexGuard<'_, Connection> {
+        self.db.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn open_ceremony(&self, options: Value, state: impl Serialize) -> Result<Value, Refusal> {
-        let sweep = sqlx::query("DELETE FROM ceremonies WHERE expires < unixepoch()");
-        sweep.execute(&self.db).await?;
-        let id = token();
-        let insert = sqlx::query("INSERT INTO ceremonies VALUES (?, ?, unixepoch() + 300)");
-        insert
-            .bind(&id)
-            .bind(json!(state).to_string())
-            .execute(&self.db)
-            .await?;
+    /// Stores `after` if the row still holds the text that was read.
+    fn swap(&self, read: &str, after: &Credential) -> Result<bool, Refusal> {
+        let update = "UPDATE credentials SET data = ? WHERE id = ? AND data = ?";
+        let values = (json!(after).to_string(), &after.id, read);
+        Ok(self.db().execute(update, values)? == 1)
+    }
+
+    fn open_ceremony(&self, options: Value, state: impl Serialize) -> Result<Value, Refusal> {
+        let (db, id) = (self.db(), token());
+        db.execute("DELETE FROM ceremonies WHERE expires < unixepoch()", [])?;
+        let insert = "INSERT INTO ceremonies VALUES (?, ?, unixepoch() + 300)";
+        db.execute(insert, (&id, json!(state).to_string()))?;
         Ok(json!({"ceremony": id, "publicKey": options}))
     }
 
     /// Of several requests with one ceremony, only the first finds it.
-    async fn take_ceremony<T: DeserializeOwned>(&self, id: &str) -> Result<T, Refusal> {
-        let take = sqlx::query_scalar("DELETE FROM ceremonies WHERE id = ? RETURNING state");
-        let rows: Vec<String> = take.bind(id).fetch_all(&self.db).await?;
-        let state = rows
-            .first()
-            .and_then(|state| serde_json::from_str(state).ok());
+    fn take_ceremony<T: DeserializeOwned>(&self, id: &str) -> Result<T, Refusal> {
+        let take = "DELETE FROM ceremonies WHERE id = ? RETURNING state";
+        let state: Option<String> = self
+            .db()
+            .query_row(take, [id], |row| row.get(0))
+            .optional()?;
+        let state = state.and_then(|state| serde_json::from_str(&state).ok());
         Ok(state.ok_or(Error::UnknownCeremony)?)
     }
 
-    async fn sign_in(&self, name: &str, reply: Value) -> Reply {
+    fn sign_in(&self, name: &str, reply: Value) -> Reply {
         let id = token();
-        let insert = sqlx::query("INSERT INTO sessions VALUES (?, ?, unixepoch() + 12 * 3600)");
-        insert.bind(&id).bind(name).execute(&self.db).await?;
+        let insert = "INSERT INTO sessions VALUES (?, ?, unixepoch() + 12 * 3600)";
+        self.db().execute(insert, (&id, name))?;
         // Add `Secure` on https.
         let cookie = format!("session={id}; Path=/; HttpOnly; SameSite=Lax");
         Ok(([(SET_COOKIE, cookie)], Json(reply)).into_response())
@@ -277,12 +261,9 @@ impl From<Error> for Refusal {
     }
 }
 
-impl From<sqlx::Error> for Refusal {
-    fn from(error: sqlx::Error) -> Self {
-        if error
-            .as_database_error()
-            .is_some_and(|error| error.is_unique_violation())
-        {
+impl From<rusqlite::Error> for Refusal {
+    fn from(error: rusqlite::Error) -> Self {
+        if error.sqlite_error_code() == Some(ErrorCode::ConstraintViolation) {
             return Self(
                 403,
                 "username_taken",

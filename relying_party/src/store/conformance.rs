@@ -82,7 +82,12 @@ impl<S: Store> Scratch<'_, S> {
                 "get returns an entry exactly as it was written",
             )?;
         }
-        Ok(())
+        let places = ["key", "absent", "kéy"].map(|key| (self.kind.as_str(), key));
+        let found = self.store.get_many(&places).await?;
+        require(
+            found.len() == 2 && found.contains(&entries[0]) && found.contains(&entries[2]),
+            "get_many returns the entries that get would",
+        )
     }
 
     async fn obeys_conditions(&self) -> Result<(), Failure> {

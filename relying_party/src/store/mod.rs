@@ -2,7 +2,7 @@
 //!
 //! A [`Store`] is a map of versioned entries with one atomic, conditional write. It knows nothing
 //! of WebAuthn: every rule and every race is settled above it, in the same way for all stores.
-//! To use a database of your own, implement the four methods and run [`conformance::check`].
+//! To use a database of your own, implement the four required methods and run [`conformance::check`].
 
 pub mod conformance;
 mod memory;
@@ -27,6 +27,21 @@ pub trait Store: Send + Sync + 'static {
         kind: &str,
         key: &str,
     ) -> impl Future<Output = Result<Option<Entry>, StoreError>> + Send;
+
+    /// The entries that there are at these kinds and keys, in any order. A store for which each
+    /// call is a round trip can override this to make it one.
+    fn get_many(
+        &self,
+        places: &[(&str, &str)],
+    ) -> impl Future<Output = Result<Vec<Entry>, StoreError>> + Send {
+        async move {
+            let mut entries = Vec::new();
+            for (kind, key) in places {
+                entries.extend(self.get(kind, key).await?);
+            }
+            Ok(entries)
+        }
+    }
 
     /// The first `limit` entries of a kind whose keys come after `after`, in the order of the
     /// keys' bytes.
@@ -143,6 +158,10 @@ impl fmt::Debug for Entry {
 impl<S: Store> Store for Arc<S> {
     async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
         S::get(self, kind, key).await
+    }
+
+    async fn get_many(&self, places: &[(&str, &str)]) -> Result<Vec<Entry>, StoreError> {
+        S::get_many(self, places).await
     }
 
     async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {

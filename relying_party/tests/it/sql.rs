@@ -35,7 +35,6 @@ const NEWER: &str = "UPDATE pqsk_schema SET version = 2";
 mod sqlite {
     use pq_sig::State;
     use pqsk_rp::{Algorithm, Registrant, Tier};
-    use sqlx::Connection;
     use tempfile::TempDir;
 
     use super::*;
@@ -61,10 +60,8 @@ mod sqlite {
     #[tokio::test]
     async fn a_newer_database_is_refused() {
         let (_, folder) = open().await;
-        let mut connection = sqlx::SqliteConnection::connect(&url(&folder))
-            .await
-            .unwrap();
-        sqlx::raw_sql(NEWER).execute(&mut connection).await.unwrap();
+        let connection = rusqlite::Connection::open(folder.path().join("rp.db"));
+        connection.unwrap().execute_batch(NEWER).unwrap();
         assert!(refusal(&url(&folder)).await.contains("has format 2"));
     }
 

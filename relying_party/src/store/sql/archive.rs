@@ -5,21 +5,22 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
-use sqlx::QueryBuilder;
+use tokio::sync::mpsc;
 
-use super::{Entry, Pool, SqlStore, StoreError, entry, failed, sqlite, with_pool};
+use super::{Driver, Entry, Fallible, SqlStore, StoreError, failed, sqlite, with_driver};
 use crate::database::Database;
 use crate::{Accounts, Result};
 
-/// One statement reads from one snapshot, in both databases.
-const ALL: &str = "SELECT kind, key, version, expires, value FROM pqsk_entries";
-/// A restore would bring back what has been ended or spent since, so it leaves these out.
-const LASTING: &str = "SELECT kind, key, version, expires, value FROM pqsk_entries
-    WHERE kind NOT IN ('session', 'enrolment', 'ceremony')";
-/// How many entries one statement inserts.
-const BATCH: usize = 200;
+const ALL: &str = "TRUE";
+/// A restore would bring back what has been ended or spent since, so it leaves these out. The key
+/// of the sign-ins' tokens is among the ceremonies.
+const LASTING: &str = "kind NOT IN ('session', 'enrolment', 'ceremony')";
+/// How many entries pass from one store to the other at a time.
+pub(super) const BATCH: usize = 200;
+
+/// The two ends of a copy. An empty batch says that it is whole.
+pub(super) type Outgoing = mpsc::Sender<Vec<Entry>>;
+pub(super) type Incoming = mpsc::Receiver<Vec<Entry>>;
 
 impl SqlStore {
     /// Saves the store as it is at one moment in a new file, private to its owner, and returns how
@@ -34,7 +35,7 @@ impl SqlStore {
         let partial = sqlite::beside(file, &format!(".{unique}.partial"));
         let written = async {
             let archive = sqlite::create(&partial).await?;
-            let copied = archive.replace_all(self.entries(ALL)).await;
+            let copied = self.copy(ALL, &archive).await;
             archive.close().await;
             let count = copied?;
             publish(&partial, file).map_err(cannot_write)?;
@@ -59,13 +60,13 @@ impl SqlStore {
             if Database::new(archive.clone()).format().await?.is_none() {
                 return Err(cannot("restore", file, "no server has used it").into());
             }
-            let set_aside = match url.trim() {
-                url if url.starts_with("sqlite:") => sqlite::clear_the_way(url, file).await?,
-                _ => None,
+            let set_aside = match url.trim().strip_prefix("sqlite:") {
+                Some(location) => sqlite::clear_the_way(location, file).await?,
+                None => None,
             };
             let store = Self::open(url).await?;
             let replaced = async {
-                store.replace_all(archive.entries(LASTING)).await?;
+                archive.copy(LASTING, &store).await?;
                 // The archive may have an older format, which a running server would not migrate.
                 Accounts::open(store.clone()).await
             };
@@ -78,30 +79,15 @@ impl SqlStore {
         restored
     }
 
-    fn entries(&self, query: &'static str) -> BoxStream<'_, sqlx::Result<Entry>> {
-        with_pool!(&self.readers, pool => sqlx::query_as(query).fetch(pool).map_ok(entry).boxed())
-    }
-
-    async fn replace_all(
-        &self,
-        entries: BoxStream<'_, sqlx::Result<Entry>>,
-    ) -> Result<u64, StoreError> {
-        let (mut batches, mut count) = (entries.try_chunks(BATCH), 0);
-        with_pool!(&self.writers, pool => async {
-            let mut tx = pool.begin_with(self.dialect.begin).await?;
-            sqlx::query("DELETE FROM pqsk_entries").execute(&mut *tx).await?;
-            while let Some(batch) = batches.try_next().await.map_err(|error| error.1)? {
-                let mut insert = QueryBuilder::new("INSERT INTO pqsk_entries (kind, key, version, expires, value) ");
-                insert.push_values(batch, |mut row, entry| {
-                    row.push_bind(entry.kind).push_bind(entry.key).push_bind(entry.version);
-                    row.push_bind(entry.expires).push_bind(entry.value);
-                    count += 1;
-                });
-                insert.build().execute(&mut *tx).await?;
-            }
-            tx.commit().await
-        }.await.map_err(failed))?;
-        Ok(count)
+    /// Replaces all that `other` holds by the entries that meet `condition`, and counts them.
+    async fn copy(&self, condition: &str, other: &Self) -> Fallible<u64> {
+        let (to, from) = mpsc::channel(2);
+        let (sent, count) = tokio::join!(
+            async { with_driver!(self, db => db.send_all(condition, to).await) },
+            async { with_driver!(other, db => db.replace_all(from).await) },
+        );
+        sent.and(count)?
+            .ok_or_else(|| failed("the copy was cut short"))
     }
 }
 

@@ -1,0 +1,203 @@
+//! Opening SQLite, as a store or as an archive.
+
+use std::fmt::Display;
+use std::fs::{self, OpenOptions};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use rusqlite::{Connection, ErrorCode};
+
+use super::{Fallible, Sqlite, VERSION, WAIT, failed, off_thread};
+use crate::store::sql::archive::cannot;
+use crate::store::sql::{Driver, SqlStore, StoreError, upgrade};
+
+const READERS: usize = 4;
+
+/// What follows `sqlite:` in a URL.
+struct Location {
+    path: PathBuf,
+    /// SQLite's own parameters.
+    query: String,
+}
+
+pub(crate) async fn open(location: &str, create: bool) -> Fallible<Arc<Sqlite>> {
+    let location = Location::parse(location)?;
+    off_thread(move || location.open(create)).await
+}
+
+/// Makes an empty store in `file`.
+pub(crate) async fn create(file: &Path) -> Fallible<SqlStore> {
+    touch(file, true).map_err(|error| cannot("write", file, error))?;
+    let location = Location::of(file, "");
+    let driver = off_thread(move || location.open(false)).await?;
+    SqlStore(Driver::Sqlite(driver)).migrated(true).await
+}
+
+/// Opens `file` without changing it, if it is a whole store that this release reads.
+pub(crate) async fn open_archive(file: &Path) -> Fallible<SqlStore> {
+    file.metadata()
+        .map_err(|error| cannot("restore", file, error))?;
+    // A copy made with its log has commits there. Without one, nothing needs to be made beside it.
+    let location = match beside(file, "-wal").exists() {
+        true => Location::of(file, "mode=ro"),
+        false => Location::of(file, "mode=ro&immutable=1"),
+    };
+    off_thread(move || {
+        let unreadable = |error| cannot("restore", &location.path, error);
+        let unusable = |cause: &dyn Display| {
+            let cause = format!("it is damaged, or not an archive of pqsk ({cause})");
+            cannot("restore", &location.path, cause)
+        };
+        if let Some(damage) = location.damage().map_err(unreadable)? {
+            return Err(unusable(&damage));
+        }
+        let connection = location.connect().map_err(unreadable)?;
+        let found = connection.query_row(VERSION, [], |row| row.get(0));
+        upgrade(Some(found.map_err(|error| unusable(&error))?), false, "")?;
+        let driver = Sqlite::new(connection, Vec::new())?;
+        Ok(SqlStore(Driver::Sqlite(driver)))
+    })
+    .await
+}
+
+/// Readies the database at `location` to be restored from `archive`. If it is damaged, it is moved
+/// aside with its log, and its new name is returned.
+pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Option<PathBuf>> {
+    let location = Location::parse(location)?;
+    let Ok(file) = location.path.canonicalize() else {
+        return Ok(None);
+    };
+    if archive.canonicalize().is_ok_and(|archive| archive == file) {
+        return Err(cannot("restore", archive, "it is the database itself"));
+    }
+    let damage = off_thread(move || Ok(location.damage())).await?;
+    if (damage.map_err(|error| cannot("open", &file, error))?).is_none() {
+        return Ok(None);
+    }
+    let aside = beside(
+        &file,
+        &format!(".damaged-{}", crate::database::now().as_millis()),
+    );
+    for suffix in ["-wal", "-shm", ""] {
+        match fs::rename(beside(&file, suffix), beside(&aside, suffix)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                return Err(cannot("set aside", &file, error));
+            }
+            _ => {}
+        }
+    }
+    Ok(Some(aside))
+}
+
+/// The name of `file` with `suffix` added.
+pub(crate) fn beside(file: &Path, suffix: &str) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+impl Location {
+    fn of(path: impl Into<PathBuf>, query: &str) -> Self {
+        Self {
+            path: path.into(),
+            query: query.to_owned(),
+        }
+    }
+
+    fn parse(text: &str) -> Fallible<Self> {
+        let text = text.strip_prefix("//").unwrap_or(text);
+        let (path, query) = text.split_once('?').unwrap_or((text, ""));
+        let path = percent_decode_str(path).decode_utf8();
+        let path = path.map_err(|error| StoreError::Url(error.to_string()))?;
+        if path.is_empty() {
+            return Err(StoreError::Url("a file name must follow sqlite:".into()));
+        }
+        // SQLite would pass over a misspelt parameter, and has some that turn its locks off.
+        let mut names = query
+            .split_terminator('&')
+            .flat_map(|pair| pair.split('=').next());
+        match names.find(|name| !["mode", "cache", "immutable", "vfs"].contains(name)) {
+            Some(name) => Err(StoreError::Url(format!("{name:?} is not a parameter"))),
+            None => Ok(Self::of(&*path, query)),
+        }
+    }
+
+    fn connect(&self) -> rusqlite::Result<Connection> {
+        let path = percent_encode(self.path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        let connection = Connection::open(format!("file:{path}?{}", self.query))?;
+        connection.busy_timeout(WAIT).map(|()| connection)
+    }
+
+    fn open(mut self, create: bool) -> Fallible<Arc<Sqlite>> {
+        let is_named_memory = self.query.contains("mode=memory");
+        if is_named_memory {
+            // Each store that opens it by that name gets the same database.
+            self.query += "&cache=shared";
+        }
+        let cannot_open =
+            |cause: &dyn Display| failed(format!("cannot open {}: {cause}", self.path.display()));
+        let in_memory = is_named_memory || self.path == Path::new(":memory:");
+        if !in_memory {
+            touch(&self.path, create).map_err(|error| cannot_open(&error))?;
+        }
+        let writer = self.writer().map_err(|error| cannot_open(&error))?;
+        let readers = (0..if in_memory { 0 } else { READERS }).map(|_| {
+            let reader = self.connect()?;
+            reader.busy_timeout(Duration::ZERO).map(|()| reader)
+        });
+        let readers = readers.collect::<rusqlite::Result<_>>();
+        Sqlite::new(writer, readers.map_err(|error| cannot_open(&error))?)
+    }
+
+    fn writer(&self) -> rusqlite::Result<Connection> {
+        // In WAL mode anything less than FULL can lose the last commits in a power cut.
+        const SETTINGS: &str =
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY";
+        let (writer, started) = (self.connect()?, Instant::now());
+        loop {
+            match writer.execute_batch(SETTINGS) {
+                // The switch to WAL does not wait for another process that is making the same switch.
+                Err(error)
+                    if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                        && started.elapsed() < WAIT =>
+                {
+                    thread::sleep(Duration::from_millis(20));
+                }
+                outcome => return outcome.map(|()| writer),
+            }
+        }
+    }
+
+    /// The first thing that is wrong with the database's pages, if any is.
+    fn damage(&self) -> rusqlite::Result<Option<String>> {
+        let check = "PRAGMA integrity_check(1)";
+        match self.connect()?.query_row(check, [], |row| row.get(0)) {
+            Ok(verdict) => Ok(Some(verdict).filter(|verdict: &String| verdict != "ok")),
+            Err(error) => match error.sqlite_error_code() {
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                    Ok(Some(error.to_string()))
+                }
+                _ => Err(error),
+            },
+        }
+    }
+}
+
+/// Makes a missing file private to its owner, as it will hold the keys that mask hints.
+///
+/// A file that exists is not opened: closing it would drop this process's SQLite locks on it.
+fn touch(path: &Path, create: bool) -> io::Result<()> {
+    if !create {
+        return path.metadata().map(drop);
+    }
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    match options.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,255 @@
+//! The SQLite driver.
+//!
+//! Reading an entry takes a few microseconds, less than handing the work to another thread, so it
+//! is done where it is asked for unless it would have to wait for a lock. Commits go to one thread,
+//! which makes them in [groups](group). The rest runs on Tokio's blocking threads.
+
+mod file;
+mod group;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
+use tokio::sync::oneshot;
+
+pub(super) use self::file::{beside, clear_the_way, create, open, open_archive};
+use self::group::Member;
+use super::archive::{BATCH, Incoming, Outgoing};
+use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
+
+const GET: &str =
+    "SELECT kind, key, version, expires, value FROM pqsk_entries WHERE kind = ? AND key = ?";
+
+pub(crate) struct Sqlite {
+    /// A database in memory has none, and its writer reads too.
+    readers: Vec<Slot>,
+    writer: Arc<Slot>,
+    commits: mpsc::Sender<Member>,
+}
+
+/// A connection, until it is closed.
+struct Slot(Mutex<Option<Connection>>);
+
+impl Sqlite {
+    fn new(writer: Connection, readers: Vec<Connection>) -> Fallible<Arc<Self>> {
+        let slot = |connection| Slot(Mutex::new(Some(connection)));
+        let writer = Arc::new(slot(writer));
+        Ok(Arc::new(Self {
+            readers: readers.into_iter().map(slot).collect(),
+            commits: group::start(Arc::downgrade(&writer)).map_err(failed)?,
+            writer,
+        }))
+    }
+
+    pub(super) async fn get_many(
+        self: &Arc<Self>,
+        places: &[(&str, &str)],
+    ) -> Fallible<Vec<Entry>> {
+        let at_once = |reader: &Slot| get(reader.0.try_lock().ok()?.as_ref()?, places).ok();
+        if let Some(entries) = self.readers.iter().find_map(at_once) {
+            return Ok(entries);
+        }
+        let owned = |&(kind, key): &(&str, &str)| (kind.to_owned(), key.to_owned());
+        let places = Vec::from_iter(places.iter().map(owned));
+        self.read(move |connection| get(connection, &places)).await
+    }
+
+    pub(super) async fn list(
+        self: &Arc<Self>,
+        kind: &str,
+        after: &str,
+        limit: u32,
+    ) -> Fallible<Vec<Entry>> {
+        let bounds = (kind.to_owned(), after.to_owned(), limit);
+        self.read(|connection| {
+            let mut list = connection.prepare_cached(LIST)?;
+            list.query_map(bounds, entry)?.collect()
+        })
+        .await
+    }
+
+    pub(super) async fn commit(&self, changes: &[Change]) -> Fallible<bool> {
+        let (changes, (reply, outcome)) = (changes.to_vec(), oneshot::channel());
+        (self.commits.send(Member { changes, reply })).map_err(failed)?;
+        outcome.await.map_err(failed)?
+    }
+
+    pub(super) async fn delete(
+        &self,
+        sql: &'static str,
+        kind: &str,
+        [first, second]: [i64; 2],
+    ) -> Fallible<u64> {
+        let bounds = (kind.to_owned(), first, second);
+        self.write(move |connection| Ok(connection.execute(sql, bounds)? as u64))
+            .await
+    }
+
+    pub(super) async fn migrate(&self, create: bool) -> Fallible<()> {
+        self.write(move |connection| {
+            let tx = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let schema = "SELECT 1 FROM sqlite_master WHERE name = 'pqsk_schema'";
+            let has_schema = tx.prepare(schema)?.exists([])?;
+            let found = has_schema.then(|| tx.query_row(VERSION, [], |row| row.get(0)));
+            match upgrade(found.transpose()?, create, "BINARY") {
+                Ok(script) => tx.execute_batch(&script).and_then(|()| tx.commit()).map(Ok),
+                Err(refusal) => Ok(Err(refusal)),
+            }
+        })
+        .await?
+    }
+
+    /// Sends the entries that meet `condition`, as they are at one moment.
+    pub(super) async fn send_all(self: &Arc<Self>, condition: &str, to: Outgoing) -> Fallible<()> {
+        let query = format!("{SELECT} WHERE {condition}");
+        self.read(move |connection| {
+            let mut query = connection.prepare(&query)?;
+            let mut entries = query.query_map([], entry)?;
+            loop {
+                let batch: Vec<Entry> = entries.by_ref().take(BATCH).collect::<Result<_, _>>()?;
+                let is_last = batch.is_empty();
+                if to.blocking_send(batch).is_err() || is_last {
+                    return Ok(());
+                }
+            }
+        })
+        .await
+    }
+
+    /// Replaces every entry, and returns how many there are. Changes nothing if `from` ends early.
+    pub(super) async fn replace_all(&self, mut from: Incoming) -> Fallible<Option<u64>> {
+        self.write(move |connection| {
+            let (tx, mut count) = (connection.transaction()?, 0);
+            tx.execute("DELETE FROM pqsk_entries", [])?;
+            while let Some(batch) = from.blocking_recv() {
+                if batch.is_empty() {
+                    return tx.commit().map(|()| Some(count));
+                }
+                for entry in batch {
+                    count += u64::from(apply(&tx, &Change::Insert(entry))?);
+                }
+            }
+            Ok(None)
+        })
+        .await
+    }
+
+    pub(super) async fn close(self: &Arc<Self>) {
+        let this = self.clone();
+        // The writer goes last, as the last to close folds the log into the file.
+        let close = move || {
+            for slot in this.readers.iter().chain([&*this.writer]) {
+                slot.lock().take();
+            }
+            Ok(())
+        };
+        let _ = off_thread(close).await;
+    }
+
+    /// Runs `job` on a reader, waiting for one and for the database if it must.
+    async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Fallible<T> {
+        if self.readers.is_empty() {
+            return self.write(|connection| job(connection)).await;
+        }
+        let this = self.clone();
+        off_thread(move || {
+            let idle = this.readers.iter().find_map(|slot| slot.0.try_lock().ok());
+            let any = || this.readers[rand::random_range(..this.readers.len())].lock();
+            with_open(idle.unwrap_or_else(any), |connection| {
+                connection.busy_timeout(WAIT)?;
+                let outcome = job(connection);
+                connection.busy_timeout(Duration::ZERO).and(outcome)
+            })
+            .map_err(failed)
+        })
+        .await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Fallible<T> {
+        let writer = self.writer.clone();
+        off_thread(move || with_open(writer.lock(), job).map_err(failed)).await
+    }
+}
+
+impl Slot {
+    fn lock(&self) -> MutexGuard<'_, Option<Connection>> {
+        // A transaction rolls back when a panic drops it.
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn with_open<T>(
+    mut slot: MutexGuard<'_, Option<Connection>>,
+    job: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+) -> Result<T, String> {
+    job(slot.as_mut().ok_or("it was closed")?).map_err(|error| error.to_string())
+}
+
+async fn off_thread<T: Send + 'static>(
+    job: impl FnOnce() -> Fallible<T> + Send + 'static,
+) -> Fallible<T> {
+    tokio::task::spawn_blocking(job).await.map_err(failed)?
+}
+
+fn get(
+    connection: &Connection,
+    places: &[(impl AsRef<str>, impl AsRef<str>)],
+) -> rusqlite::Result<Vec<Entry>> {
+    let (mut get, mut entries) = (connection.prepare_cached(GET)?, Vec::new());
+    for (kind, key) in places {
+        let place = [kind.as_ref(), key.as_ref()];
+        entries.extend(get.query_row(place, entry).optional()?);
+    }
+    Ok(entries)
+}
+
+/// Makes one change if its condition holds, and says whether it did.
+fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<bool> {
+    const INSERT: &str = "INSERT INTO pqsk_entries (kind, key, version, expires, value)
+        VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+    const REPLACE: &str = "UPDATE pqsk_entries SET version = ?3, expires = ?4, value = ?5
+        WHERE kind = ?1 AND key = ?2 AND version = ?6";
+    const DELETE: &str = "DELETE FROM pqsk_entries WHERE kind = ? AND key = ? AND version = ?";
+    let statement = |sql| connection.prepare_cached(sql);
+    let changed = match change {
+        Change::Insert(new) => {
+            let values = params![new.kind, new.key, new.version, new.expires, new.value];
+            statement(INSERT)?.execute(values)
+        }
+        Change::Replace {
+            version,
+            entry: new,
+        } => {
+            let values = params![
+                new.kind,
+                new.key,
+                new.version,
+                new.expires,
+                new.value,
+                version
+            ];
+            statement(REPLACE)?.execute(values)
+        }
+        Change::Delete { kind, key, version } => statement(DELETE)?.execute((kind, key, version)),
+    };
+    Ok(changed? == 1)
+}
+
+fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
+    // A value that is not text reads as empty. It then damages its own entry, and no query.
+    let value = row.get_ref(4)?.as_bytes().unwrap_or_default();
+    Ok(Entry {
+        kind: row.get(0)?,
+        key: row.get(1)?,
+        version: row.get(2)?,
+        expires: row.get(3)?,
+        value: str::from_utf8(value).unwrap_or_default().to_owned(),
+    })
+}
