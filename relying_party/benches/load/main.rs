@@ -1,9 +1,11 @@
 //! A load generator: whole sign-ins with real signatures, over HTTP, against `pqsk serve`.
 //!
-//! It starts one server on loopback for each database and size. Each holds as many sd-MSS accounts
-//! as ES256 ones. Every round gives each server and algorithm one short turn, so that whatever else
-//! the machine is doing falls on all alike. It reads `/proc`, so it runs only on Linux.
+//! It starts servers on loopback for each binary, database and size. Each database holds as many
+//! sd-MSS accounts as ES256 ones. Every round gives each of them and each algorithm one short turn,
+//! so that whatever else the machine is doing falls on all alike. It reads `/proc`, so it runs only
+//! on Linux.
 
+mod client;
 #[allow(dead_code)]
 #[path = "../../tests/it/key.rs"]
 mod key;
@@ -16,11 +18,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 use pqsk_rp::Algorithm;
-use serde_json::{Value, json};
 
+use client::Client;
 use key::SD_MSS;
 use seed::{Database, User};
-use server::{Server, cpu_time};
+use server::{Server, cpu_time, postgres_cpu_time};
 
 const ALGORITHMS: [Algorithm; 2] = [SD_MSS, Algorithm::Es256];
 /// The origin that the servers are told they have. Nothing connects to it.
@@ -29,9 +31,15 @@ const ORIGIN: &str = "http://localhost";
 /// Measures sign-ins a second, latency, CPU time and memory of `pqsk serve`.
 #[derive(Parser)]
 struct Options {
-    /// The pqsk binary [default: the one built with this program]
+    /// A pqsk binary; repeat it to compare several [default: the one built with this program]
     #[arg(long)]
-    pqsk: Option<PathBuf>,
+    pqsk: Vec<PathBuf>,
+    /// How many servers share each database
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=8))]
+    replicas: u32,
+    /// Afterwards, begin this many sign-ins while one user's waits to be finished
+    #[arg(long, value_name = "STARTS")]
+    flood: Option<u32>,
     /// A PostgreSQL database in which to make and drop schemas; without it, only SQLite is measured
     #[arg(long, env = "PQSK_TEST_POSTGRES", hide_env_values = true)]
     postgres: Option<String>,
@@ -39,7 +47,7 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "10000,100000", value_parser = value_parser!(u32).range(200..=1_000_000))]
     credentials: Vec<u32>,
     /// How many clients sign in at once, each as fast as it can
-    #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=100))]
+    #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..=100))]
     clients: u32,
     /// How many rounds are measured, after one to warm up
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=100))]
@@ -52,11 +60,12 @@ struct Options {
     bench: bool,
 }
 
-/// One server, with the keys of its accounts and what has been measured, for each algorithm.
+/// One database and its servers, with the keys and what has been measured for each algorithm.
 struct Target {
-    server: Server,
+    /// The first columns of its rows in the report.
+    label: String,
+    servers: Vec<Server>,
     database: Database,
-    credentials: u32,
     users: [Vec<User>; 2],
     tallies: [Tally; 2],
 }
@@ -65,31 +74,31 @@ struct Target {
 struct Tally {
     latencies: Vec<Duration>,
     elapsed: Duration,
-    server_cpu: Duration,
-    client_cpu: Duration,
+    /// Of the servers, PostgreSQL and the clients.
+    cpu: [Duration; 3],
 }
 
 fn main() -> Result<()> {
-    let options = Options::parse();
+    let mut options = Options::parse();
     if !options.bench {
         return Ok(());
     }
-    let pqsk = match &options.pqsk {
-        Some(path) => path.clone(),
-        None => std::env::current_exe()?.with_file_name("../pqsk"),
-    };
-    ensure!(
-        pqsk.is_file(),
-        "{} is missing: run `cargo build --release` first",
-        pqsk.display()
-    );
+    if options.pqsk.is_empty() {
+        options.pqsk = vec![std::env::current_exe()?.with_file_name("../pqsk")];
+    }
+    for pqsk in &options.pqsk {
+        let path = pqsk.display();
+        ensure!(
+            pqsk.is_file(),
+            "{path} is missing: run `cargo build --release` first"
+        );
+    }
 
     let largest = options
         .credentials
         .iter()
         .max()
         .context("no size was given")?;
-    eprintln!("making {largest} keys");
     let users = ALGORITHMS.map(|algorithm| seed::users(algorithm, largest / 2));
     let mut targets = Vec::new();
     for postgres in [None]
@@ -97,20 +106,20 @@ fn main() -> Result<()> {
         .chain(options.postgres.as_deref().map(Some))
     {
         for &credentials in &options.credentials {
-            let database = Database::create(postgres)?;
-            eprintln!("filling {} with {credentials} credentials", database.name());
-            let users = users
-                .each_ref()
-                .map(|all| all[..credentials as usize / 2].to_vec());
-            database.fill(users.iter().flatten())?;
-            let server = Server::start(&pqsk, database.url())?;
-            targets.push(Target {
-                server,
-                database,
-                credentials,
-                users,
-                tallies: Default::default(),
-            });
+            for (binary, pqsk) in (1..).zip(&options.pqsk) {
+                let database = Database::create(postgres)?;
+                eprintln!("filling {} with {credentials} credentials", database.name());
+                let users = (users.each_ref()).map(|all| all[..credentials as usize / 2].to_vec());
+                database.fill(users.iter().flatten())?;
+                let servers = (0..options.replicas).map(|_| Server::start(pqsk, database.url()));
+                targets.push(Target {
+                    label: format!("{binary} | {} | {credentials}", database.name()),
+                    servers: servers.collect::<Result<_>>()?,
+                    database,
+                    users,
+                    tallies: Default::default(),
+                });
+            }
         }
     }
 
@@ -121,7 +130,7 @@ fn main() -> Result<()> {
             // Each algorithm goes first in every other round.
             for index in [round as usize % 2, 1 - round as usize % 2] {
                 turn(
-                    &target.server,
+                    &target.servers,
                     &mut target.users[index],
                     &mut target.tallies[index],
                     &options,
@@ -137,25 +146,32 @@ fn main() -> Result<()> {
         "\nLoad average: {load_before} before, {} after.",
         load_average()?
     );
+    if let Some(starts) = options.flood {
+        for target in &mut targets {
+            flood(target, starts, options.clients)?;
+        }
+    }
     Ok(())
 }
 
 /// Signs in users picked at random until the turn is over. No two clients share a user.
-fn turn(server: &Server, users: &mut [User], tally: &mut Tally, options: &Options) -> Result<()> {
-    let (server_cpu, client_cpu) = (server.cpu_time()?, cpu_time(std::process::id())?);
-    let started = Instant::now();
+fn turn(
+    servers: &[Server],
+    users: &mut [User],
+    tally: &mut Tally,
+    options: &Options,
+) -> Result<()> {
+    let cpu = || -> Result<[Duration; 3]> {
+        let servers = servers.iter().map(Server::cpu_time).sum::<Result<_>>()?;
+        Ok([servers, postgres_cpu_time()?, cpu_time(std::process::id())?])
+    };
+    let (before, started) = (cpu()?, Instant::now());
     let client = |users: &mut [User]| -> Result<Vec<Duration>> {
-        let settings = ureq::Agent::config_builder()
-            .proxy(None)
-            .http_status_as_error(false);
-        let agent = settings
-            .timeout_global(Some(Duration::from_secs(60)))
-            .build()
-            .new_agent();
-        let mut latencies = Vec::new();
+        let (mut client, mut latencies) = (Client::new(servers), Vec::new());
         while started.elapsed() < Duration::from_millis(options.turn_ms) {
             let user = &mut users[rand::random_range(..users.len())];
-            latencies.push(sign_in(&agent, server, user)?);
+            let challenge = client.start(&user.name)?;
+            latencies.push(client.finish(user, &challenge)?);
         }
         Ok(latencies)
     };
@@ -170,76 +186,59 @@ fn turn(server: &Server, users: &mut [User], tally: &mut Tally, options: &Option
         Ok(())
     })?;
     tally.elapsed += started.elapsed();
-    tally.server_cpu += server.cpu_time()? - server_cpu;
-    tally.client_cpu += cpu_time(std::process::id())? - client_cpu;
+    for ((total, after), before) in tally.cpu.iter_mut().zip(cpu()?).zip(before) {
+        *total += after.saturating_sub(before);
+    }
     Ok(())
 }
 
-/// One sign-in, which must succeed. Returns the time of its two requests, without the signing.
-fn sign_in(agent: &ureq::Agent, server: &Server, user: &mut User) -> Result<Duration> {
-    let mut waited = Duration::ZERO;
-    let mut post = |step: &str, body: Value| -> Result<Value> {
-        let (url, body) = (
-            format!("http://{}/api/login/{step}", server.address),
-            body.to_string(),
-        );
-        let sent = Instant::now();
-        let mut response = agent
-            .post(url)
-            .content_type("application/json")
-            .send(body)?;
-        let answer = response.body_mut().read_to_string()?;
-        waited += sent.elapsed();
-        ensure!(
-            response.status() == 200,
-            "{step} gave {}: {answer}",
-            response.status()
-        );
-        Ok(serde_json::from_str(&answer)?)
+/// Begins many sign-ins for names that have no account, and then finishes one that began before.
+fn flood(target: &mut Target, starts: u32, clients: u32) -> Result<()> {
+    let (servers, user) = (&target.servers, &mut target.users[0][0]);
+    let challenge = Client::new(servers).start(&user.name)?;
+    let (before, started) = (target.database.size()?, Instant::now());
+    let client = |first: u32| -> Result<()> {
+        let mut client = Client::new(servers);
+        let mut numbers = (first..starts).step_by(clients as usize);
+        numbers.try_for_each(|number| client.start(&format!("nobody{number}")).map(drop))
     };
-    let challenge = post("start", json!({"username": user.name}))?;
-    let credential = user.answer(&challenge["publicKey"]);
-    let signed = post(
-        "finish",
-        json!({"ceremony": challenge["ceremony"], "credential": credential}),
-    )?;
-    ensure!(
-        signed["username"] == user.name,
-        "{} was signed in as {signed}",
-        user.name
+    std::thread::scope(|scope| {
+        let clients = Vec::from_iter((0..clients).map(|first| scope.spawn(move || client(first))));
+        (clients.into_iter()).try_for_each(|client| client.join().expect("a client panicked"))
+    })?;
+    let (seconds, after) = (started.elapsed().as_secs(), target.database.size()?);
+    let outcome = Client::new(servers).finish(user, &challenge);
+    println!(
+        "{}: {starts} starts took {seconds} s. The database went from {before} to {after} bytes. The waiting user {}.",
+        target.label,
+        outcome.map_or_else(
+            |error| format!("was refused: {error}"),
+            |_| "signed in".into()
+        ),
     );
-    Ok(waited)
+    Ok(())
 }
 
 fn report(targets: &mut [Target]) -> Result<()> {
     println!(
-        "| Database | Credentials | Algorithm | Sign-ins | A second | p50, ms | p99, ms | Server CPU, µs | Client CPU, µs | Peak memory, MB |"
+        "| Binary | Database | Credentials | Algorithm | Sign-ins | A second | p50, ms | p99, ms | Server CPU, µs | PostgreSQL CPU, µs | Client CPU, µs | Peak memory, MB |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|---|");
-    for Target {
-        server,
-        database,
-        credentials,
-        tallies,
-        ..
-    } in targets
-    {
-        for (algorithm, tally) in ALGORITHMS.iter().zip(tallies) {
+    println!("{}|", "|---".repeat(12));
+    for target in targets {
+        for (algorithm, tally) in ALGORITHMS.iter().zip(&mut target.tallies) {
             tally.latencies.sort_unstable();
             let count = tally.latencies.len();
             ensure!(count > 0, "no sign-in began within a turn");
             let percentile =
                 |p: usize| tally.latencies[(count * p).div_ceil(100) - 1].as_secs_f64() * 1e3;
-            let each = |cpu: Duration| cpu.as_micros() / count as u128;
+            let [server, postgres, client] = tally.cpu.map(|cpu| cpu.as_micros() / count as u128);
             println!(
-                "| {} | {credentials} | {algorithm} | {count} | {:.0} | {:.1} | {:.1} | {} | {} | {:.0} |",
-                database.name(),
+                "| {} | {algorithm} | {count} | {:.0} | {:.1} | {:.1} | {server} | {postgres} | {client} | {:.0} |",
+                target.label,
                 count as f64 / tally.elapsed.as_secs_f64(),
                 percentile(50),
                 percentile(99),
-                each(tally.server_cpu),
-                each(tally.client_cpu),
-                server.peak_memory()? as f64 / 1e6,
+                target.servers[0].peak_memory()? as f64 / 1e6,
             );
         }
     }

@@ -1,5 +1,7 @@
 //! Throwaway databases, filled with accounts whose keys can really sign.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use pqsk_rp::store::{Change, MemoryStore, SqlStore, Store};
 use pqsk_rp::{Accounts, Algorithm, ImportedCredential};
@@ -12,6 +14,7 @@ use crate::key::{Flash, Key, SD_MSS};
 
 /// How many accounts go into one commit.
 const BATCH: usize = 1000;
+const KEYS: usize = 100;
 
 /// An account with one key, kept as its seed and state.
 #[derive(Clone)]
@@ -20,31 +23,38 @@ pub struct User {
     algorithm: Algorithm,
     seed: [u8; 32],
     flash: Flash,
-    credential: ImportedCredential,
+    cose_key: Arc<[u8]>,
 }
 
+/// Users share [`KEYS`] key pairs, as making a million would take half an hour. Each has a
+/// credential ID and a state of its own, so the server cannot tell.
 pub fn users(algorithm: Algorithm, count: u32) -> Vec<User> {
-    let user = |_| {
+    let key = |_| {
         let seed: [u8; 32] = rand::random();
         let mut key = Key::from_seed(seed, algorithm, ORIGIN);
-        let (id, cose_key) = key.generate();
-        let credential = ImportedCredential::new(id, cose_key, rand::random::<[u8; 32]>());
-        // Random names mix the two algorithms throughout the index.
-        let name = format!("{:016x}@example.com", rand::random::<u64>());
-        User {
-            name,
-            algorithm,
-            seed,
-            flash: key.flash,
-            credential,
-        }
+        (seed, Arc::from(key.generate().1), key.flash)
     };
-    (0..count).map(user).collect()
+    let keys = Vec::from_iter((0..KEYS).map(key));
+    let user = |(seed, cose_key, flash)| User {
+        // Random names mix the two algorithms throughout the index.
+        name: format!("{:016x}@example.com", rand::random::<u64>()),
+        algorithm,
+        seed,
+        cose_key,
+        flash,
+    };
+    (keys.into_iter().cycle().take(count as usize).map(user)).collect()
 }
 
 impl User {
+    /// As long as a real key's.
+    fn credential_id(&self) -> Vec<u8> {
+        [&[1][..], &self.name.as_bytes()[..16].repeat(15)].concat()
+    }
+
     pub fn answer(&mut self, options: &Value) -> Value {
         let mut key = Key::from_seed(self.seed, self.algorithm, ORIGIN);
+        key.base_id = self.credential_id();
         key.flash = self.flash;
         let credential = key.get(options);
         self.flash = key.flash;
@@ -54,7 +64,7 @@ impl User {
 
 /// A database that is deleted when this is dropped.
 pub enum Database {
-    Sqlite { url: String, _folder: TempDir },
+    Sqlite { url: String, folder: TempDir },
     Postgres { url: String, schema: String },
 }
 
@@ -65,10 +75,7 @@ impl Database {
             // Not the system's temporary folder, which may be in memory and so make syncing free.
             let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?;
             let url = format!("sqlite:{}", folder.path().join("load.db").display());
-            return Ok(Self::Sqlite {
-                url,
-                _folder: folder,
-            });
+            return Ok(Self::Sqlite { url, folder });
         };
         let schema = format!("load_{:x}", rand::random::<u64>());
         let joint = if server.contains('?') { '&' } else { '?' };
@@ -87,6 +94,22 @@ impl Database {
     pub fn url(&self) -> &str {
         let (Self::Sqlite { url, .. } | Self::Postgres { url, .. }) = self;
         url
+    }
+
+    /// The bytes that the database takes.
+    pub fn size(&self) -> Result<u64> {
+        match self {
+            Self::Sqlite { folder, .. } => (std::fs::read_dir(folder)?)
+                .map(|file| Ok(file?.metadata()?.len()))
+                .sum(),
+            Self::Postgres { url, .. } => block_on(async {
+                let size = sqlx::query_scalar("SELECT pg_total_relation_size('pqsk_entries')");
+                let size: i64 = size
+                    .fetch_one(&mut PgConnection::connect(url).await?)
+                    .await?;
+                Ok(size.try_into()?)
+            }),
+        }
     }
 
     /// Imports the accounts into a store in memory, and copies its entries over in large commits.
@@ -127,7 +150,9 @@ async fn inserts(users: &[&User]) -> Result<Vec<Change>> {
     let staging = MemoryStore::new();
     let accounts = Accounts::open(staging.clone()).await?;
     for user in users {
-        accounts.import(&user.name, user.credential.clone()).await?;
+        let (id, handle) = (user.credential_id(), rand::random::<[u8; 32]>());
+        let credential = ImportedCredential::new(id, &*user.cose_key, handle);
+        accounts.import(&user.name, credential).await?;
     }
     let mut entries = staging.list("account", "", u32::MAX).await?;
     for entry in &mut entries {
@@ -163,7 +188,7 @@ fn run_in_postgres(url: &str, sql: String) -> Result<()> {
     })
 }
 
-fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?

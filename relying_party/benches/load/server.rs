@@ -87,7 +87,21 @@ fn stop(process: &mut Child) {
     let _ = process.wait();
 }
 
-/// The user and system time of a process so far.
+/// The time of this machine's PostgreSQL processes so far.
+pub fn postgres_cpu_time() -> Result<Duration> {
+    let is_postgres = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "postgres\n")
+    };
+    let pids = std::fs::read_dir("/proc")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    // One that ends meanwhile is counted in its parent next time.
+    Ok(pids
+        .filter(is_postgres)
+        .filter_map(|pid| cpu_time(pid).ok())
+        .sum())
+}
+
+/// The user and system time so far of a process, and of its children that have ended.
 pub fn cpu_time(pid: u32) -> Result<Duration> {
     const TICK: Duration = Duration::from_millis(10);
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
@@ -97,7 +111,7 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     let ticks = after_name
         .split(' ')
         .skip(11)
-        .take(2)
+        .take(4)
         .map(str::parse::<u32>);
     Ok(TICK * ticks.sum::<Result<u32, _>>()?)
 }
