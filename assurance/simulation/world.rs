@@ -289,12 +289,8 @@ impl World {
                 } else {
                     Crash::AfterCommit
                 };
-                // An earlier crash may have spent this ceremony already.
-                let result = self.submit(account, &answer, Some(crash));
-                assert!(matches!(
-                    result,
-                    Err(Error::Store(_) | Error::UnknownCeremony)
-                ));
+                // A refusal commits nothing, and so meets no crash.
+                assert!(self.submit(account, &answer, Some(crash)).is_err());
                 self.count("server crashes");
                 keep(&mut self.rng, &mut self.answered, (account, answer));
             }

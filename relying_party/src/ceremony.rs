@@ -1,4 +1,5 @@
-//! Unfinished ceremonies in the store, each under the digest of its name.
+//! Unfinished registrations in the store, each under the digest of its name. A sign-in travels in
+//! its [token](crate::login_token) instead.
 
 use std::fmt;
 
@@ -6,14 +7,15 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Value, json};
 
 use crate::database::{Document, Stored, Transaction};
-use crate::{Error, RelyingParty, Result, Token, login, registration};
+use crate::{Error, RelyingParty, Result, Token, login_token, registration};
 
 /// The first half of a ceremony, to be sent to the browser. In JSON it is `{ceremony, publicKey}`.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Challenge {
-    /// The name under which the ceremony is finished, once.
+    /// The text with which the ceremony is finished, once. A sign-in's has several hundred
+    /// characters, and more with many keys or extensions.
     pub ceremony: String,
     /// The options for `navigator.credentials`, in the JSON form of WebAuthn Level 3.
     pub public_key: Value,
@@ -23,7 +25,8 @@ pub struct Challenge {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Purpose {
     Registration(registration::Pending),
-    Login(login::Pending),
+    /// Only format 1 stores these.
+    Login(login_token::Pending),
 }
 
 #[derive(Serialize)]

@@ -46,9 +46,9 @@ pub struct Config {
     pub audit_retention: Duration,
     /// Whether each sign-in is an event in the audit trail too. Off by default.
     pub audit_sign_ins: bool,
-    /// How many unfinished ceremonies are kept, 50,000 by default. Past that the oldest give way,
+    /// How many unfinished registrations are kept, 50,000 by default. Past that the oldest give way,
     /// so a flood shortens the time that users have, and does not shut them out. Each replica can
-    /// overshoot by a sixteenth.
+    /// overshoot by a sixteenth. It also remembers at least this many refused sign-ins.
     pub max_ceremonies: u32,
     /// What the site demands of keys.
     pub policy: Policy,

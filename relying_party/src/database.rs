@@ -36,6 +36,22 @@ pub(crate) struct Stored<T> {
     value: T,
 }
 
+/// Entries that were read together, no two of one kind.
+pub(crate) struct Batch(Vec<Entry>);
+
+impl Batch {
+    /// As [`Database::get`].
+    pub(crate) fn get<T: Document>(&mut self) -> Result<Option<Stored<T>>> {
+        Stored::live(self.find())
+    }
+
+    /// As [`Database::find`].
+    pub(crate) fn find<T: Document>(&mut self) -> Option<Stored<Option<T>>> {
+        let index = self.0.iter().position(|entry| entry.kind == T::KIND)?;
+        Some(Stored::parse(self.0.swap_remove(index)))
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Database {
     store: Arc<dyn DynStore>,
@@ -52,12 +68,15 @@ impl Database {
 
     /// The document under `key`, unless it has expired.
     pub(crate) async fn get<T: Document>(&self, key: &str) -> Result<Option<Stored<T>>> {
-        let live = |stored: &Stored<_>| stored.expires.is_none_or(|at| at > millis(now()));
-        self.find(key)
-            .await?
-            .filter(live)
-            .map(Stored::intact)
-            .transpose()
+        Stored::live(self.find(key).await?)
+    }
+
+    /// Reads the entries at these kinds and keys in one call to the store, leaving out those
+    /// without a key.
+    pub(crate) async fn batch(&self, places: &[(&str, Option<&str>)]) -> Result<Batch> {
+        let places = places.iter().filter_map(|&(kind, key)| Some((kind, key?)));
+        let places = Vec::from_iter(places);
+        Ok(Batch(self.store.boxed_get_many(&places).await?))
     }
 
     /// The entry under `key`, even if it has expired or is damaged.
@@ -192,6 +211,17 @@ pub(crate) struct Transaction {
 }
 
 impl Transaction {
+    /// Whether an earlier round lost a race.
+    pub(crate) fn is_repeat(&self) -> bool {
+        self.round > 0
+    }
+
+    /// Forgets what has been staged.
+    pub(crate) fn abandon(&mut self) {
+        self.changes.clear();
+        self.events.clear();
+    }
+
     pub(crate) fn insert<T: Document>(&mut self, key: &str, value: &T, lifetime: Option<Duration>) {
         let expires = lifetime.map(|lifetime| millis(now().saturating_add(lifetime)));
         self.insert_until(key, value, expires);
@@ -255,6 +285,11 @@ impl<T: Document> Stored<Option<T>> {
         }
     }
 
+    fn live(found: Option<Self>) -> Result<Option<Stored<T>>> {
+        let is_live = |found: &Self| found.expires.is_none_or(|at| at > millis(now()));
+        found.filter(is_live).map(Self::intact).transpose()
+    }
+
     pub(crate) fn intact(self) -> Result<Stored<T>> {
         Ok(Stored {
             value: self.value.ok_or(StoreError::Damaged(T::KIND))?,
@@ -290,7 +325,7 @@ pub(crate) fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
-fn millis(time: Duration) -> i64 {
+pub(crate) fn millis(time: Duration) -> i64 {
     i64::try_from(time.as_millis()).unwrap_or(i64::MAX)
 }
 
@@ -299,6 +334,7 @@ type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 /// [`Store`] with boxed futures, so that its type does not spread to everything that holds it.
 trait DynStore: Send + Sync {
     fn boxed_get<'a>(&'a self, kind: &'a str, key: &'a str) -> Reply<'a, Option<Entry>>;
+    fn boxed_get_many<'a>(&'a self, places: &'a [(&str, &str)]) -> Reply<'a, Vec<Entry>>;
     fn boxed_list<'a>(&'a self, kind: &'a str, after: &'a str, limit: u32)
     -> Reply<'a, Vec<Entry>>;
     fn boxed_commit<'a>(&'a self, changes: &'a [Change]) -> Reply<'a, bool>;
@@ -308,6 +344,10 @@ trait DynStore: Send + Sync {
 impl<S: Store> DynStore for S {
     fn boxed_get<'a>(&'a self, kind: &'a str, key: &'a str) -> Reply<'a, Option<Entry>> {
         Box::pin(self.get(kind, key))
+    }
+
+    fn boxed_get_many<'a>(&'a self, places: &'a [(&str, &str)]) -> Reply<'a, Vec<Entry>> {
+        Box::pin(self.get_many(places))
     }
 
     fn boxed_list<'a>(

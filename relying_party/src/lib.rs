@@ -54,6 +54,7 @@ mod import;
 mod index;
 mod info;
 mod login;
+mod login_token;
 mod model;
 mod party;
 mod random;

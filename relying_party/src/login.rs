@@ -1,14 +1,13 @@
 //! Signing in: finding the account, and the commit of the next record with a session.
 
-use std::time::SystemTime;
-
 use pq_sig::{Marker, Reason, Tier};
-use pqsk_rp_core::{Assertion, Ceremony, Change, LoginState, Verdict};
-use serde::{Deserialize, Serialize};
+use pqsk_rp_core::{Assertion, Change, Verdict};
 
 use crate::ceremony::Purpose;
-use crate::database::{Stored, Transaction, now, transact};
+use crate::database::{Batch, Document, Stored, Transaction, now, transact};
+use crate::login_token::{Mark, Pending, Sealed, TokenKey};
 use crate::model::{Account, credential_id};
+use crate::session::StoredSession;
 use crate::text::Username;
 use crate::{
     Algorithm, Challenge, Error, Event, EventKind, LoginRequest, LoginResponse, RelyingParty,
@@ -43,12 +42,14 @@ pub struct SignedIn {
     pub session: Token,
 }
 
-/// What a sign-in remembers between its start and its finish.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Pending {
-    /// The key of the account that was named, which need not exist. `None` if usernameless.
-    account: Option<String>,
-    state: LoginState,
+/// A sign-in whose answer has come.
+struct Resumed {
+    pending: Pending,
+    /// `None` for a stored ceremony, which its deletion spends.
+    mark: Option<Mark>,
+    key: TokenKey,
+    /// The named account, and the session that this sign-in replaces.
+    read: Batch,
 }
 
 /// The account that a sign-in is for.
@@ -73,45 +74,144 @@ impl RelyingParty {
         username: Option<&str>,
         request: &LoginRequest,
     ) -> Result<Challenge> {
-        let key = username
-            .map(Username::parse)
-            .transpose()?
-            .map(|name| name.key);
-        self.make_room_for_ceremony().await?;
-        transact!(self.db(), tx => {
-            let (mut request, mut credentials) = (request.clone(), None);
-            if let Some(key) = &key {
-                let subject = self.subject(key).await?;
-                request.post_quantum |= self.demands_post_quantum(subject.account());
-                credentials = Some(subject.account().core_credentials());
-            }
-            let begun = self.core().begin_login(credentials.as_deref(), &request, SystemTime::now(), random::fill)?;
-            Ok(self.open_login(tx, key.clone(), begun))
-        })
+        let name = username.map(Username::parse).transpose()?;
+        let account = name.map(|name| name.key);
+        let (key, mut read) = self.read_for_login(account.as_deref(), None).await?;
+        let (mut request, mut credentials) = (request.clone(), None);
+        if let Some(account) = &account {
+            let subject = self.subject(account, &mut read)?;
+            request.post_quantum |= self.demands_post_quantum(subject.account());
+            credentials = Some(subject.account().core_credentials());
+        }
+        let (credentials, now) = (credentials.as_deref(), random::clock());
+        let begun = (self.core()).begin_login(credentials, &request, now, random::fill)?;
+        key.seal(account, begun)
     }
 
     /// Checks the browser's answer to [`start_login`](Self::start_login), and commits the key's next
-    /// record with a session. The ceremony is spent either way, unless the store fails.
+    /// record with a session. A valid signature spends the ceremony on every replica, and a refusal
+    /// spends it on this one.
     ///
     /// An sd-MSS signature that does not verify changes no record, and gets one [`Error::Retry`].
     pub async fn finish_login(&self, ceremony: &str, response: &LoginResponse) -> Result<SignedIn> {
-        transact!(self.db(), tx => self.sign_in(tx, ceremony, response).await)
+        self.finish_login_ending(None, ceremony, response).await
     }
 
-    async fn sign_in(
+    /// [`finish_login`](Self::finish_login), ending the browser's `old` session in the same commit.
+    pub(crate) async fn finish_login_ending(
         &self,
-        tx: &mut Transaction,
+        old: Option<&str>,
         ceremony: &str,
         response: &LoginResponse,
     ) -> Result<SignedIn> {
-        let ceremony = self.spend_ceremony(tx, ceremony).await?;
-        let Purpose::Login(pending) = &ceremony.0 else {
+        let old = old.map(Token::digest);
+        transact!(self.db(), tx => self.sign_in(tx, old.as_deref(), ceremony, response).await)
+    }
+
+    /// The store's marks are read only to explain a failure. A replay that verifies fails to commit
+    /// its mark, and comes round again.
+    async fn sign_in(
+        &self,
+        tx: &mut Transaction,
+        old: Option<&str>,
+        ceremony: &str,
+        response: &LoginResponse,
+    ) -> Result<SignedIn> {
+        let mut login = self.resume(tx, old, ceremony).await?;
+        if let Some(mark) = &login.mark
+            && match tx.is_repeat() {
+                true => mark.is_spent(self.db()).await?,
+                false => self.logins().was_refused(mark),
+            }
+        {
             return Err(Error::UnknownCeremony);
+        }
+        let (account, index, change) = match self.verify(tx, &mut login, response).await {
+            Ok(valid) => valid,
+            Err(error @ Error::Store(_)) => return Err(error),
+            Err(refusal) => {
+                if let Some(mark) = &login.mark
+                    && (mark.is_spent(self.db()).await?
+                        || !(self.logins().refuse(mark) || tx.is_repeat()))
+                {
+                    tx.abandon();
+                    return Err(Error::UnknownCeremony);
+                }
+                return Err(refusal);
+            }
         };
+        if let Some(mark) = &login.mark {
+            mark.spend(tx);
+        }
+        let signed_in = self.accept(tx, account, index, change)?;
+        if let Some(old) = login.read.find::<StoredSession>() {
+            tx.delete(&old);
+        }
+        Ok(signed_in)
+    }
+
+    /// Opens a ceremony's token, and reads what its finish needs.
+    async fn resume(&self, tx: &mut Transaction, old: Option<&str>, name: &str) -> Result<Resumed> {
+        let Some(token) = Sealed::parse(name)? else {
+            let Purpose::Login(pending) = self.spend_ceremony(tx, name).await?.into_inner().0
+            else {
+                return Err(Error::UnknownCeremony);
+            };
+            let (key, read) = self.read_for_login(pending.account.as_deref(), old).await?;
+            return Ok(Resumed {
+                pending,
+                mark: None,
+                key,
+                read,
+            });
+        };
+        // The last key says which account to read, so one read is enough unless the key has changed.
+        let mut tried = self.logins().last_key();
+        loop {
+            let opened = tried.open(&token);
+            let account = (opened.as_ref()).and_then(|(pending, _)| pending.account.as_deref());
+            let (key, read) = self.read_for_login(account, old).await?;
+            if key == tried {
+                let (pending, mark) = opened.ok_or(Error::UnknownCeremony)?;
+                return Ok(Resumed {
+                    pending,
+                    mark: Some(mark),
+                    key,
+                    read,
+                });
+            }
+            tried = key;
+        }
+    }
+
+    /// The tokens' key, with an account and a session if they are asked for, in one call to the store.
+    async fn read_for_login(
+        &self,
+        account: Option<&str>,
+        session: Option<&str>,
+    ) -> Result<(TokenKey, Batch)> {
+        let places = [
+            TokenKey::PLACE,
+            (Account::KIND, account),
+            (StoredSession::KIND, session),
+        ];
+        let mut read = self.db().batch(&places).await?;
+        Ok((self.logins().key(self.db(), &mut read).await?, read))
+    }
+
+    /// The account whose credential signed, the index of that credential, and its change.
+    async fn verify(
+        &self,
+        tx: &mut Transaction,
+        Resumed {
+            pending, key, read, ..
+        }: &mut Resumed,
+        response: &LoginResponse,
+    ) -> Result<(Stored<Account>, usize, Change)> {
         let mut assertion =
             self.core()
-                .finish_login(&pending.state, &response.0, SystemTime::now())?;
-        let (key, subject, index) = self.identify(pending, &assertion).await?;
+                .finish_login(&pending.state, &response.0, random::clock())?;
+        let (subject, index) = self.identify(pending, read, &assertion).await?;
         if self.demands_post_quantum(subject.account()) {
             assertion.require_post_quantum();
         }
@@ -119,11 +219,11 @@ impl RelyingParty {
         let verdict = assertion.verify(&subject.account().credentials[index].core(), random::fill);
         let refusal = match verdict {
             Ok(Verdict::Valid(change)) => match subject {
-                Subject::Real(account) => return self.accept(tx, account, index, *change),
+                Subject::Real(account) => return Ok((account, index, *change)),
                 Subject::Decoy(_) => Error::InvalidSignature(None),
             },
             Ok(Verdict::Retry(again)) => {
-                Error::Retry(Box::new(self.open_login(tx, Some(key), *again)))
+                Error::Retry(Box::new(key.seal(pending.account.clone(), *again)?))
             }
             Err(error) => error.into(),
         };
@@ -135,19 +235,6 @@ impl RelyingParty {
         Err(refusal)
     }
 
-    fn open_login(
-        &self,
-        tx: &mut Transaction,
-        account: Option<String>,
-        begun: Ceremony<LoginState>,
-    ) -> Challenge {
-        let pending = Pending {
-            account,
-            state: begun.state,
-        };
-        self.open_ceremony(tx, Purpose::Login(pending), begun.options)
-    }
-
     fn demands_post_quantum(&self, account: &Account) -> bool {
         self.config()
             .policy
@@ -155,35 +242,36 @@ impl RelyingParty {
             .applies(account.post_quantum)
     }
 
-    async fn subject(&self, key: &str) -> Result<Subject> {
+    fn subject(&self, key: &str, read: &mut Batch) -> Result<Subject> {
         // The decoy is made for every name, so that making it takes no time of its own.
         let decoy = self.decoys().account(self.core(), key);
-        Ok(match self.db().get::<Account>(key).await? {
+        Ok(match read.get::<Account>()? {
             Some(account) if !account.credentials.is_empty() => Subject::Real(account),
             _ => Subject::Decoy(decoy),
         })
     }
 
-    /// The account's key, the account, and the index in it of the credential that was presented.
+    /// The account, and the index in it of the credential that was presented.
     async fn identify(
         &self,
         pending: &Pending,
+        read: &mut Batch,
         assertion: &Assertion<'_>,
-    ) -> Result<(String, Subject, usize)> {
+    ) -> Result<(Subject, usize)> {
         let id = credential_id(assertion.credential_id());
         let Some(key) = &pending.account else {
             return match self.accounts().holding(&id).await {
-                Ok((account, index)) => Ok((account.key.clone(), Subject::Real(account), index)),
+                Ok((account, index)) => Ok((Subject::Real(account), index)),
                 Err(Error::NoSuchCredential) => Err(Error::UnknownCredential),
                 Err(error) => Err(error),
             };
         };
-        let subject = self.subject(key).await?;
+        let subject = self.subject(key, read)?;
         let index = subject
             .account()
             .find(&id)
             .ok_or(Error::UnknownCredential)?;
-        Ok((key.clone(), subject, index))
+        Ok((subject, index))
     }
 
     /// Stages all that follows from a valid signature. The record moves on even if the policy then

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::ceremony::Ceremony;
 use crate::database::{Database, now};
 use crate::decoy::Decoys;
+use crate::login_token::Logins;
 use crate::store::Store;
 use crate::{Accounts, Config, Result};
 
@@ -19,6 +20,7 @@ struct Inner {
     core: pqsk_rp_core::RelyingParty,
     accounts: Accounts,
     decoys: Decoys,
+    logins: Logins,
     ceremonies_started: AtomicU32,
 }
 
@@ -28,11 +30,13 @@ impl RelyingParty {
         let core = config.core()?;
         let accounts = Accounts::open(store).await?;
         let decoys = Decoys::load(&accounts.db).await?;
+        let logins = Logins::load(&accounts.db, config.max_ceremonies).await?;
         Ok(Self(Arc::new(Inner {
             config,
             core,
             accounts,
             decoys,
+            logins,
             ceremonies_started: AtomicU32::new(0),
         })))
     }
@@ -59,7 +63,11 @@ impl RelyingParty {
         &self.0.decoys
     }
 
-    /// Holds the ceremonies to their cap, by sweeping once in every sixteenth of it.
+    pub(crate) fn logins(&self) -> &Logins {
+        &self.0.logins
+    }
+
+    /// Holds the stored ceremonies to their cap, by sweeping once in every sixteenth of it.
     pub(crate) async fn make_room_for_ceremony(&self) -> Result<()> {
         let interval = self.config().max_ceremonies.div_ceil(16);
         if self

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::Unsealed;
 use crate::database::{Database, Document, now, transact};
 use crate::index::UserEvent;
+use crate::login_token::Spent;
 use crate::model::Enrolment;
 use crate::session::StoredSession;
 use crate::text::Bytes;
@@ -90,6 +91,7 @@ impl RelyingParty {
             + db.sweep::<Event>(retained, None).await?;
         db.sweep::<UserEvent>(retained, None).await?;
         db.sweep::<Unsealed>(retained, None).await?;
+        db.sweep::<Spent>(horizon, None).await?;
         db.sweep::<Probe>(horizon, None).await?;
         Ok(ceremonies + deleted)
     }

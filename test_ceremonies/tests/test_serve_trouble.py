@@ -251,7 +251,9 @@ def test_expired_ceremonies_are_refused_and_swept(pqsk_user, pqsk_start_server):
     pqsk_user.register()
     hasty = pqsk_start_server("--database", f"sqlite:{server.database}", "--ceremony-timeout", "1s")
     start = hasty.post(START, {"username": "alice"})
-    eventually(lambda: count_rows(server, "ceremony") == 0)
+    hasty.post("/api/register/start", {"username": "bob"})
+    # The key of the sign-ins' tokens stays.
+    eventually(lambda: count_rows(server, "ceremony") == 1)
     credential = pqsk_user.get({**start["publicKey"], "timeout": None})
     with pytest.raises(ApiError, match="unknown_ceremony"):
         pqsk_user.finish({"ceremony": start["ceremony"], "credential": credential})

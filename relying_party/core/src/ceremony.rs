@@ -46,7 +46,7 @@ pub(crate) struct Terms {
     #[serde(with = "base64url")]
     pub(crate) challenge: Vec<u8>,
     /// In milliseconds since 1970.
-    expires: u64,
+    pub(crate) expires: u64,
     pub(crate) user_verification: Requirement,
     pub(crate) post_quantum: bool,
 }

@@ -1,7 +1,7 @@
 //! Signing in (section 7.2): hints, the checks, and the retry.
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use pq_sig::{HINT_LEN, Marker};
 use serde::{Deserialize, Serialize};
@@ -244,6 +244,11 @@ impl Ceremony<LoginState> {
 }
 
 impl LoginState {
+    /// When the ceremony expires, as the time since 1970.
+    pub fn expires(&self) -> Duration {
+        Duration::from_millis(self.terms.expires)
+    }
+
     /// This state expecting another challenge, for a site that derives the challenge from the
     /// stored state and gave it to [`Ceremony::with_challenge`](Ceremony<LoginState>::with_challenge).
     pub fn with_challenge(mut self, challenge: &[u8]) -> Result<Self> {

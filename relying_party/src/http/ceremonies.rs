@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::body::Object;
-use super::routes::{Answer, Outcome, keep_session, replace_session};
+use super::routes::{Answer, Outcome, keep_session, replace_session, set_cookies};
 use super::{Api, Refusal};
 use crate::{
     Challenge, Error, LoginRequest, LoginResponse, Registrant, RegistrationRequest,
@@ -115,11 +115,12 @@ pub(super) async fn finish_login(
     headers: HeaderMap,
     Object(body): Object<Finish<LoginResponse>>,
 ) -> Answer<Response> {
-    let done = api
+    let old = api.site.token(&headers);
+    let done = (api
         .rp
-        .finish_login(&body.ceremony, &body.credential)
-        .await?;
-    let cookie = replace_session(&api, &headers, &done.session).await;
+        .finish_login_ending(old, &body.ceremony, &body.credential))
+    .await?;
+    let cookie = set_cookies(&api, &headers, Some(&done.session));
     let outcome = Outcome::SignedIn {
         algorithm: done.algorithm,
         tier: done.tier,

@@ -113,7 +113,7 @@ pub(super) async fn keep_session(
         && api.rp.end_session(new.as_str()).await.is_ok()
 }
 
-fn set_cookies(api: &Api, headers: &HeaderMap, session: Option<&Token>) -> SetCookies {
+pub(super) fn set_cookies(api: &Api, headers: &HeaderMap, session: Option<&Token>) -> SetCookies {
     api.site
         .set_cookies(headers, session, api.guarded.domain.as_deref())
 }

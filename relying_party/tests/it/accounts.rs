@@ -329,7 +329,10 @@ async fn what_has_expired_is_refused_at_once_and_swept_later() {
     let store = MemoryStore::new();
     let site = Site::on(store.clone(), |_| {}).await;
     let (mut key, alice) = site.user("alice", SD_MSS).await;
-    let challenge = site.start_login(Some("alice")).await.unwrap();
+    let challenge = site
+        .start_registration(Registrant::named("bob"))
+        .await
+        .unwrap();
     site.accounts()
         .create_enrolment("alice", HOUR)
         .await
@@ -346,7 +349,10 @@ async fn what_has_expired_is_refused_at_once_and_swept_later() {
     };
     pass_days(1).await;
     assert_eq!(
-        code(site.answer(&challenge, &mut key).await),
+        code(
+            site.submit_registration(&challenge, key.create(&challenge.public_key))
+                .await
+        ),
         "unknown_ceremony"
     );
     assert_eq!(
@@ -370,10 +376,14 @@ async fn a_flood_of_ceremonies_is_capped_and_shuts_nobody_out() {
     let site = Site::on(store.clone(), |config| config.max_ceremonies = 32).await;
     let (mut key, _) = site.user("alice", SD_MSS).await;
     for _ in 0..200 {
-        site.start_login(None).await.unwrap();
-        assert!(entries(&store, "ceremony").await.len() <= 32 + 2);
+        site.start_registration(Registrant::named("nobody"))
+            .await
+            .unwrap();
+        // One more entry is the key of the sign-ins' tokens.
+        assert!(entries(&store, "ceremony").await.len() <= 32 + 2 + 1);
     }
     assert_eq!(code(site.login("alice", &mut key).await), "ok");
+    site.user("bob", SD_MSS).await;
 }
 
 #[tokio::test]

@@ -2,10 +2,10 @@
 
 use pqsk_rp::store::MemoryStore;
 use pqsk_rp::{Challenge, ImportedCredential, Registrant, Url};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::key::{b64, unb64};
-use crate::site::{Site, code, tamper};
+use crate::site::{Site, code, store_as_format_1, tamper};
 
 #[tokio::test]
 #[ignore = "needs the folder of vectors in PQSK_VECTORS"]
@@ -82,8 +82,12 @@ async fn replay(case: &Value, credential: Value) -> &'static str {
         .try_into()
         .unwrap();
     site.accounts().import("alice", imported).await.unwrap();
-    let challenge = site.start_login(Some("alice")).await.unwrap();
-    plant(&challenge).await;
+    // A token decides its own challenge, so this one needs a stored ceremony.
+    let mut challenge = site.start_login(Some("alice")).await.unwrap();
+    let id = site.credential("alice").await.id;
+    let login = json!({"account": "alice", "listed": [[id, id]], "is_retry": false});
+    let stored = json!({"challenge": case["challenge"], "purpose": {"login": login}});
+    store_as_format_1(&store, &mut challenge, stored).await;
     code(
         site.submit(&challenge, credential)
             .await

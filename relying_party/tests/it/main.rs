@@ -17,4 +17,5 @@ mod site;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 mod stores;
+mod tokens;
 mod users;

@@ -1,0 +1,217 @@
+//! A sign-in between its start and its finish. The client carries it, so beginning one writes nothing.
+//!
+//! A token is `v1.` and, in base64url, a 24-byte nonce and the XChaCha20-Poly1305 encryption of the
+//! ceremony in CBOR. CBOR gives `true` and `false` one length, so a decoy's token looks like any other.
+//!
+//! The challenge is the hash of that CBOR. Someone who reads the key from the database can
+//! therefore make tokens, but none that an old signature answers.
+
+use std::collections::HashSet;
+use std::mem;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use pqsk_rp_core::{Ceremony, LoginState};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use zeroize::ZeroizeOnDrop;
+
+use crate::database::{Batch, Database, Document, Transaction, millis, transact};
+use crate::{Challenge, Error, Result, random, text};
+
+const VERSION: u32 = 1;
+const NONCE_LEN: usize = 24;
+/// How long a mark outlasts its ceremony, for replicas whose clocks are behind.
+const MARGIN: Duration = Duration::from_secs(60 * 60);
+
+/// What a sign-in remembers between its start and its finish.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pending {
+    /// The key of the account that was named, which need not exist. `None` if usernameless.
+    pub(crate) account: Option<String>,
+    pub(crate) state: LoginState,
+}
+
+/// The key of every replica's tokens.
+#[derive(Clone, PartialEq, Serialize, Deserialize, ZeroizeOnDrop)]
+pub(crate) struct TokenKey {
+    secret: [u8; 32],
+}
+
+// A restored database has forgotten the latest marks. Deleting the ceremonies is part of every
+// restore, and must void these too.
+impl Document for TokenKey {
+    const KIND: &str = "ceremony";
+}
+
+impl TokenKey {
+    const NAME: &str = "key";
+    /// Where to read it, in a [`Database::batch`].
+    pub(crate) const PLACE: (&str, Option<&str>) = (Self::KIND, Some(Self::NAME));
+
+    /// The store's key, which is made if it is missing or damaged.
+    async fn load(db: &Database) -> Result<Self> {
+        transact!(db, tx => {
+            let new = Self { secret: random::bytes() };
+            match db.find::<Self>(Self::NAME).await? {
+                None => tx.insert(Self::NAME, &new, None),
+                Some(mut entry) => match &*entry {
+                    Some(key) => return Ok(key.clone()),
+                    None => {
+                        *entry = Some(new.clone());
+                        tx.replace(&entry);
+                    }
+                },
+            }
+            Ok(new)
+        })
+    }
+
+    /// Puts a ceremony into a token. Its random challenge stays inside, and makes the hash unguessable.
+    pub(crate) fn seal(
+        &self,
+        account: Option<String>,
+        begun: Ceremony<LoginState>,
+    ) -> Result<Challenge> {
+        let state = begun.state.clone();
+        let contents = serde_cbor_2::to_vec(&Pending { account, state })
+            .expect("a ceremony holds nothing that CBOR cannot");
+        let nonce = random::bytes::<NONCE_LEN>();
+        let sealed = (self.cipher().encrypt(&nonce.into(), &*contents))
+            .expect("a ceremony is far shorter than the cipher's limit");
+        Ok(Challenge {
+            ceremony: format!("v{VERSION}.{}", text::b64(&[&nonce, &*sealed].concat())),
+            public_key: begun.with_challenge(&challenge(&contents))?.options,
+        })
+    }
+
+    /// The ceremony in `token`, if this key sealed it.
+    pub(crate) fn open(&self, token: &Sealed) -> Option<(Pending, Mark)> {
+        let (nonce, sealed) = token.0.split_first_chunk::<NONCE_LEN>()?;
+        let contents = self.cipher().decrypt(nonce.into(), sealed).ok()?;
+        let Pending { account, state } = serde_cbor_2::from_slice(&contents).ok()?;
+        let mark = Mark {
+            expires: state.expires(),
+            challenge: challenge(&contents),
+        };
+        let state = state.with_challenge(&mark.challenge).ok()?;
+        Some((Pending { account, state }, mark))
+    }
+
+    fn cipher(&self) -> XChaCha20Poly1305 {
+        XChaCha20Poly1305::new((&self.secret).into())
+    }
+}
+
+fn challenge(contents: &[u8]) -> [u8; 32] {
+    let hash = Sha256::new_with_prefix("pqsk sign-in challenge\0");
+    hash.chain_update(contents).finalize().into()
+}
+
+/// A token's bytes.
+pub(crate) struct Sealed(Vec<u8>);
+
+impl Sealed {
+    /// `None` if `name` is not a token. It may then be that of a stored ceremony.
+    pub(crate) fn parse(name: &str) -> Result<Option<Self>> {
+        let Some((version, bytes)) = name.trim().split_once('.') else {
+            return Ok(None);
+        };
+        match version.strip_prefix('v').map(str::parse) {
+            Some(Ok(VERSION)) => Ok(text::from_b64(bytes).map(Self)),
+            Some(Ok(newer)) if newer > VERSION => {
+                let cause = "a newer release of pqsk began it";
+                Err(pqsk_rp_core::Error::malformed("ceremony", cause).into())
+            }
+            _ => Err(Error::UnknownCeremony),
+        }
+    }
+}
+
+/// What tells one ceremony from another, however its token is spelt or encrypted.
+pub(crate) struct Mark {
+    expires: Duration,
+    challenge: [u8; 32],
+}
+
+/// A [`Mark`] in the store: a valid signature has answered that ceremony.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spent {}
+
+impl Document for Spent {
+    const KIND: &str = "spent";
+}
+
+impl Mark {
+    /// Stages the end of the ceremony. Of all who try, on any replica, only one can commit it.
+    pub(crate) fn spend(&self, tx: &mut Transaction) {
+        let until = millis(self.expires.saturating_add(MARGIN));
+        tx.insert_until(&self.key(), &Spent {}, Some(until));
+    }
+
+    pub(crate) async fn is_spent(&self, db: &Database) -> Result<bool> {
+        Ok(db.find::<Spent>(&self.key()).await?.is_some())
+    }
+
+    /// The challenge fixes the expiry, which comes first so that new marks share a page.
+    fn key(&self) -> String {
+        format!(
+            "{:012x}{}",
+            millis(self.expires),
+            text::b64(&self.challenge)
+        )
+    }
+}
+
+/// What one replica remembers of sign-ins.
+pub(crate) struct Logins {
+    last_key: Mutex<TokenKey>,
+    /// The challenges of refused ceremonies. When the newer set is full, the older is forgotten.
+    refused: Mutex<[HashSet<[u8; 32]>; 2]>,
+    capacity: usize,
+}
+
+impl Logins {
+    /// It will remember at least the last `capacity` refusals, and at most twice as many.
+    pub(crate) async fn load(db: &Database, capacity: u32) -> Result<Self> {
+        Ok(Self {
+            last_key: Mutex::new(TokenKey::load(db).await?),
+            refused: Mutex::default(),
+            capacity: capacity as usize,
+        })
+    }
+
+    /// The key as it was last read. A restore may have changed it since.
+    pub(crate) fn last_key(&self) -> TokenKey {
+        lock(&self.last_key).clone()
+    }
+
+    /// The key in force, from a batch that asked for [`TokenKey::PLACE`].
+    pub(crate) async fn key(&self, db: &Database, batch: &mut Batch) -> Result<TokenKey> {
+        let key = match batch.find().and_then(|entry| entry.into_inner()) {
+            Some(key) => key,
+            None => TokenKey::load(db).await?,
+        };
+        lock(&self.last_key).clone_from(&key);
+        Ok(key)
+    }
+
+    pub(crate) fn was_refused(&self, mark: &Mark) -> bool {
+        (lock(&self.refused).iter()).any(|set| set.contains(&mark.challenge))
+    }
+
+    /// Remembers a refusal, and says whether it is the ceremony's first.
+    pub(crate) fn refuse(&self, mark: &Mark) -> bool {
+        let [newer, older] = &mut *lock(&self.refused);
+        if newer.len() >= self.capacity {
+            *older = mem::take(newer);
+        }
+        !older.contains(&mark.challenge) && newer.insert(mark.challenge)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
