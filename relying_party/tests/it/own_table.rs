@@ -264,30 +264,3 @@ fn version_1_of_a_credential_and_of_both_states_still_works() {
             .contains("upgrade")
     );
 }
-
-#[test]
-fn tmp_fixture() {
-    let rp = party(|_| {});
-    let mut key = Key::from_seed([7; 32], SD_MSS, ORIGIN);
-    let begun = rp
-        .begin_registration(ALICE, &[], &Default::default(), NOW, rand::fill)
-        .unwrap();
-    let made = key.create(&begun.options);
-    let row = rp
-        .finish_registration(
-            &begun.state,
-            &serde_json::from_value(made.clone()).unwrap(),
-            NOW,
-        )
-        .unwrap()
-        .credential;
-    let request = serde_json::from_value(
-        json!({"hints": ["security-key"], "extensions": {"prf": {"eval": {"first": "AA"}}}}),
-    )
-    .unwrap();
-    let login = rp
-        .begin_login(Some(std::slice::from_ref(&row)), &request, NOW, rand::fill)
-        .unwrap();
-    let all = json!({"registrationState": begun.state, "registrationResponse": made, "credential": row, "loginState": login.state, "loginResponse": key.get(&login.options)});
-    std::fs::write("/tmp/core-stage/core-1.json", format!("{all:#}\n")).unwrap();
-}
