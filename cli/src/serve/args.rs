@@ -149,7 +149,7 @@ pub(super) struct Limits {
     /// How long the audit trail keeps an event
     #[arg(long, env = "PQSK_AUDIT_RETENTION", value_name = "TIME", default_value = "400d", value_parser = long_time)]
     audit_retention: Duration,
-    /// Unfinished ceremonies to keep; past that the oldest give way
+    /// Unfinished registrations to keep; past that the oldest give way
     #[arg(long, env = "PQSK_MAX_CEREMONIES", value_name = "COUNT", default_value_t = 50_000, value_parser = value_parser!(u32).range(1..))]
     max_ceremonies: u32,
 }
