@@ -108,6 +108,9 @@ pub struct SignIn {
     /// The key's reason for starting a new epoch, if it did.
     #[serde(with = "by_name")]
     pub new_epoch: Option<Reason>,
+    /// Whether that was a routine renewal. JSON has this member only when it is true.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub renewed: bool,
     /// Whether it showed a sign of cloning or rollback.
     pub clone_warning: bool,
 }

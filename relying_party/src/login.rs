@@ -34,6 +34,9 @@ pub struct SignedIn {
     pub skipped: u64,
     /// The key's reason for starting a new epoch, if it did. The reason is the key's own claim.
     pub new_epoch: Option<Reason>,
+    /// Whether the new epoch was a routine renewal of `sdmss-128-hash`, as after a restart of the
+    /// key. `new_epoch` is then [`Reason::StateLost`].
+    pub renewed: bool,
     /// Whether the signature showed a sign of cloning or rollback. See [`OnClone`](crate::OnClone).
     pub clone_warning: bool,
     /// Whether the key checked a PIN or a fingerprint.
@@ -312,6 +315,7 @@ impl RelyingParty {
                 skipped: evidence.skipped,
                 signature_bytes: evidence.signature_bytes,
                 new_epoch: evidence.new_epoch,
+                renewed: evidence.renewed,
                 clone_warning: evidence.clone_warning,
             });
             if self.config().audit_sign_ins {
@@ -336,6 +340,7 @@ impl RelyingParty {
             leaf: evidence.leaf,
             skipped: evidence.skipped,
             new_epoch: evidence.new_epoch,
+            renewed: evidence.renewed,
             clone_warning: evidence.clone_warning,
             user_verified,
             session: self.open_session(
@@ -381,6 +386,7 @@ fn findings(change: &Change) -> Vec<(EventKind, String)> {
         ));
     }
     let cause = match evidence.new_epoch {
+        Some(_) if evidence.renewed => "the key renewed its leaves, which is routine".to_owned(),
         Some(Reason::StateLost) => "the key had lost or evicted its state".to_owned(),
         Some(Reason::VerifierAhead) => {
             "the key was behind its record, as a copy or a rollback would be".to_owned()

@@ -41,6 +41,24 @@ def test_the_other_suites(newcomer, pqsk_start_server, pqsk_key):
             assert visitor.sign_in("alice") == f"Signed in on the {tier} tier."
 
 
+def test_the_hash_suite_renews_after_a_restart(newcomer, pqsk_start_server, pqsk_key):
+    visitor = newcomer
+    visitor.open(pqsk_start_server("--suite", "sdmss-128-hash").origin)
+    visitor.register("alice")
+    (key,) = visitor.keys()
+    in_firefox = visitor.browser.name == "firefox"
+    assert (key["algorithm"], key["envelope"]) == ("sdmss-128-hash", in_firefox)
+
+    pqsk_key.replug()
+    for tier in "backup", "shallow":
+        visitor.sign_out()
+        assert visitor.sign_in("alice") == f"Signed in on the {tier} tier."
+        assert visitor.verdicts() == ["Working. Unfinished sign-ins cannot lock it out."]
+    visitor.open_details()
+    visitor.sees("the key renewed its leaves, which is routine")
+    assert visitor.leaves("deep", "ready") == list(range(8))
+
+
 def test_usernameless_with_a_pin_and_two_accounts(visitor, pqsk_key):
     pqsk_key.set_pin(PIN)
     for username in "alice", "bob":

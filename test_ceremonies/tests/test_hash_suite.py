@@ -11,7 +11,8 @@ from pqsk._explain import explain
 from pqsk._rust import Question, Refusal, ask_rust
 from pqsk.server import RetryError
 from pqsk.testing import User
-from support import ERR, Site, refused
+from serve_rig import logged
+from support import ERR, FIXTURE, Site, kit, refused
 
 HASH = "sdmss-128-hash"
 
@@ -83,15 +84,22 @@ def test_restarts_and_old_tabs_are_renewals_at_one_touch(pqsk_key, pqsk_start_se
     user = User(pqsk_key, pqsk_start_server("--suite", HASH))
     assert user.register(discoverable=True, envelope=envelope)["algorithm"] == -65606
     old_tab = user.post("/api/login/start", {"username": user.name})
+
+    def sign_in(usernameless=False):
+        user.finish(user.sign(usernameless=usernameless))
+        latest = user.server.get("/api/keys", user.cookies)["keys"][0]["recent"][0]
+        return latest["tier"], latest.get("renewed", False), latest["cloneWarning"]
+
+    usual, renewal = ("shallow", False, False), ("backup", True, False)
     for usernameless in (False, True, True):
-        assert user.finish(user.sign(usernameless=usernameless))["tier"] == "shallow"
+        assert sign_in(usernameless) == usual
         pqsk_key.replug()
-        answer = user.finish(user.sign(usernameless=usernameless))
-        assert (answer["tier"], answer["newEpoch"]) == ("backup", "state_lost")
+        assert sign_in(usernameless) == renewal
     user.get(old_tab["publicKey"])
-    assert user.finish(user.sign())["newEpoch"] == "state_lost"
-    user.lose(40)
-    assert [user.finish(user.sign())["tier"] for _ in range(2)] == ["backup", "shallow"]
+    assert sign_in() == renewal
+    user.lose(14)
+    assert [sign_in(), sign_in()] == [renewal, usual]
+    assert "renewed its leaves" in logged(user.server, event="epoch_change")["message"]
 
 
 def test_resumable_memory_signs_only_with_backup_keys(pqsk_start_key):
@@ -162,3 +170,9 @@ def test_explain_names_its_key_and_its_backup_signature(pqsk_key):
     assert "an SLH-DSA key for each epoch" in key
     for expected in (f"5473 bytes, of {HASH}", "(renewal)", "FORS tree 19", "hypertree layer 3"):
         assert expected in signed
+
+
+def test_its_committed_recording_replays_in_both_verifiers():
+    run = kit("replay", FIXTURE.with_name("recording-hash-v1.json"))
+    assert run.returncode == 0, run.stdout
+    assert "renewal" in run.stdout
