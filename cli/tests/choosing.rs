@@ -41,7 +41,13 @@ fn params_gives_the_figures_of_suites_and_of_other_parameters() {
             .unwrap()
             .contains(" 437.4\n")
     );
-    assert_eq!(json("params --json").as_object().unwrap().len(), 6);
+    let suites = json("params --json");
+    assert_eq!(suites.as_object().unwrap().len(), 6);
+    let figures = ["worst_signature_bytes", "server_bytes", "window_losses"];
+    assert_eq!(
+        figures.map(|figure| &suites["sdmss-128-hash"][figure]),
+        [5473, 150, 11]
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ def test_every_known_key_and_signature_is_recognised(story):
 def test_a_signature_is_shown_field_by_field():
     lines = shown(SIGNATURE.hex()).splitlines()
     assert lines[:5] == [
-        "sd-MSS signature 597 bytes, of sdmss-128 or sdmss-128-pure",
+        "sd-MSS signature 597 bytes, of sdmss-128 or sdmss-128-pure or sdmss-128-hash",
         " head 0x00: shallow leaf 1 signs, and announces 1 shallow",
         " shallow counter 2",
         f" randomizer R {SIGNATURE[5:21].hex()}",

@@ -5,23 +5,27 @@ import { readFileSync } from "node:fs";
 
 import { isoCBOR } from "@simplewebauthn/server/helpers";
 
-const recording = new URL("../../../test_ceremonies/tests/data/recording-v1.json", import.meta.url);
-const [registration, ...signIns] = JSON.parse(readFileSync(recording)).ceremonies;
-
-export const origin = registration.origin;
 const b64 = (bytes) => Buffer.from(bytes).toString("base64url");
 const bytes = (text) => new Uint8Array(Buffer.from(text, "base64url"));
 const sha256 = (data) => createHash("sha256").update(data).digest();
 
 /** A real sd-MSS key's recorded ceremonies. The signature does not cover the ID or its hint. */
-export const recorded = {
-  registration: { challenge: bytes(registration.options.challenge), response: registration.response },
-  signIns: signIns.map(({ options, response, record }) => ({
-    challenge: bytes(options.challenge),
-    credential: { id: record.id, publicKey: bytes(record.key), counter: 0 },
-    answer: ({ allowCredentials: [{ id }] }) => ({ ...response, id, rawId: id }),
-  })),
-};
+export function recording(name) {
+  const file = new URL(`../../../test_ceremonies/tests/data/${name}`, import.meta.url);
+  const [registration, ...signIns] = JSON.parse(readFileSync(file)).ceremonies;
+  return {
+    origin: registration.origin,
+    registration: { challenge: bytes(registration.options.challenge), response: registration.response },
+    signIns: signIns.map(({ options, response, record }) => ({
+      challenge: bytes(options.challenge),
+      credential: { id: record.id, publicKey: bytes(record.key), counter: 0 },
+      answer: ({ allowCredentials: [{ id }] }) => ({ ...response, id, rawId: id }),
+    })),
+  };
+}
+
+export const recorded = recording("recording-v1.json");
+export const { origin } = recorded;
 
 const KINDS = {
   ES256: [["ec", { namedCurve: "P-256" }], "sha256", ({ x, y }) => [[1, 2], [3, -7], [-1, 1], [-2, bytes(x)], [-3, bytes(y)]]],

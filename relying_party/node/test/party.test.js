@@ -5,11 +5,13 @@ import { test } from "node:test";
 import * as simple from "@simplewebauthn/server";
 import { PqskError, RelyingParty, RetryError } from "pqsk";
 
-import { MemoryStore, origin, Passkey, recorded } from "./keys.js";
+import { MemoryStore, origin, Passkey, recorded, recording } from "./keys.js";
+
+const hashSuite = recording("recording-hash-v1.json");
 
 function site(policy, ...rows) {
   const store = new MemoryStore(rows.map((row) => [row.id, row]));
-  const rp = new RelyingParty({ origins: [origin], store, policy });
+  const rp = new RelyingParty({ origins: [origin, hashSuite.origin], store, policy });
   return {
     rp,
     store,
@@ -46,6 +48,20 @@ test("an sd-MSS key registers, and its public key is replaced at a sign-in", asy
   assert.deepEqual([verified, info.tier, info.leaf, info.credentialID], [true, "shallow", 0, credential.id]);
   assert.equal(info.credential, s.store.get(credential.id));
   assert.deepEqual([info.credential.owner, info.credential.publicKey], [7n, second.credential.publicKey]);
+});
+
+test("a key of the hash suite signs in on every tier, and its renewal is no sign of a clone", async () => {
+  const s = site({ suites: ["sdmss-128-hash"], onClone: "suspend" });
+  const { registration: { challenge, response }, signIns } = hashSuite;
+  const { algorithm } = await s.register({ create: () => response }, { challenge, userID: "a" });
+  assert.equal(algorithm, -65606);
+
+  const outcomes = [];
+  for (const signIn of signIns) {
+    const { authenticationInfo: info } = await s.rp.verifyAuthenticationResponse(await s.replay(signIn));
+    outcomes.push([info.tier, info.renewed, info.cloneWarning]);
+  }
+  assert.deepEqual(outcomes, [["deep", false, false], ["backup", true, false], ["shallow", false, false]]);
 });
 
 for (const kind of ["ES256", "EdDSA", "RS256"]) {
