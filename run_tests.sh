@@ -12,7 +12,7 @@ set -uo pipefail
 cd "$(dirname "$0")"
 
 # Each is a function below, with `suite_` before its name.
-suites=(rust vectors postgres web python firmware tock packages)
+suites=(rust proof arm vectors postgres web python firmware tock packages)
 report=()
 status=0
 
@@ -36,7 +36,7 @@ cargo_test() { cargo test --locked --workspace --exclude pqsk-fuzz "$@"; }
 
 # Runs the ignored tests that match, and fails if there are none.
 ignored() {
-    cargo_test --quiet --tests -- --ignored "$@" | tee /dev/stderr | grep -E '^test result: ok\. [1-9]' >/dev/null
+    cargo_test --quiet --tests -- --ignored "$@" | awk '1; /^test result: ok\. [1-9]/ { ran = 1 } END { exit !ran }'
 }
 
 # Runs a command beside a throwaway PostgreSQL, which listens on a free port of the loopback address.
@@ -75,20 +75,55 @@ python_environment() {
         touch $stamp
 }
 
-# Sets up the Python kit and the pqsk that it drives, once. Without Python, skips the suite $1.
-needs_kit() {
-    [[ -z ${has_kit:-} ]] || return 0
+# Sets up the Python environment, once. Without Python, skips the suite $1.
+needs_python() {
+    [[ -z ${has_python:-} ]] || return 0
     if ! python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
         skip "$1" "needs Python 3.11 or later, with venv"
         return 1
     fi
     run "the Python environment" python_environment
-    run "the pqsk command" cargo_test --quiet --no-run
-    export PATH=$PWD/.venv/bin:$PATH PQSK_BIN=${CARGO_TARGET_DIR:-$PWD/target}/debug/pqsk
+    export PATH=$PWD/.venv/bin:$PATH
+    has_python=1
+}
+
+# Puts a pqsk with the shipped features at $PQSK_BIN. It is a copy, because `cargo test` replaces
+# the original with one that has the tests' features, a predictable random generator among them.
+shipped_command() {
+    rm -f "$PQSK_BIN"
+    cargo build --locked --quiet && install -D "${CARGO_TARGET_DIR:-target}/debug/pqsk" "$PQSK_BIN"
+}
+
+# Sets up the Python kit and the pqsk that it drives, once.
+needs_kit() {
+    needs_python "$1" || return
+    [[ -z ${has_kit:-} ]] || return 0
+    export PQSK_BIN=$PWD/target/shipped/pqsk
+    run "the pqsk command" shipped_command
     has_kit=1
 }
 
 suite_rust() { run "Rust" cargo_test --no-fail-fast "$@"; }
+
+suite_proof() {
+    needs_python "the proof" || return
+    run "the proof" assurance/proof/prove.py
+    run "the proved model against the Rust" ignored the_proved_model "$@"
+}
+
+# On 64-bit Arm the compiler makes other vector code of the hash kernels.
+suite_arm() {
+    local name="pq_sig on 64-bit Arm, emulated" target=aarch64-unknown-linux-gnu
+    local -x CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+    local -x CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+    if ! has qemu-aarch64 || ! has aarch64-linux-gnu-gcc || [[ ! -f /usr/aarch64-linux-gnu/lib/libc.so ]]; then
+        skip "$name" "needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross"
+    elif [[ -d $(rustc --print target-libdir --target $target) ]] || rustup target add $target 2>/dev/null; then
+        run "$name" cargo test --locked --target $target -p pq_sig --features std,ant,channel --lib "$@"
+    else
+        skip "$name" "needs rustup's $target target"
+    fi
+}
 
 suite_vectors() {
     local name="NIST's vectors and other authenticators' captures"
@@ -156,9 +191,6 @@ suite_packages() {
     needs_target "the packaged firmware" && parts+=(firmware)
     export PQSK_DIST=$PWD/target/packages
     rm -rf "$PQSK_DIST"
-    # A copy, as the test of `cargo install` replaces the original while others run it.
-    install -D "$PQSK_BIN" target/packaged/pqsk
-    local -x PQSK_BIN=$PWD/target/packaged/pqsk
     run "the packages' build" ./package.sh --out "$PQSK_DIST" --binary "$PQSK_BIN" "${parts[@]}"
     if [[ ${parts[*]} == *npm* ]]; then
         run "the npm package's calls" node --test relying_party/node/test/*.test.js
