@@ -141,9 +141,9 @@ app.listen(3000, "127.0.0.1", () => console.log("ready"));
 
 
 def test_the_rust_guide_runs_on_its_example(pqsk_bin, pqsk_start_app):
-    program = Path(pqsk_bin).parent / "examples/own_table"
+    program = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/own_table"
     if not program.exists():
-        pytest.skip("needs `cargo build --workspace --examples`")
+        pytest.skip("needs the examples that `./run_tests.sh rust` builds")
     page = (REPOSITORY / "docs/rust.md").read_text()
     origin = pqsk_start_app(program).origin
     assert run(page.replace("http://localhost:3000", origin), pqsk_bin) == 0
