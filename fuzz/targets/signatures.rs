@@ -1,20 +1,13 @@
 //! pq_sig's parsers: signatures, public keys, hints, envelopes, states, caches, forests, identities.
 #![no_main]
 
-use std::convert::Infallible;
-
-use pq_sig::{Cache, Device, Params, Part, Record, Signer, State, envelope, forest, identity};
+use pq_sig::measure::Ram;
+use pq_sig::{Params, Part, Record, Signer, State, envelope, forest, identity};
 use pqsk_fuzz::Cases;
 
 pqsk_fuzz::target!(cases);
 
 const MESSAGE: [u8; 32] = [1; 32];
-
-#[derive(Clone, Default)]
-struct Ram {
-    state: Option<State>,
-    cache: Vec<u8>,
-}
 
 fn cases() -> Cases {
     let mut cases = Cases::default();
@@ -28,9 +21,9 @@ fn cases() -> Cases {
 
 fn sd_mss(cases: &mut Cases, params: Params) {
     let signer = move || Signer::new(params, [2; 32].into());
-    let mut ram = Ram::default();
-    let record = signer().register(&mut ram).unwrap();
-    let (start, hint) = (ram.clone(), record.hint([3; 12]));
+    let (mut ram, mut first) = (Ram::new(None), signer());
+    let record = first.register(&mut ram).unwrap();
+    let (start, hint) = (ram, record.hint([3; 12]));
     let sign = |ram: &mut Ram, mut signer: Signer, hint: Option<&_>| {
         signer.sign(ram, hint, &[], &MESSAGE).unwrap().into_bytes()
     };
@@ -58,18 +51,10 @@ fn sd_mss(cases: &mut Cases, params: Params) {
                 .for_each(|signature| drop(record.verify(&MESSAGE, signature)));
         }
     });
-    cases.add(&start.state.unwrap().to_bytes(), move |bytes| {
+    cases.add(&start.0.unwrap().to_bytes(), move |bytes| {
         if let Ok(state) = State::from_bytes(bytes) {
             assert_eq!(state.to_bytes(), bytes);
-            let _ = signer().sign(
-                &mut Ram {
-                    state: Some(state),
-                    cache: Vec::new(),
-                },
-                None,
-                &[],
-                &MESSAGE,
-            );
+            let _ = signer().sign(&mut Ram::new(Some(state)), None, &[], &MESSAGE);
         }
     });
     cases.add(&envelope::wrap_id(&[4; 32], &record), |bytes| {
@@ -84,16 +69,16 @@ fn sd_mss(cases: &mut Cases, params: Params) {
     });
 
     // Any other hint counts as none, and no cache changes what is signed.
-    let (ram, hintless) = (start.clone(), honest[0].clone());
+    let hintless = honest[0].clone();
     cases.add(&hint, move |bytes| {
         if let Some(forged) = bytes.first_chunk().filter(|forged| **forged != hint) {
-            assert_eq!(sign(&mut ram.clone(), signer(), Some(forged)), hintless);
+            assert_eq!(sign(&mut { start }, signer(), Some(forged)), hintless);
         }
     });
-    cases.add(&start.cache.clone(), move |bytes| {
+    cases.add(&first.cache().export(Part::Shallow), move |bytes| {
         let mut signer = signer();
         signer.import_cache(bytes);
-        assert_eq!(sign(&mut start.clone(), signer, None), honest[0]);
+        assert_eq!(sign(&mut { start }, signer, None), honest[0]);
     });
 }
 
@@ -137,21 +122,4 @@ fn identities(cases: &mut Cases) {
     cases.add(&honest.clone(), move |bytes| {
         assert_eq!(key.verify(&MESSAGE, bytes).is_some(), bytes == honest);
     });
-}
-
-impl Device for Ram {
-    type Error = Infallible;
-
-    fn load(&mut self) -> Result<Option<State>, Infallible> {
-        Ok(self.state)
-    }
-
-    fn save(&mut self, state: &State, cache: &Cache) -> Result<(), Infallible> {
-        (self.state, self.cache) = (Some(*state), cache.export(Part::Shallow));
-        Ok(())
-    }
-
-    fn random(&mut self, bytes: &mut [u8]) {
-        bytes.fill(7);
-    }
 }

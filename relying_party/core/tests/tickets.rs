@@ -1,39 +1,18 @@
 //! Registrations that tickets attest.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::time::SystemTime;
 
 use base64::prelude::*;
+use pq_sig::measure::Ram;
 use pq_sig::ticket::{self, Bundle, Scheme};
 use pqsk_rp_core::{Config, Error, Registered, RelyingParty, Ticket, User};
 use serde_cbor_2::Value;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use zeroize::Zeroizing;
 
 const SITE: &str = "example.com";
 const ORIGIN: &str = "https://example.com";
-
-/// A key that has one ticket.
-struct Key(Option<Vec<u8>>);
-
-impl ticket::Device for Key {
-    type Error = Infallible;
-
-    fn lowest(&mut self) -> Result<Option<Zeroizing<Vec<u8>>>, Infallible> {
-        Ok(self.0.clone().map(Zeroizing::new))
-    }
-
-    fn delete(&mut self, _: u32) -> Result<(), Infallible> {
-        self.0 = None;
-        Ok(())
-    }
-
-    fn holds(&mut self, _: u32) -> Result<bool, Infallible> {
-        Ok(self.0.is_some())
-    }
-}
 
 /// Key 1 of 2.
 fn bundle(site: &str, seed: u8) -> Bundle {
@@ -45,7 +24,8 @@ fn bundle(site: &str, seed: u8) -> Bundle {
 
 /// What the key's third ticket says of `message`.
 fn statement(bundle: &Bundle, message: &[u8]) -> Vec<u8> {
-    let mut key = Key(bundle.tickets().nth(2).map(|(_, bytes)| bytes.to_vec()));
+    let mut key = Ram::holding(bundle);
+    key.0.drain(..2);
     ticket::attest(bundle.issuer(), &mut key, message).unwrap()
 }
 
