@@ -1,10 +1,11 @@
-//! `pqsk bench`: times each suite, and each way to attest, on this machine.
+//! `pqsk bench`: times the suites, the ways to attest and the forward-secure signatures here.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::num::NonZeroUsize;
 
 use pq_sig::Suite;
+use pq_sig::ant::measure::{Subject, subjects};
 use pq_sig::measure::{Kernel, Workload, medians};
 use pq_sig::ticket::measure::{Method, methods};
 use serde_json::{Map, Value, json};
@@ -13,7 +14,7 @@ const ROUNDS: usize = 7;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Print JSON: microseconds for each suite, and for each way to attest
+    /// Print JSON: microseconds for each suite, way to attest and forward-secure signature
     #[arg(long)]
     json: bool,
 }
@@ -45,6 +46,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let attesting = medians(ROUNDS, &mut batches);
     let attesting = methods.iter().zip(attesting.as_chunks::<3>().0);
 
+    let subjects = subjects();
+    let mut batches = Vec::from_iter(subjects.iter().flat_map(|subject| &subject.batches));
+    let forward_secure = medians(ROUNDS, &mut batches);
+    let forward_secure = subjects.iter().zip(forward_secure.as_chunks::<3>().0);
+
     let mut out = stdout().lock();
     if args.json {
         let suites = rows.map(|(suite, times)| {
@@ -65,10 +71,20 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
             row["post_quantum"] = method.post_quantum.into();
             (method.name.to_owned(), row)
         });
+        let forward_secure = forward_secure.map(|(subject, times)| {
+            let mut row = timings(times);
+            [row["public_bytes"], row["signature_bytes"]] = subject.sizes.map(Value::from);
+            (subject.name.to_lowercase(), row)
+        });
         return Ok(writeln!(
             out,
             "{:#}",
-            json!(suites.chain(attesting).collect::<Map<_, _>>())
+            json!(
+                suites
+                    .chain(attesting)
+                    .chain(forward_secure)
+                    .collect::<Map<_, _>>()
+            )
         )?);
     }
     writeln!(
@@ -87,6 +103,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         )?;
     }
     print_attesting(&mut out, &attesting.collect::<Vec<_>>())?;
+    print_forward_secure(&mut out, &forward_secure.collect::<Vec<_>>())?;
     let kernel = Kernel::current().name();
     writeln!(
         out,
@@ -124,5 +141,34 @@ fn print_attesting(out: &mut impl Write, rows: &[(&Method, &[f64; 3])]) -> std::
     writeln!(
         out,
         "A ticket is one of 1,024. ECDSA's figures leave out its certificate."
+    )
+}
+
+/// The last row is ML-DSA-44's, and the others are compared with it.
+fn print_forward_secure(
+    out: &mut impl Write,
+    rows: &[(&Subject, &[f64; 3])],
+) -> std::io::Result<()> {
+    writeln!(
+        out,
+        "\n{:18}{:^18}{:^28}  signing",
+        "", "bytes", "microseconds"
+    )?;
+    writeln!(
+        out,
+        "{:18} public  signature    keygen     sign   verify  beside ML-DSA-44",
+        "forward security"
+    )?;
+    let ml_dsa = rows.last().map_or(f64::NAN, |(_, [_, sign, _])| *sign);
+    for (subject, [keygen, sign, verify]) in rows {
+        let (name, [public, signature], ratio) = (subject.name, subject.sizes, ml_dsa / sign);
+        writeln!(
+            out,
+            "{name:18}{public:7}{signature:11}{keygen:10.0}{sign:9.1}{verify:9.1}  {ratio:5.2}x as fast"
+        )?;
+    }
+    writeln!(
+        out,
+        "ANT-FS has a public key for each signature, which its key servers compute. MT-ANT's\nsigner computes that key itself. ML-DSA-44 is not forward-secure."
     )
 }

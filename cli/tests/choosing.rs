@@ -113,7 +113,7 @@ fn params_draws_each_suite_in_both_panels() {
 }
 
 #[test]
-fn bench_reports_every_suite_and_way_to_attest() {
+fn bench_reports_every_scheme() {
     let report = json("bench --json");
     for (name, bytes, post_quantum) in [
         ("attest-hash", [66, 196, 2308], true),
@@ -129,6 +129,10 @@ fn bench_reports_every_suite_and_way_to_attest() {
         );
         assert_eq!(row["post_quantum"], post_quantum);
     }
+    for (name, bytes) in [("ant-fs", 724), ("mt-ant", 2676), ("ml-dsa-44", 2420)] {
+        assert_eq!(report[name]["signature_bytes"], bytes);
+    }
+    assert!(report["identity"]["sign_us"].as_f64().unwrap() > 0.0);
     assert!(report["attest-ecdsa"]["verify_us"].as_f64().unwrap() > 0.0);
     for suite in pq_sig::Suite::ALL {
         for figure in ["keygen_us", "sign_us", "verify_us"] {
