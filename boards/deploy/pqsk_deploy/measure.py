@@ -108,9 +108,7 @@ def report_bare_metal(image: Image, parts: Sequence[str], profile: bool) -> None
             driver = round(steps.cryptocell_ns * HERTZ / 1e9)
             for total in _CRYPTOCELL_STEP_CYCLES:
                 step = max(total, driver)
-                print(
-                    f"If a step took {step} cycles on the CryptoCell, {driver} of them ours:"
-                )
+                print(f"If a step took {step} cycles on the CryptoCell, {driver} of them ours:")
                 for algorithm in ("sdmss-128", "sdmss-128-pure"):
                     print_rows(algorithm, 2, CryptoCell.WORKING, step - driver)
         if "channel" in parts:

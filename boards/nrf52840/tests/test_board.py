@@ -84,15 +84,18 @@ def test_each_board_enumerates_and_takes_a_touch(plug_in, code, board):
     assert key.kernel.renode.read(UICR + 0x200, 8) == b"\xff" * 8
 
 
-def test_it_signs_in_on_all_three_tiers(key, ctap):
-    account = Account(ctap, "sdmss-128")
+@pytest.mark.parametrize("suite", ["sdmss-128", "sdmss-128-hash"])
+def test_it_signs_in_on_all_three_tiers(key, ctap, suite):
+    params = pqsk.SUITES[suite].params
+    account = Account(ctap, suite)
     assert account.sign_in(ctap) == "shallow"
-    account.lose(ctap, PARAMS.shallow_leaves)
+    account.lose(ctap, params.shallow_leaves)
     ctap = key.replug()
     assert account.sign_in(ctap) == "deep"
-    account.lose(ctap, PARAMS.shallow_leaves + PARAMS.deep_leaves)
+    account.lose(ctap, params.shallow_leaves + params.deep_leaves)
     assert account.sign_in(ctap) == "backup"
-    assert account.sign_in(ctap) == "shallow"
+    # A chip's flash cannot be put back, so a new start costs neither suite a backup signature.
+    assert account.sign_in(key.replug()) == "shallow"
 
 
 def test_the_assembly_for_p256_gives_the_signatures_of_rfc_6979(ctap):
@@ -114,6 +117,17 @@ def test_a_store_moves_between_the_runtimes_with_every_position(saved, key, ctap
     with BenchKey(build.build(), tmp_path / "store") as tock:
         assert saved.next_leaf(Ctap2(tock.device)) == 3
     assert saved.next_leaf(key.replug()) == 4
+
+
+def test_the_tock_image_leaves_a_store_of_the_hash_suite_alone(key, ctap, tmp_path):
+    account = Account(ctap, "sdmss-128-hash")
+    before = bytes(key.kernel.flash.content)
+    key.close()
+    with pytest.raises(CrashError, match="the store has format 2"):
+        BenchKey(build.build(), tmp_path / "store")
+    ctap = key.replug()
+    assert key.kernel.flash.content == before
+    assert account.sign_in(ctap) == "shallow"
 
 
 @pytest.mark.parametrize("reset", [False, True], ids=["client exits", "and the bus is reset"])
@@ -314,10 +328,11 @@ def test_the_debug_port_is_locked_only_on_request(plug_in, renode, code, locks, 
 
 def test_a_write_below_the_stack_stops_the_key(plug_in, image):
     """A real overflow would hang Renode, which cannot take a fault without a stack."""
-    # USB's interrupt becomes: ldr r0, [pc, #4]; str r0, [r0]; b .
-    handler = bytes.fromhex("0148 0060 fee7 0000") + struct.pack("<I", BARE_METAL_STACK.start - 4)
+    # The executor's interrupt becomes: ldr r0, [pc, #4]; str r0, [r0]; 1: wfi; b 1b. One of the
+    # highest priority would not do, as Renode lets no fault interrupt it.
+    handler = bytes.fromhex("0148 0060 30bf fde7") + struct.pack("<I", BARE_METAL_STACK.start - 4)
     content = bytearray(image.content[: -len(handler)] + handler)
-    struct.pack_into("<I", content, 4 * (16 + 39), image.end - len(handler) + 1)
+    struct.pack_into("<I", content, 4 * (16 + 20), image.end - len(handler) + 1)
     with pytest.raises(CrashError, match="the processor faulted"):
         plug_in(image=replace(image, content=bytes(content)))
 

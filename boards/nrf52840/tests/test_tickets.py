@@ -28,7 +28,8 @@ def spend(ctap, algorithm="ES256"):
 
 def test_a_ticket_attests_the_largest_credentials_with_memory_to_spare(key, ctap):
     assert install(ctap) == 8
-    assert [spend(ctap, algorithm) for algorithm in ("sdmss-128", "ML-DSA-44")] == [0, 1]
+    algorithms = ("sdmss-128", "sdmss-128-hash", "ML-DSA-44")
+    assert [spend(ctap, algorithm) for algorithm in algorithms] == [0, 1, 2]
     stack, heap = key.memory_used()
     assert stack <= len(BARE_METAL_STACK) - 16 * 1024
     assert heap <= len(BARE_METAL_RAM) - 16 * 1024
