@@ -60,6 +60,8 @@ class _Strain:
 
     def open_channel(self) -> None:
         self._ctap = Ctap2(channel.pair(self._key.device))
+        # A PIN token works only on the side of the channel that got it.
+        self._pin = ClientPin(self._ctap)
 
     def register(self, algorithm: str) -> Account:
         self._key.idle()
