@@ -104,7 +104,9 @@ pub enum Error {
     )]
     WentBack(Fingerprint),
     /// The text is not a fingerprint.
-    #[error("a fingerprint is SHA256: and 43 characters of base64, as `pqsk key verify` shows it")]
+    #[error(
+        "a fingerprint is SHA256: and 43 characters of base64, as `pqsk key verify` or `pqsk admin audit init` shows it"
+    )]
     BadFingerprint,
     /// The host refused a message of the handshake or the channel.
     #[error(transparent)]

@@ -200,12 +200,13 @@ async fn the_sealers_present_state_cannot_rewrite_what_was_sealed() {
 async fn an_event_cannot_pass_for_expired_and_be_shown_as_new() {
     let log = Log::new(short_signer()).await;
     let key = event_key(1000, 0);
-    for (at, expected) in [
-        (1000, "ok"),
-        (1001, "changed_event"),
-        (START, "changed_event"),
+    for (json, expected) in [
+        (r#"{"at":1000}"#, "ok"),
+        (r#"{"at":1001}"#, "changed_event"),
+        (r#"{"at":1000,"at":1001}"#, "changed_event"),
+        (r#"["id",1001,"revoked","alice",null,""]"#, "changed_event"),
     ] {
-        put(&log.store, EVENT, &key, Some(&format!(r#"{{"at":{at}}}"#))).await;
+        put(&log.store, EVENT, &key, Some(json)).await;
         assert_eq!(log.verdict().await, expected);
     }
 }

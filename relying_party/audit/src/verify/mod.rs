@@ -201,7 +201,7 @@ impl<'a, F: FnMut(Progress)> Verifier<'a, F> {
         };
         let (seconds, digest) = (id.seconds(), Entry::new(id, json).digest);
         // Otherwise an event could pass for expired by its ID, and be shown as new.
-        if serde_json::from_str(json).is_ok_and(|dated: Dated| dated.at > seconds) {
+        if !serde_json::from_str(json).is_ok_and(|dated: Dated| dated.at <= seconds) {
             let event = event.clone();
             self.misdated.get_or_insert(Fault::MisdatedEvent { event });
         }
