@@ -216,12 +216,6 @@ impl Transaction {
         self.round > 0
     }
 
-    /// Forgets what has been staged.
-    pub(crate) fn abandon(&mut self) {
-        self.changes.clear();
-        self.events.clear();
-    }
-
     pub(crate) fn insert<T: Document>(&mut self, key: &str, value: &T, lifetime: Option<Duration>) {
         let expires = lifetime.map(|lifetime| millis(now().saturating_add(lifetime)));
         self.insert_until(key, value, expires);

@@ -53,6 +53,7 @@ pub mod http;
 mod import;
 mod index;
 mod info;
+mod lockout;
 mod login;
 mod login_token;
 mod model;

@@ -79,6 +79,7 @@ impl RelyingParty {
     ) -> Result<Challenge> {
         let name = username.map(Username::parse).transpose()?;
         let account = name.map(|name| name.key);
+        self.check_writable().await?;
         let (key, mut read) = self.read_for_login(account.as_deref(), None).await?;
         let (mut request, mut credentials) = (request.clone(), None);
         if let Some(account) = &account {
@@ -122,25 +123,24 @@ impl RelyingParty {
     ) -> Result<SignedIn> {
         let mut login = self.resume(tx, old, ceremony).await?;
         if let Some(mark) = &login.mark
-            && match tx.is_repeat() {
-                true => mark.is_spent(self.db()).await?,
-                false => self.logins().was_refused(mark),
-            }
+            && (self.logins().was_refused(mark)
+                || tx.is_repeat() && mark.is_spent(self.db()).await?)
         {
             return Err(Error::UnknownCeremony);
         }
-        let (account, index, change) = match self.verify(tx, &mut login, response).await {
+        let (account, index, change) = match self.verify(&mut login, response).await {
             Ok(valid) => valid,
             Err(error @ Error::Store(_)) => return Err(error),
             Err(refusal) => {
-                if let Some(mark) = &login.mark
-                    && (mark.is_spent(self.db()).await?
-                        || !(self.logins().refuse(mark) || tx.is_repeat()))
-                {
-                    tx.abandon();
-                    return Err(Error::UnknownCeremony);
-                }
-                return Err(refusal);
+                let was_spent = match &login.mark {
+                    Some(mark) => mark.is_spent(self.db()).await? || !self.logins().refuse(mark),
+                    None => false,
+                };
+                return Err(if was_spent {
+                    Error::UnknownCeremony
+                } else {
+                    refusal
+                });
             }
         };
         if let Some(mark) = &login.mark {
@@ -205,7 +205,6 @@ impl RelyingParty {
     /// The account whose credential signed, the index of that credential, and its change.
     async fn verify(
         &self,
-        tx: &mut Transaction,
         Resumed {
             pending, key, read, ..
         }: &mut Resumed,
@@ -233,7 +232,7 @@ impl RelyingParty {
         if let (Subject::Real(account), Some(Marker::Exhausted | Marker::Retired)) =
             (subject, assertion.marker())
         {
-            note_lockout(tx, account, index);
+            self.claims().add(&account.credentials[index]);
         }
         Err(refusal)
     }
@@ -359,18 +358,6 @@ impl Subject {
             Self::Real(account) => account,
             Self::Decoy(account) => account,
         }
-    }
-}
-
-/// Stages a note that a key claims to be locked out, if its suite can be. Anyone can make the
-/// claim, so it costs at most one write between two valid signatures.
-fn note_lockout(tx: &mut Transaction, mut account: Stored<Account>, index: usize) {
-    let credential = &mut account.credentials[index];
-    let is_pure =
-        matches!(credential.algorithm, Algorithm::SdMss(suite) if !suite.params().has_backup());
-    if is_pure && credential.lockout_reported_at.is_none() {
-        credential.lockout_reported_at = Some(now().as_secs());
-        tx.replace(&account);
     }
 }
 

@@ -3,8 +3,8 @@
 //! A token is `v1.` and, in base64url, a 24-byte nonce and the XChaCha20-Poly1305 encryption of the
 //! ceremony in CBOR. CBOR gives `true` and `false` one length, so a decoy's token looks like any other.
 //!
-//! The challenge is the hash of that CBOR. Someone who reads the key from the database can
-//! therefore make tokens, but none that an old signature answers.
+//! The challenge is the hash of the key and that CBOR. Someone who reads keys from the database can
+//! therefore make tokens, but none that an old signature answers, even after a restore.
 
 use std::collections::HashSet;
 use std::mem;
@@ -83,7 +83,7 @@ impl TokenKey {
             .expect("a ceremony is far shorter than the cipher's limit");
         Ok(Challenge {
             ceremony: format!("v{VERSION}.{}", text::b64(&[&nonce, &*sealed].concat())),
-            public_key: begun.with_challenge(&challenge(&contents))?.options,
+            public_key: begun.with_challenge(&self.challenge(&contents))?.options,
         })
     }
 
@@ -94,20 +94,20 @@ impl TokenKey {
         let Pending { account, state } = serde_cbor_2::from_slice(&contents).ok()?;
         let mark = Mark {
             expires: state.expires(),
-            challenge: challenge(&contents),
+            challenge: self.challenge(&contents),
         };
         let state = state.with_challenge(&mark.challenge).ok()?;
         Some((Pending { account, state }, mark))
     }
 
+    fn challenge(&self, contents: &[u8]) -> [u8; 32] {
+        let hash = Sha256::new_with_prefix("pqsk sign-in challenge\0").chain_update(self.secret);
+        hash.chain_update(contents).finalize().into()
+    }
+
     fn cipher(&self) -> XChaCha20Poly1305 {
         XChaCha20Poly1305::new((&self.secret).into())
     }
-}
-
-fn challenge(contents: &[u8]) -> [u8; 32] {
-    let hash = Sha256::new_with_prefix("pqsk sign-in challenge\0");
-    hash.chain_update(contents).finalize().into()
 }
 
 /// A token's bytes.

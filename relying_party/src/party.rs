@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::ceremony::Ceremony;
 use crate::database::{Database, now};
 use crate::decoy::Decoys;
+use crate::lockout::Claims;
 use crate::login_token::Logins;
 use crate::store::Store;
 use crate::{Accounts, Config, Result};
@@ -21,6 +22,7 @@ struct Inner {
     accounts: Accounts,
     decoys: Decoys,
     logins: Logins,
+    claims: Claims,
     ceremonies_started: AtomicU32,
 }
 
@@ -37,6 +39,7 @@ impl RelyingParty {
             accounts,
             decoys,
             logins,
+            claims: Claims::default(),
             ceremonies_started: AtomicU32::new(0),
         })))
     }
@@ -65,6 +68,10 @@ impl RelyingParty {
 
     pub(crate) fn logins(&self) -> &Logins {
         &self.0.logins
+    }
+
+    pub(crate) fn claims(&self) -> &Claims {
+        &self.0.claims
     }
 
     /// Holds the stored ceremonies to their cap, by sweeping once in every sixteenth of it.

@@ -74,8 +74,18 @@ impl RelyingParty {
         Ok(())
     }
 
+    /// Fails while the store takes no writes, once a commit has shown it. A key that signed then
+    /// would spend a leaf for nothing.
+    pub(crate) async fn check_writable(&self) -> Result<()> {
+        match self.db().upkeep.commit_failed.load(Relaxed) {
+            true => self.health().await,
+            false => Ok(()),
+        }
+    }
+
     /// Deletes the ceremonies, sessions, enrolment links and events that have expired, and returns
     /// how many. Call it about once a minute; it only frees space, as expiry does not wait for it.
+    /// It also writes the [claims of lockout](crate::CredentialInfo::lockout_reported_at) that wait.
     ///
     /// A clock that jumps ahead deletes nothing but unfinished ceremonies. For the rest, each call
     /// believes only that a minute has passed, and four times what this process has measured since
@@ -93,6 +103,7 @@ impl RelyingParty {
         db.sweep::<Unsealed>(retained, None).await?;
         db.sweep::<Spent>(horizon, None).await?;
         db.sweep::<Probe>(horizon, None).await?;
+        self.note_lockouts().await?;
         Ok(ceremonies + deleted)
     }
 }

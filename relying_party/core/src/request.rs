@@ -12,6 +12,8 @@ use crate::words::{Attachment, ClientHint, Mediation, Requirement};
 const PART: &str = "extension input";
 /// The most bytes in the JSON of a request's extensions, which a sign-in keeps for its retry.
 const MAX_EXTENSIONS_LEN: usize = 4096;
+/// A site must be able to read the state back, and parsers limit their recursion.
+const MAX_EXTENSION_DEPTH: usize = 16;
 
 /// The wishes of one registration. The default asks for what the policy does.
 ///
@@ -87,6 +89,14 @@ impl LoginRequest {
     }
 }
 
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
 impl ForClient {
     /// Checks the extensions that we know against `Inputs`. Others go to the browser as they are.
     fn new<Inputs: for<'de> Deserialize<'de>>(
@@ -100,6 +110,13 @@ impl ForClient {
             PART,
             json!(extensions).to_string().as_bytes(),
         )?;
+        if extensions
+            .values()
+            .any(|input| depth(input) > MAX_EXTENSION_DEPTH)
+        {
+            let cause = format_args!("an extension nests deeper than {MAX_EXTENSION_DEPTH} levels");
+            return Err(Error::malformed(PART, cause));
+        }
         if extensions.contains_key("appid") {
             return Err(Error::malformed(PART, "appid is not supported"));
         }

@@ -119,7 +119,11 @@ pub(super) async fn finish_login(
     let done = (api
         .rp
         .finish_login_ending(old, &body.ceremony, &body.credential))
-    .await?;
+    .await
+    .inspect_err(|_| {
+        let rp = api.rp.clone();
+        tokio::spawn(async move { rp.note_lockouts().await });
+    })?;
     let cookie = set_cookies(&api, &headers, Some(&done.session));
     let outcome = Outcome::SignedIn {
         algorithm: done.algorithm,

@@ -118,6 +118,13 @@ impl<S: Store> Scratch<'_, S> {
             let untouched = self.all().await? == [old.clone(), other.clone()];
             require(untouched, "a commit that fails changes nothing")?;
         }
+        let many = (0..100).map(|n| Change::Insert(self.entry(&n.to_string(), 1)));
+        let many = Vec::from_iter(many.chain([delete(&absent)]));
+        let untouched = !self.store.commit(&many).await? && self.all().await?.len() == 2;
+        require(
+            untouched,
+            "a long commit that fails at its end changes nothing",
+        )?;
         let changes = [
             Change::Insert(added.clone()),
             replace(1, &new),

@@ -280,6 +280,9 @@ async fn a_claim_of_lockout_is_noted_and_decides_nothing() {
         let mut response = key.get(&challenge.public_key);
         response["response"]["signature"] = b64(&[pq_sig::Marker::Exhausted.byte()]).into();
         retry(site.submit(&challenge, response).await);
+        // A write before the refusal would tell a real account from a decoy.
+        assert_eq!(site.credential("alice").await.lockout_reported_at, None);
+        site.sweep().await.unwrap();
         assert_eq!(
             site.credential("alice").await.lockout_reported_at.is_some(),
             noted

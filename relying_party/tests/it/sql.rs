@@ -58,6 +58,75 @@ mod sqlite {
     }
 
     #[tokio::test]
+    async fn a_member_of_a_group_that_fails_undoes_only_itself() {
+        let ([store, _], folder) = open().await;
+        let insert = |key: &str| {
+            let (kind, key, value) = ("test".into(), key.into(), "1".into());
+            Change::Insert(Entry {
+                kind,
+                key,
+                version: 1,
+                expires: None,
+                value,
+            })
+        };
+        let members = [vec!["z"], vec!["a"], vec!["b", "a"], vec!["c"]]
+            .map(|keys| Vec::from_iter(keys.into_iter().map(insert)));
+        // The first waits for the lock, so that the others queue behind it as one group.
+        let blocker = rusqlite::Connection::open(folder.path().join("rp.db")).unwrap();
+        blocker.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let commits =
+            futures_util::future::try_join_all(members.iter().map(|changes| store.commit(changes)));
+        let (outcomes, ()) = tokio::join!(biased; commits, async { drop(blocker) });
+        assert_eq!(outcomes.unwrap(), [true, true, false, true]);
+        let keys = store
+            .list("test", "", 9)
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|entry| entry.key);
+        assert_eq!(Vec::from_iter(keys), ["a", "c", "z"]);
+    }
+
+    #[tokio::test]
+    async fn a_column_of_the_wrong_type_damages_one_account_which_can_be_deleted() {
+        for column in ["version", "expires"] {
+            let ([store, _], folder) = open().await;
+            let site = Site::on(store.clone(), |_| {}).await;
+            site.user("alice", SD_MSS).await;
+            site.user("bob", SD_MSS).await;
+            let damage = format!("UPDATE pqsk_entries SET {column} = 'x' WHERE key = 'bob'");
+            let connection = rusqlite::Connection::open(folder.path().join("rp.db"));
+            connection.unwrap().execute_batch(&damage).unwrap();
+
+            let error = site.start_login(Some("bob")).await.unwrap_err();
+            assert!(error.to_string().contains("damaged"), "{error}");
+            site.accounts().delete("bob").await.unwrap();
+            assert_eq!(store.list("account", "", 9).await.unwrap().len(), 1);
+        }
+    }
+
+    #[tokio::test]
+    async fn no_sign_in_begins_while_the_database_is_known_to_take_no_write() {
+        let ([store, _], folder) = open().await;
+        let site = Site::on(store, |_| {}).await;
+        let (mut key, _) = site.user("alice", SD_MSS).await;
+        let connection = rusqlite::Connection::open(folder.path().join("rp.db")).unwrap();
+        let full = "CREATE TRIGGER no_room BEFORE INSERT ON pqsk_entries BEGIN SELECT RAISE(ABORT, 'full'); END";
+        connection.execute_batch(full).unwrap();
+        assert_eq!(
+            code(site.login("alice", &mut key).await),
+            "store_unavailable"
+        );
+        assert_eq!(
+            code(site.start_login(Some("alice")).await),
+            "store_unavailable"
+        );
+        connection.execute_batch("DROP TRIGGER no_room").unwrap();
+        assert_eq!(code(site.login("alice", &mut key).await), "ok");
+    }
+
+    #[tokio::test]
     async fn a_newer_database_is_refused() {
         let (_, folder) = open().await;
         let connection = rusqlite::Connection::open(folder.path().join("rp.db"));

@@ -12,30 +12,36 @@ use sha2::{Digest, Sha256};
 use crate::key::{SD_MSS, b64, unb64};
 use crate::site::{Site, code, entries, retry, tamper};
 
-/// The cipher of someone who can read the database.
-async fn cipher(store: &MemoryStore) -> XChaCha20Poly1305 {
+/// The tokens' key, as a reader of the database sees it.
+async fn secret(store: &MemoryStore) -> [u8; 32] {
     let entry = store.get("ceremony", "key").await.unwrap().unwrap();
     let key: Value = serde_json::from_str(&entry.value).unwrap();
-    XChaCha20Poly1305::new_from_slice(
-        &serde_json::from_value::<Vec<u8>>(key["secret"].clone()).unwrap(),
-    )
-    .unwrap()
+    serde_json::from_value(key["secret"].clone()).unwrap()
 }
 
-/// `challenge` with its token's contents passed through `edit`, and the challenge that they give.
-async fn forge(store: &MemoryStore, challenge: &Challenge, edit: fn(&mut Value)) -> Challenge {
-    let cipher = cipher(store).await;
+fn open(secret: [u8; 32], challenge: &Challenge) -> Vec<u8> {
     let token = unb64(&challenge.ceremony["v1.".len()..].into());
-    let contents = cipher.decrypt(token[..24].into(), &token[24..]).unwrap();
-    let mut contents: Value = serde_cbor_2::from_slice(&contents).unwrap();
-    edit(&mut contents["state"]["terms"]);
-    let contents = serde_cbor_2::to_vec(&contents).unwrap();
-    let sealed = cipher.encrypt(&[0; 24].into(), &*contents).unwrap();
-    let hash = Sha256::new_with_prefix("pqsk sign-in challenge\0").chain_update(contents);
+    let cipher = XChaCha20Poly1305::new(&secret.into());
+    cipher.decrypt(token[..24].into(), &token[24..]).unwrap()
+}
+
+/// `challenge` with a token of these contents, and the challenge that they give.
+fn seal(secret: [u8; 32], contents: &[u8], challenge: &Challenge) -> Challenge {
+    let cipher = XChaCha20Poly1305::new(&secret.into());
+    let sealed = cipher.encrypt(&[0; 24].into(), contents).unwrap();
+    let hash = Sha256::digest([b"pqsk sign-in challenge\0", &secret[..], contents].concat());
     let mut forged = challenge.clone();
     forged.ceremony = format!("v1.{}", b64(&[&[0; 24], &*sealed].concat()));
-    forged.public_key["challenge"] = b64(&hash.finalize()).into();
+    forged.public_key["challenge"] = b64(&hash).into();
     forged
+}
+
+/// `challenge` with its terms passed through `edit`.
+async fn forge(store: &MemoryStore, challenge: &Challenge, edit: fn(&mut Value)) -> Challenge {
+    let secret = secret(store).await;
+    let mut contents: Value = serde_cbor_2::from_slice(&open(secret, challenge)).unwrap();
+    edit(&mut contents["state"]["terms"]);
+    seal(secret, &serde_cbor_2::to_vec(&contents).unwrap(), challenge)
 }
 
 async fn delete_all(store: &MemoryStore, kind: &str) {
@@ -161,12 +167,15 @@ async fn deleting_the_ceremonies_voids_every_token_on_running_replicas() {
     let answer = key.get(&challenge.public_key);
     here.submit(&challenge, answer.clone()).await.unwrap();
 
+    let contents = open(secret(&store).await, &challenge);
     delete_all(&store, "spent").await;
     delete_all(&store, "ceremony").await;
     assert_eq!(
-        code(here.submit(&challenge, answer).await),
+        code(here.submit(&challenge, answer.clone()).await),
         "unknown_ceremony"
     );
+    let moved = seal(secret(&store).await, &contents, &challenge);
+    assert_eq!(code(here.submit(&moved, answer).await), "wrong_challenge");
     let challenge = here.start_login(Some("alice")).await.unwrap();
     assert_eq!(code(there.answer(&challenge, &mut key).await), "ok");
 
@@ -190,6 +199,22 @@ async fn a_tokens_length_tells_nothing_of_the_account() {
         lengths.push(retry(site.submit(&challenge, answer).await).ceremony.len());
     }
     assert_eq!(lengths[0], lengths[1]);
+}
+
+#[tokio::test]
+async fn extensions_too_deep_to_read_back_are_refused_before_the_key_signs() {
+    let site = Site::new().await;
+    let (mut key, _) = site.user("alice", SD_MSS).await;
+    let start = async |depth| {
+        let nested = (0..depth).fold(json!(1), |inner, _| json!([inner]));
+        let request = serde_json::from_value(json!({"extensions": {"x": nested}})).unwrap();
+        site.start_login_with(None, &request).await
+    };
+    assert_eq!(code(start(17).await), "malformed");
+    assert_eq!(
+        code(site.answer(&start(16).await.unwrap(), &mut key).await),
+        "ok"
+    );
 }
 
 #[tokio::test]

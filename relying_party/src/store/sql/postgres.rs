@@ -51,7 +51,7 @@ const HAS_SCHEMA: &str = "SELECT EXISTS (SELECT FROM pg_tables
 
 /// The errors after which nothing has changed and another try may succeed: a condition that failed
 /// (see [`write`]), a serialisation failure and a deadlock.
-const CONFLICTS: [&str; 3] = ["22012", "40001", "40P01"];
+const CONFLICTS: [&str; 3] = ["22P02", "40001", "40P01"];
 /// The most changes or reads in one statement.
 const AT_ONCE: usize = 32;
 
@@ -205,8 +205,8 @@ impl Postgres {
 /// One statement that makes all the changes, in their order, or fails.
 ///
 /// Each carries its own condition, which PostgreSQL tests again after waiting for the row's lock,
-/// so read committed is isolation enough. At the first that changes no row the statement divides
-/// by zero, which is plain SQL's only way to undo those before it.
+/// so read committed is isolation enough. At the first that changes no row the statement casts
+/// a sentence to a number: an error is plain SQL's only way to undo those before it.
 fn write(changes: &[Change]) -> QueryBuilder<sqlx::Postgres> {
     let mut sql = QueryBuilder::new("");
     for (n, change) in changes.iter().enumerate() {
@@ -241,11 +241,11 @@ fn write(changes: &[Change]) -> QueryBuilder<sqlx::Postgres> {
         }
         sql.push(" RETURNING 1)");
     }
-    sql.push(concat!(" SELECT ", durably!(true), ", 1 / (TRUE"));
+    sql.push(concat!(" SELECT ", durably!(true), ", (CASE WHEN TRUE"));
     for n in 0..changes.len() {
         sql.push(format_args!(" AND EXISTS (TABLE change_{n})"));
     }
-    sql.push(")::int AS all_conditions_hold");
+    sql.push(" THEN '1' ELSE 'pqsk lost a race, and will read again' END)::int");
     sql
 }
 

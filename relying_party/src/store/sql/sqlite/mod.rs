@@ -215,8 +215,9 @@ fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<bool> {
     const INSERT: &str = "INSERT INTO pqsk_entries (kind, key, version, expires, value)
         VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
     const REPLACE: &str = "UPDATE pqsk_entries SET version = ?3, expires = ?4, value = ?5
-        WHERE kind = ?1 AND key = ?2 AND version = ?6";
-    const DELETE: &str = "DELETE FROM pqsk_entries WHERE kind = ? AND key = ? AND version = ?";
+        WHERE kind = ?1 AND key = ?2 AND iif(typeof(version) = 'integer', version, 0) = ?6";
+    const DELETE: &str = "DELETE FROM pqsk_entries
+        WHERE kind = ? AND key = ? AND iif(typeof(version) = 'integer', version, 0) = ?";
     let statement = |sql| connection.prepare_cached(sql);
     let changed = match change {
         Change::Insert(new) => {
@@ -243,13 +244,18 @@ fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<bool> {
 }
 
 fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
-    // A value that is not text reads as empty. It then damages its own entry, and no query.
-    let value = row.get_ref(4)?.as_bytes().unwrap_or_default();
+    // SQLite lets any column hold any type. A wrong one empties the value, and so damages its own
+    // entry and no query. Such a version counts as 0.
+    let (version, expires) = (row.get(2), row.get(3));
+    let value = row.get_ref(4)?.as_bytes().ok();
+    let value = value
+        .filter(|_| version.is_ok() && expires.is_ok())
+        .unwrap_or_default();
     Ok(Entry {
         kind: row.get(0)?,
         key: row.get(1)?,
-        version: row.get(2)?,
-        expires: row.get(3)?,
+        version: version.unwrap_or(0),
+        expires: expires.unwrap_or(None),
         value: str::from_utf8(value).unwrap_or_default().to_owned(),
     })
 }
