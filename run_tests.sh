@@ -111,15 +111,18 @@ suite_proof() {
     run "the proved model against the Rust" ignored the_proved_model "$@"
 }
 
-# On 64-bit Arm the compiler makes other vector code of the hash kernels.
+# 64-bit Arm has hash kernels of its own. Emulation is slow, so only the tests of the kernels and the
+# known answers run by default. Debug assertions would keep the compiler from using NEON.
 suite_arm() {
     local name="pq_sig on 64-bit Arm, emulated" target=aarch64-unknown-linux-gnu
     local -x CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
     local -x CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+    (($#)) || set -- -- --include-ignored --skip nist_ kernel:: vectors:: known_answer
     if ! has qemu-aarch64 || ! has aarch64-linux-gnu-gcc || [[ ! -f /usr/aarch64-linux-gnu/lib/libc.so ]]; then
         skip "$name" "needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross"
     elif [[ -d $(rustc --print target-libdir --target $target) ]] || rustup target add $target 2>/dev/null; then
-        run "$name" cargo test --locked --target $target -p pq_sig --features std,ant,channel --lib "$@"
+        run "$name" cargo test --locked --target $target -p pq_sig --features std,ant --lib \
+            --config profile.dev.package.pq_sig.debug-assertions=false "$@"
     else
         skip "$name" "needs rustup's $target target"
     fi
