@@ -69,16 +69,24 @@ impl<B: Board> Platform<B> {
         })
     }
 
-    /// Whether this is a pure credential that cannot sign: for good, or among snapshots.
+    /// Whether this is a pure credential that can never sign again.
     pub(crate) fn is_retired(&mut self, handle: &Handle) -> CtapResult<bool> {
-        let Some(suite) = handle.suite().filter(|suite| !suite.params().has_backup()) else {
+        if handle
+            .suite()
+            .is_none_or(|suite| suite.params().has_backup())
+        {
             return Ok(false);
-        };
+        }
         let found = self.flash.find_record(&handle.record_id())?;
-        Ok(
-            !self.snapshots.allow(suite)
-                || found.is_none_or(|found| found.record.state.is_frozen()),
-        )
+        Ok(found.is_none_or(|found| found.record.state.is_frozen()))
+    }
+
+    /// Whether this credential would answer with a marker: it is retired, or unsafe among snapshots.
+    pub(crate) fn cannot_sign(&mut self, handle: &Handle) -> CtapResult<bool> {
+        let is_refused = handle
+            .suite()
+            .is_some_and(|suite| !self.snapshots.allow(suite));
+        Ok(is_refused || self.is_retired(handle)?)
     }
 
     /// OpenSK draws its master keys on first use. Doing it now keeps probes from writing.

@@ -62,12 +62,14 @@ def lag(server):
 @pytest.mark.parametrize("scheme", ["identity", "ant"])
 def test_old_events_are_sealed_and_tampering_is_named(log, scheme, tmp_path):
     events = log.sql("SELECT key, value FROM pqsk_entries WHERE kind = 'event'")
-    assert events and not any("salt" in json.loads(value) for _, value in events)
+    assert events
+    assert not any("salt" in json.loads(value) for _, value in events)
     log.init("--scheme", scheme)
     assert Path(log.key, "sealer").stat().st_mode & 0o777 == 0o600
     forever = ["--retention", "100y"]
     report = log.verify(*forever)
-    assert f"seals: {len(events)}." in report and report.count("late: ") == len(events)
+    assert f"seals: {len(events)}." in report
+    assert report.count("late: ") == len(events)
 
     export = tmp_path / "export"
     export.write_text(log.audit("export").stdout, encoding="utf-16", newline="\r\n")
@@ -156,7 +158,8 @@ def test_slips_are_refused_with_their_cause(log, tmp_path):
     assert "holds no sealing key" in refusal("seal", "--key", log.key)
     serve = [log.program, "serve", "--listen", "127.0.0.1:0", "--database", log.database]
     run = subprocess.run([*serve, "--audit-key", log.key], capture_output=True, timeout=120)
-    assert run.returncode == 1 and b"holds no sealing key" in run.stderr
+    assert run.returncode == 1
+    assert b"holds no sealing key" in run.stderr
 
     log.init()
     old = log.fingerprint

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import subprocess
 
 import pytest
 from fido2.ctap2 import Ctap2
@@ -130,6 +131,19 @@ def test_a_pure_credential_is_told_why_and_works_again_without_the_option(pqsk_k
     monkeypatch.delenv("PQSK_SNAPSHOTS")
     pqsk_key.replug()
     assert site.sign_in(credential).leaf == 0
+
+
+def test_the_option_reaches_the_unit_and_explains_a_refused_channel(
+    pqsk_bin, pqsk_start_key, tmp_path
+):
+    def key(*arguments):
+        settings = {"HOME": str(tmp_path), "PQSK_SNAPSHOTS": "disk"}
+        command = [pqsk_bin, "key", *arguments]
+        return subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
+
+    assert " --snapshots disk " in key("setup", "systemd").stdout
+    socket = pqsk_start_key("--snapshots", "disk").socket
+    assert "--snapshots" in key("pair", "--socket", socket).stderr
 
 
 def test_both_verifiers_agree_on_its_signatures_and_on_altered_ones(pqsk_key):

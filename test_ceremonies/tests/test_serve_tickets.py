@@ -43,18 +43,19 @@ def admin(server, *arguments):
 def test_in_a_browser_only_an_issued_key_registers(
     visitor, operator, issued, pqsk_key, pqsk_start_key, pqsk_server
 ):
-    def attempt(key, username):
+    def attempt(key, username, has_ticket=True):
         visitor.browser.plug_in(key.socket)
         visitor.open(pqsk_server.origin)
         visitor.start_registration(username)
-        if visitor.browser.name == "firefox":
+        # Firefox asks for consent only when there is an attestation to show.
+        if visitor.browser.name == "firefox" and has_ticket:
             visitor.browser.press("Allow")
         return visitor.notice()
 
     other = pqsk_start_key()
-    assert "accepts only certain" in attempt(other, "bare")
+    assert "accepts only certain" in attempt(other, "bare", has_ticket=False)
     operator.provision(other, operator.init("elsewhere", "example.org"), 0)
-    assert "accepts only certain" in attempt(other, "foreign")
+    assert "accepts only certain" in attempt(other, "foreign", has_ticket=False)
     assert operator.left(other) == [8]
 
     operator.provision(pqsk_key, issued, 1)

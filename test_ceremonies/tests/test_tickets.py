@@ -173,6 +173,10 @@ def test_provisioning_needs_the_touch_the_pin_and_a_paired_key(operator, pqsk_st
     assert "wrong PIN" in operator.fails(*provision, stdin="0000\n")
     operator.ok("key", "pair", "--socket", paired.socket)
     assert "not a paired key" in operator.fails(*provision, stdin=PIN)
+    to_paired = "key", "provision", path, "--socket", paired.socket
+    assert "another key" in operator.fails(*to_paired, "--fingerprint", "SHA256:" + "A" * 43)
+    paired.touch_next("accept", "deny")
+    assert "This is the paired key" in operator.fails(*to_paired)
     assert (path.exists(), operator.left(key)) == (True, [])
     operator.ok(*provision, "--unpaired", stdin=PIN)
     assert (path.exists(), operator.left(key)) == (False, [8])

@@ -107,6 +107,9 @@ fn among_snapshots_a_pure_suite_is_refused_and_not_frozen() {
         assert_eq!(offered, [-65601, -65603, -65606, ML_DSA_44, ES256, EDDSA]);
         let mut replacement = Registration::offering(&[-65602, -65606]);
         replacement.exclude = vec![pure.id.clone()];
+        // A discoverable one would be overwritten, though it can still sign.
+        assert_eq!(key.register(&replacement).err(), Some(CREDENTIAL_EXCLUDED));
+        replacement.exclude.clear();
         assert_eq!(
             int(&key.register(&replacement).unwrap().cose_key, 3),
             -65606

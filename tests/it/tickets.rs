@@ -255,6 +255,15 @@ fn a_reset_keeps_tickets_and_a_restored_store_has_none() {
 }
 
 #[test]
+fn tickets_shut_out_a_release_that_would_keep_them_in_a_copy() {
+    let version = |key: TestKey| {
+        let store = wasefire_store::Store::new(key.flash).ok().unwrap();
+        store.find(19).unwrap().unwrap()[0]
+    };
+    assert_eq!((version(small_key(9)), version(provisioned(9).0)), (1, 2));
+}
+
+#[test]
 fn a_damaged_ticket_is_passed_over() {
     let (key, bundle) = provisioned(9);
     let (mut image, ticket) = (key.flash.image(), bundle.tickets().next().unwrap().1);

@@ -53,7 +53,7 @@ impl Desktop {
             button.tell(&format!(
                 "This store was copied or restored ({why}), so its positions count as lost. \
                  Credentials with a backup tier recover at their next sign-in; those of a pure suite \
-                 cannot sign again.{}",
+                 cannot sign again. Any identity and attestation tickets are discarded.{}",
                 why.way_back()
             ));
         }
@@ -180,19 +180,25 @@ impl Board for Desktop {
         else {
             return;
         };
-        let cause = match marker {
-            Marker::Retired if self.snapshots >= Snapshots::Disk => {
-                "a pure suite is not safe among snapshots, so --snapshots refuses it"
-            }
-            Marker::Retired => {
-                "its position was lost, as happens when a store is copied or restored"
-            }
-            Marker::Exhausted => "too many of its signatures in a row never reached the site",
+        const AGAIN: &str = "Sign in another way, and register the key again";
+        let (cause, advice) = match marker {
+            Marker::Retired if self.snapshots >= Snapshots::Disk => (
+                "a pure suite is not safe among snapshots, so --snapshots refuses it",
+                "If the disk was never put back, start without that option. Otherwise sign in \
+                 another way, remove this credential there, and register the key again",
+            ),
+            Marker::Retired => (
+                "its position was lost, as happens when a store is copied or restored",
+                AGAIN,
+            ),
+            Marker::Exhausted => (
+                "too many of its signatures in a row never reached the site",
+                AGAIN,
+            ),
             _ => return,
         };
         self.button.tell(&format!(
-            "The {suite} credential for {} cannot sign: {cause}. Sign in another way, and \
-             register the key again.",
+            "The {suite} credential for {} cannot sign: {cause}. {advice}.",
             printable(site)
         ));
     }

@@ -54,7 +54,7 @@ pub(super) fn backup(args: &Backup) -> Result<()> {
         "Wrote {file}.\n\
          A restore brings back the PIN, the settings, and every credential {}.\n\
          It has no discoverable credential that you register later, so write it again then.\n\
-         The key's identity stays out, so a restored key must be paired anew.",
+         The key's identity and any attestation tickets stay out, so a restored key must be paired anew.",
         if lost.is_empty() {
             "on the key"
         } else {

@@ -136,7 +136,7 @@ impl Route {
         let is_named = self.known.known_keys.is_some() || self.fingerprint.is_some();
         match self.known.path().map(KnownKeys::open).transpose()? {
             Some(known) if known.keys().len() > 0 || is_named => {
-                let opened = open_channel(target, &known, self.fingerprint).map_err(|error| {
+                open_and_name(target, &known, self.fingerprint).map_err(|error| {
                     // Any other failure may be an impostor's, who must not be offered the PIN.
                     let hint = match error.downcast_ref() {
                         Some(Error::Unsupported(_)) => {
@@ -145,11 +145,7 @@ impl Route {
                         _ => "",
                     };
                     error.context(format!("no channel, so nothing was sent{hint}"))
-                });
-                let (client, fingerprint) = opened?;
-                // Any of the paired keys may answer, and each has a PIN of its own.
-                eprintln!("This is the paired key {}.", describe(&known, fingerprint));
-                Ok(client)
+                })
             }
             None if is_named => bail!(NO_HOME),
             _ => target.connect().inspect(|_| {
@@ -169,14 +165,18 @@ pub(super) struct Private {
     /// Trust whichever key is plugged in, even though other keys are paired
     #[arg(long)]
     unpaired: bool,
+    /// Accept only the paired key that has this fingerprint
+    #[arg(long, conflicts_with = "unpaired")]
+    fingerprint: Option<Fingerprint>,
 }
 
 impl Private {
     /// Once any key is paired, or a file is named, this reaches only a paired key by default.
     pub(super) fn connect(&self, target: &Target) -> Result<Client> {
         let known = self.known.open()?;
-        if !self.unpaired && (known.keys().len() > 0 || self.known.known_keys.is_some()) {
-            return Ok(open_channel(target, &known, None)?.0);
+        let is_named = self.known.known_keys.is_some() || self.fingerprint.is_some();
+        if !self.unpaired && (known.keys().len() > 0 || is_named) {
+            return open_and_name(target, &known, self.fingerprint);
         }
         let key = target.connect()?.meet(&known, None, progress())?;
         eprintln!(
@@ -185,6 +185,17 @@ impl Private {
         );
         Ok(key.trust_once()?)
     }
+}
+
+/// Any of the paired keys may answer, and each has a PIN of its own, so this says which one did.
+fn open_and_name(
+    target: &Target,
+    known: &KnownKeys,
+    expected: Option<Fingerprint>,
+) -> Result<Client> {
+    let (client, fingerprint) = open_channel(target, known, expected)?;
+    eprintln!("This is the paired key {}.", describe(known, fingerprint));
+    Ok(client)
 }
 
 fn open_channel(

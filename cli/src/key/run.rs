@@ -33,6 +33,15 @@ pub(super) struct Args {
     /// If the store counts as a copy, go on without asking, even if that retires credentials
     #[arg(long)]
     as_copy: bool,
+    #[command(flatten)]
+    disk: Disk,
+    /// For tests: take scripted touches and power cuts from this socket, in place of --touch
+    #[arg(long, value_name = "PATH")]
+    test_control: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct Disk {
     /// Stay safe when snapshots of this computer are put back; pure suites are then refused
     #[arg(
         long,
@@ -42,9 +51,6 @@ pub(super) struct Args {
         ignore_case = true
     )]
     snapshots: Option<SnapshotsArg>,
-    /// For tests: take scripted touches and power cuts from this socket, in place of --touch
-    #[arg(long, value_name = "PATH")]
-    test_control: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -115,7 +121,7 @@ fn options(args: &Args, cable: &Cable) -> Result<Options> {
         TouchArg::Prompt => Touch::Prompt,
         TouchArg::Auto => Touch::Auto,
     });
-    options = options.snapshots(match args.snapshots {
+    options = options.snapshots(match args.disk.snapshots {
         None => Snapshots::Unexpected,
         Some(SnapshotsArg::Disk) => Snapshots::Disk,
         Some(SnapshotsArg::Memory) => Snapshots::Memory,
@@ -162,6 +168,8 @@ impl Cable {
 pub(super) struct Setup {
     /// The file to print
     file: SetupFile,
+    #[command(flatten)]
+    disk: Disk,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -183,7 +191,13 @@ pub(super) fn setup(args: &Setup) -> Result<()> {
             let anchors = quoted(&Store::default_anchors()?)?.replace('$', "$$");
             let store = Store::default_folder().context("there is no home folder")?;
             let store = quoted(&store)?.replace('$', "$$");
+            let snapshots = match args.disk.snapshots {
+                None => "",
+                Some(SnapshotsArg::Disk) => " --snapshots disk",
+                Some(SnapshotsArg::Memory) => " --snapshots memory",
+            };
             let unit = unit
+                .replace(" --uhid --socket", &format!("{snapshots} --uhid --socket"))
                 .replace("%h/.cargo/bin/pqsk", &quoted(&std::env::current_exe()?)?)
                 .replace("%h/.local/share/pqsk/key", &store)
                 .replace("%h/.local/state/pqsk/anchors", &anchors);

@@ -108,6 +108,7 @@ impl Client {
                 Error::UnknownKey(Fingerprint(fingerprint), known.path().into())
             }
             Error::Refused(Status::UNKNOWN_COMMAND) => Error::Unsupported("pairing"),
+            Error::Refused(Status::NOT_ALLOWED) => Error::ChannelRefused,
             error => error,
         })?;
         // Another program may have added to it while the key waited for its touch.

@@ -89,6 +89,12 @@ pub enum Error {
          expect another key, do not pair it or give it your PIN"
     )]
     UnknownKey(Fingerprint, PathBuf),
+    /// The key would not begin a handshake.
+    #[error(
+        "the device refuses the channel, as a key run with --snapshots does. An impostor can \
+         refuse too: unless you know why, do not give it your PIN"
+    )]
+    ChannelRefused,
     /// The key proved another identity than the one that was asked for.
     #[error("this is another key: its identity is {found}, and not {expected}")]
     OtherKey {

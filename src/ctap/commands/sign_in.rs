@@ -146,7 +146,7 @@ impl<B: Board> Authenticator<B> {
         // registered in its place, and still answers with its marker if there is no other.
         for entry in &hinted {
             if list.len() > 1
-                && self.env.is_retired(&entry.handle)?
+                && self.env.cannot_sign(&entry.handle)?
                 && let Some(index) = list.iter().position(|d| d.key_id == entry.base_id)
             {
                 list[index..].rotate_left(1);

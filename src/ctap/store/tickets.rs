@@ -18,9 +18,9 @@ use pq_sig::ticket::{Bundle, Issuer, TICKETS_PER_KEY};
 use wasefire_store::{Storage, StoreUpdate};
 use zeroize::Zeroizing;
 
-use super::record::{Unsealed, seal, unseal};
+use super::record::{LATEST_VERSION, Unsealed, seal, unseal};
 use super::space::words;
-use super::{Flash, TICKETS};
+use super::{FORMAT, Flash, TICKETS};
 
 const HISTORY: usize = TICKETS.start;
 const FIRST_DRAWER: usize = HISTORY + 1;
@@ -159,7 +159,13 @@ impl<S: Storage> Flash<S> {
             })
             .collect();
 
-        let (mut updates, mut added, mut freed) = (Vec::new(), 0, 0);
+        // A release that knows no tickets would make a copy current without discarding them.
+        let format = seal(FORMAT, LATEST_VERSION, &[], &[]);
+        let mut updates = Vec::from([StoreUpdate::Insert {
+            key: FORMAT,
+            value: &format[..],
+        }]);
+        let (mut added, mut freed) = (0, 0);
         for &(key, ref value) in &values {
             let old = self.read(key)?.map(Zeroizing::new);
             freed += old.map_or(0, |old| words(old.len()));

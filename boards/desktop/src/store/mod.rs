@@ -163,6 +163,9 @@ impl Store {
         let anchors = anchors.map_or_else(Self::default_anchors, Ok)?;
         // An empty folder would be in the way of the real one when that is put back.
         if !self.folder.exists() {
+            if self.folder.is_symlink() && !self.afresh {
+                return Err(Error::Missing(self.folder.clone()));
+            }
             self.check_not_missing(&Anchor::open(&anchors, &disk::resolve(&self.folder)?)?)?;
         }
         let path = disk::create_folder(&self.folder)?;

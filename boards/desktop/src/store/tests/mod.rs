@@ -205,6 +205,14 @@ fn nothing_takes_the_place_of_a_missing_store_unless_asked() {
 }
 
 #[test]
+fn a_link_to_a_disk_that_is_not_mounted_is_a_missing_store() {
+    let machine = Machine::new();
+    let store = machine.store("key");
+    std::os::unix::fs::symlink(machine.store("unmounted").folder, &store.folder).unwrap();
+    assert!(matches!(open(&store), Err(Error::Missing(_))));
+}
+
+#[test]
 fn a_file_cut_short_is_mended_while_its_first_copy_is_whole() {
     let machine = Machine::new();
     let store = machine.filled("key", 1);
