@@ -13,7 +13,16 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 TOOL = ROOT / "boards" / "deploy"
 ENVIRONMENT = TOOL / "target" / "venv"
-MODULES = ("capstone", "cryptography", "elftools", "fido2", "intelhex", "tockloader", "unicorn")
+MODULES = (
+    "capstone",
+    "cryptography",
+    "elftools",
+    "fido2",
+    "intelhex",
+    "tockloader",
+    "unicorn",
+    "webencodings",
+)
 
 
 def restart_in_own_environment() -> None:

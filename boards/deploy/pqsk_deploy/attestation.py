@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
+import webencodings
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -96,17 +97,15 @@ class Attestation:
         return next(named, None)
 
 
-def _parse(path: Path, what: str, *parsers: Callable[[bytes], _T]) -> _T:
+def _parse(
+    path: Path, what: str, from_pem: Callable[[bytes], _T], from_der: Callable[[bytes], _T]
+) -> _T:
     with path.open("rb") as file:
         data = file.read(_MAX_FILE_SIZE)
-    for parser in parsers:
+    text, _ = webencodings.decode(data, "utf-8")
+    for parser, content in (from_pem, text.encode()), (from_der, data):
         try:
-            return parser(_as_ascii(data))
+            return parser(content)
         except (ValueError, TypeError, UnsupportedAlgorithm):
             continue
     raise DeployError(f"{path} is not {what} in PEM or DER")
-
-
-def _as_ascii(data: bytes) -> bytes:
-    """Windows tools save PEM as UTF-16."""
-    return data.decode("utf-16").encode() if data[:2] in (b"\xff\xfe", b"\xfe\xff") else data

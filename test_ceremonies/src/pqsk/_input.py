@@ -2,13 +2,14 @@
 
 import base64
 import binascii
-import codecs
 import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from struct import error as StructError
 from typing import IO, Any
+
+import webencodings
 
 MAX_INPUT_SIZE = 64 << 20
 
@@ -22,9 +23,8 @@ def read_limited(file: IO[bytes]) -> bytes:
 
 def decode_text(data: bytes) -> str:
     """UTF-8, or the UTF-16 that PowerShell writes, less the Markdown fence of a bug report."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text: str = webencodings.decode(data, "utf-8", "strict")[0]
     except UnicodeDecodeError as error:
         raise ValueError(f"byte {error.start} is not text in UTF-8 or UTF-16") from None
     if (fenced := text.strip()).startswith("```"):
