@@ -143,7 +143,11 @@ impl<B: Board> UserPresence for Host<B> {
                 Some(Answer::Approved) => break Ok(self.say_processing()?),
                 Some(Answer::Denied) => break Err(UserPresenceError::Declined),
                 None => match deadline.saturating_sub(self.board.now_ms()) {
-                    0 => break Err(UserPresenceError::Timeout),
+                    0 => {
+                        // However short the wait was, a cancel is heard in it.
+                        self.listen(0)?;
+                        break Err(UserPresenceError::Timeout);
+                    }
                     left => {
                         let waiting = self.waiting.as_mut().filter(|_| has_work);
                         has_work = waiting.is_some_and(|waiting| waiting.work(&mut self.board));

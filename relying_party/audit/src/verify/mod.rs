@@ -192,6 +192,8 @@ impl<'a, F: FnMut(Progress)> Verifier<'a, F> {
     fn take_event(&mut self, event: String, json: &str) -> Result<(), Error> {
         #[derive(Deserialize)]
         struct Dated {
+            /// Without it, the event cannot be shown at all.
+            #[serde(default)]
             at: u64,
         }
         self.events += 1;
