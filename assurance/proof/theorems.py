@@ -42,12 +42,13 @@ class Theorem:
 
 
 def unknown_key(name: str) -> Key:
-    return Key(
+    fields = [
         *z3.Ints([f"{name}.{field}" for field in ("E", "s", "d", "parent", "reason")]),
         *z3.Bools([f"{name}.{field}" for field in ("exists", "frozen", "stale")]),
         tuple(z3.IntVector(f"{name}.past", PAST_EPOCHS)),
         z3.Int(f"{name}.unconfirmed"),
-    )
+    ]
+    return Key(*fields)
 
 
 def hint_of(position: Position) -> Hint:
@@ -68,7 +69,9 @@ class Proof:
         self.fresh = z3.Int("fresh")
         self.key = unknown_key("key")
         self.registered = Key(1, 0, 0, 0, FIRST_EPOCH, True, False, False, (0,) * PAST_EPOCHS, 0)
-        self.hint = Hint(*z3.Ints("hint.E hint.s hint.d"), z3.Bool("hint.given"))
+        self.hint = Hint(
+            z3.Int("hint.E"), z3.Int("hint.s"), z3.Int("hint.d"), z3.Bool("hint.given")
+        )
         self.record = Position(*z3.Ints("record.E record.s record.d"))
         self.after, self.answer = sign(self.suite, self.key, self.hint, self.fresh)
         # Any signature that was made earlier, and may arrive now.

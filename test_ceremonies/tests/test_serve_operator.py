@@ -1,14 +1,15 @@
 """What an operator sees and does: configuration, logs, metrics, shutdown and `pqsk admin`."""
 
 import json
+import os
 import shlex
 import signal
 from http.client import HTTPResponse
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from model_key import REPOSITORY
 from pqsk.testing import ApiError, User
 from serve_rig import PATIENCE, admin, call, call_as, connect, keys_of, logged, ready, running
 
@@ -255,12 +256,12 @@ def test_admin_makes_no_database_by_mistake(pqsk_bin, tmp_path):
     assert "typo.db" in result.stderr
 
 
-def test_the_example_site_lets_members_in(pqsk_bin, pqsk_key, tmp_path):
-    source = Path(__file__).parents[2] / "relying_party/examples/site.rs"
+def test_the_example_site_lets_members_in(pqsk_key, tmp_path):
+    source = REPOSITORY / "relying_party/examples/site.rs"
     assert len(source.read_text().splitlines()) < 80
-    program = Path(pqsk_bin).parent / "examples/site"
+    program = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/site"
     if not program.exists():
-        pytest.skip("needs `cargo build --workspace --examples`")
+        pytest.skip("needs the examples that `./run_tests.sh rust` builds")
     with running([program, "0"], tmp_path) as process:
         origin = process.stdout.readline().split()[1]
         address = origin.replace("http://localhost", "127.0.0.1")
