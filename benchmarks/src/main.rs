@@ -1,6 +1,7 @@
 //! Prints the performance page. `update.sh` puts it in place, with its plots.
 
 mod channel;
+mod others;
 mod peers;
 mod sizes;
 mod speed;
@@ -16,6 +17,8 @@ fn main() {
         kernels = speed.kernels,
         threads = speed.threads,
         backups = speed.backups,
+        attesting = others::attesting(),
+        forward_secure = others::forward_secure(),
         sizes = sizes::measure(),
         handshakes = channel.handshakes,
         batch = channel.batch,

@@ -142,6 +142,6 @@ fn on(kernel: Kernel, batch: impl Fn() -> f64 + 'static) -> Batch {
     })
 }
 
-fn figure(micros: f64) -> String {
+pub fn figure(micros: f64) -> String {
     format!("{micros:.*}", usize::from(micros < 100.0))
 }

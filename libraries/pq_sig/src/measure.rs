@@ -136,26 +136,17 @@ pub fn time<I: IntoIterator, T>(inputs: I, mut operation: impl FnMut(I::Item) ->
 
 /// The median of each batch over `rounds`. They take turns, so all meet the same noise.
 pub fn medians(rounds: usize, batches: &mut [impl FnMut() -> f64]) -> Vec<f64> {
-    ranked(rounds / 2, rounds, batches)
-}
-
-/// The least of each batch over `rounds`: the round that other work disturbed least.
-pub fn minima(rounds: usize, batches: &mut [impl FnMut() -> f64]) -> Vec<f64> {
-    ranked(0, rounds, batches)
-}
-
-fn ranked(rank: usize, rounds: usize, batches: &mut [impl FnMut() -> f64]) -> Vec<f64> {
     let mut samples = std::vec![Vec::new(); batches.len()];
     for _ in 0..rounds {
         for (batch, samples) in batches.iter_mut().zip(&mut samples) {
             samples.push(batch());
         }
     }
-    let pick = |mut samples: Vec<f64>| {
+    let median = |mut samples: Vec<f64>| {
         samples.sort_by(f64::total_cmp);
-        samples[rank]
+        samples[rounds / 2]
     };
-    samples.into_iter().map(pick).collect()
+    samples.into_iter().map(median).collect()
 }
 
 fn register(params: Params, threads: NonZeroUsize) -> (Signer, Ram, Record) {

@@ -5,6 +5,7 @@
 //! so that whatever else the machine is doing falls on all alike. It reads `/proc`, so it runs only
 //! on Linux.
 
+mod audit;
 mod client;
 #[allow(dead_code)]
 #[path = "../../tests/it/key.rs"]
@@ -19,6 +20,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 use pqsk_rp::Algorithm;
 
+use audit::Log;
 use client::Client;
 use key::SD_MSS;
 use seed::{Database, User};
@@ -40,6 +42,10 @@ struct Options {
     /// Afterwards, begin this many sign-ins while one user's waits to be finished
     #[arg(long, value_name = "STARTS")]
     flood: Option<u32>,
+    /// Record sign-ins as events, and add a server that seals them. Its log is verified after the
+    /// round that warms up, and at the end
+    #[arg(long, conflicts_with = "replicas")]
+    audit: bool,
     /// A PostgreSQL database in which to make and drop schemas; without it, only SQLite is measured
     #[arg(long, env = "PQSK_TEST_POSTGRES", hide_env_values = true)]
     postgres: Option<String>,
@@ -65,6 +71,7 @@ struct Target {
     /// The first columns of its rows in the report.
     label: String,
     servers: Vec<Server>,
+    log: Option<Log>,
     database: Database,
     users: [Vec<User>; 2],
     tallies: [Tally; 2],
@@ -106,15 +113,28 @@ fn main() -> Result<()> {
         .chain(options.postgres.as_deref().map(Some))
     {
         for &credentials in &options.credentials {
-            for (binary, pqsk) in (1..).zip(&options.pqsk) {
+            let sealing = [false].into_iter().chain(options.audit.then_some(true));
+            let binaries = |seals| (1..).zip(&options.pqsk).map(move |binary| (binary, seals));
+            for ((binary, pqsk), seals) in sealing.flat_map(binaries) {
                 let database = Database::create(postgres)?;
                 eprintln!("filling {} with {credentials} credentials", database.name());
                 let users = (users.each_ref()).map(|all| all[..credentials as usize / 2].to_vec());
                 database.fill(users.iter().flatten())?;
-                let servers = (0..options.replicas).map(|_| Server::start(pqsk, database.url()));
+                let log = seals
+                    .then(|| Log::start(pqsk, database.url()))
+                    .transpose()?;
+                let mut flags = Vec::from_iter(options.audit.then(|| "--audit-sign-ins".into()));
+                flags.extend(
+                    log.iter()
+                        .flat_map(|log| ["--audit-key".into(), log.key().into()]),
+                );
+                let servers =
+                    (0..options.replicas).map(|_| Server::start(pqsk, database.url(), &flags));
+                let sealed = if seals { ", sealing" } else { "" };
                 targets.push(Target {
-                    label: format!("{binary} | {} | {credentials}", database.name()),
+                    label: format!("{binary}{sealed} | {} | {credentials}", database.name()),
                     servers: servers.collect::<Result<_>>()?,
+                    log,
                     database,
                     users,
                     tallies: Default::default(),
@@ -138,6 +158,11 @@ fn main() -> Result<()> {
             }
             if round == 0 {
                 target.tallies = Default::default();
+            }
+            if let Some(log) = &target.log
+                && [0, options.rounds].contains(&round)
+            {
+                log.verify(&target.label)?;
             }
         }
     }

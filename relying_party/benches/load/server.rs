@@ -1,5 +1,6 @@
 //! A `pqsk serve` process, and what Linux says that it uses.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::Path;
@@ -18,8 +19,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts a server with default settings, save that it has no rate limit.
-    pub fn start(pqsk: &Path, database: &str) -> Result<Self> {
+    /// Starts a server with `flags`, and with no rate limit.
+    pub fn start(pqsk: &Path, database: &str, flags: &[OsString]) -> Result<Self> {
         let log = NamedTempFile::new()?;
         let mut process = Command::new(pqsk)
             .args([
@@ -31,6 +32,7 @@ impl Server {
                 "--rate-limit",
                 "0",
             ])
+            .args(flags)
             .env_clear()
             .env("PQSK_DATABASE", database)
             .stdout(Stdio::piped())
@@ -61,17 +63,8 @@ impl Server {
         cpu_time(self.process.id())
     }
 
-    /// The most bytes that were ever resident.
     pub fn peak_memory(&self) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let peak = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(peak
-            .context("no VmHWM in the process's status")?
-            .trim()
-            .parse::<u64>()?
-            * 1024)
+        peak_memory(self.process.id())
     }
 }
 
@@ -85,6 +78,16 @@ fn stop(process: &mut Child) {
     // These fail only if it has already gone.
     let _ = process.kill();
     let _ = process.wait();
+}
+
+/// The most bytes of a process that were ever resident.
+pub fn peak_memory(pid: u32) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))
+        .context("no VmHWM in the process's status")?;
+    Ok(peak.trim().parse::<u64>()? * 1024)
 }
 
 /// The time of this machine's PostgreSQL processes so far.

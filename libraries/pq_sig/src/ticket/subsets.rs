@@ -135,12 +135,28 @@ pub(super) fn subset(mut digest: u128) -> [bool; SUBKEYS] {
             later + 1 - wanted
         };
         if later > 0 {
-            // This is `with_next * factor / later`, which is exact, without the overflow.
-            let (whole, part) = (with_next / u128::from(later), with_next % u128::from(later));
-            with_next = whole * u128::from(factor) + u128::from(part as u32 * factor / later);
+            with_next = scale(with_next, factor, later);
         }
     }
     chosen
+}
+
+/// `value * factor / divisor`, which must be whole and fit, though the product need not.
+///
+/// Dividing 128 bits is slow. So this cancels the divisor's twos, and multiplies by the inverse of
+/// its odd part modulo 2^128. An odd number is its own inverse in the lowest three bits, and each
+/// step of Newton's method doubles them.
+fn scale(value: u128, factor: u32, divisor: u32) -> u128 {
+    let twos = divisor.trailing_zeros();
+    let (odd, from_value) = (
+        u128::from(divisor >> twos),
+        twos.min(value.trailing_zeros()),
+    );
+    let newton = |x: u128, _| x.wrapping_mul(2u128.wrapping_sub(odd.wrapping_mul(x)));
+    let multiplier = (0..6)
+        .fold(odd, newton)
+        .wrapping_mul((factor >> (twos - from_value)).into());
+    (value >> from_value).wrapping_mul(multiplier)
 }
 
 fn leaf(hasher: &Hasher, number: u32, secret: &[u8]) -> Node {
