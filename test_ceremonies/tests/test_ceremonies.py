@@ -1,12 +1,14 @@
 """python-fido2's client drives the running key against the running server."""
 
+from itertools import cycle
+
 import pytest
 from fido2.ctap2 import Ctap2
 from fido2.utils import websafe_decode
 
 from pqsk import SUITES
 from pqsk.testing import ApiError, User
-from support import ERR, PIN, accounts, database, refused, signature_of, with_response
+from support import ERR, PIN, accounts, refused, signature_of, with_response
 
 LOSSES_TO_REACH = {"shallow": 0, "deep": 4, "backup": 20}
 
@@ -105,22 +107,23 @@ def test_a_thousand_probes_spend_nothing_and_write_nothing(user):
 
 
 @pytest.mark.parametrize(("expected", "losses"), LOSSES_TO_REACH.items())
-def test_changing_any_byte_of_a_signature_is_refused_and_changes_no_record(user, expected, losses):
+def test_changing_any_byte_of_a_signature_is_refused_and_changes_no_record(
+    pqsk_key, pqsk_start_server, expected, losses
+):
+    # A ceremony serves once, but this server remembers only the last two that it refused.
+    # Going round three lets each alteration meet the right challenge.
+    user = User(pqsk_key, pqsk_start_server("--max-ceremonies", "1"))
+    user.register()
     user.lose(losses)
-    signed, before = user.sign(), accounts(user.server)
-    signature = signature_of(signed)
-    with database(user.server) as rows:
-        # A ceremony serves once. Putting it back lets each alteration meet the right challenge.
-        rows.execute("PRAGMA synchronous = OFF")
-        rows.execute("CREATE TEMP TABLE kept AS SELECT * FROM pqsk_entries WHERE kind != 'account'")
-        for place in range(len(signature)):
-            altered = bytearray(signature)
-            altered[place] ^= 1 << place % 8
-            error = refusal(user.finish, with_response(signed, signature=altered))
-            assert (error.status, error.code) == (409, "retry"), f"byte {place}"
-            rows.execute("INSERT OR IGNORE INTO pqsk_entries SELECT * FROM kept")
+    answers, before = cycle([user.sign() for _ in range(3)]), accounts(user.server)
+    for place in range(len(signature_of(next(answers)))):
+        signed = next(answers)
+        altered = bytearray(signature_of(signed))
+        altered[place] ^= 1 << place % 8
+        error = refusal(user.finish, with_response(signed, signature=altered))
+        assert (error.status, error.code) == (409, "retry"), f"byte {place}"
     assert accounts(user.server) == before
-    assert user.finish(signed)["tier"] == expected
+    assert user.finish(next(answers))["tier"] == expected
     assert accounts(user.server) != before
 
 

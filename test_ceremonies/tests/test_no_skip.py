@@ -18,6 +18,7 @@ def test_a_skip_fails_the_run(tmp_path, source):
     shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
     (tmp_path / "test_skips.py").write_text(f"import pytest\n{source}\n")
     env = {**os.environ, "PQSK_NO_SKIP": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env["PYTHONPATH"] = str(Path(__file__).parent)
     run = subprocess.run(
         [sys.executable, "-m", "pytest"], cwd=tmp_path, env=env, capture_output=True, text=True
     )

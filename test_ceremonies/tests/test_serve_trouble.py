@@ -330,7 +330,8 @@ def test_secrets_stay_out_of_the_log_and_of_refusals(pqsk_bin, pqsk_key, pqsk_st
     said = server.output + "".join(answer.text for answer in refusals)
     assert "alice" in said
     response = signed["credential"]["response"]
-    for secret in cookie.value, token, made["id"], signed["ceremony"], response["signature"]:
+    ceremony = signed["ceremony"].removeprefix("v1.")
+    for secret in cookie.value, token, made["id"], ceremony, response["signature"]:
         # Any stretch of it, in any of the ways that bytes get printed.
         raw = base64.urlsafe_b64decode(secret + "==") if len(secret) % 4 != 1 else secret.encode()
         for at in range(0, len(raw) - 11, 12):

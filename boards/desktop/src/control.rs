@@ -15,7 +15,7 @@ use crate::store::{Disk, RealDisk};
 use crate::touch::{Button, Reply};
 
 const MAX_LINE_LEN: usize = 4096;
-/// A commit is three writes, each followed by a sync.
+/// A commit is three writes, each followed by a sync. A write may come in several pieces.
 const COMMIT_STEPS: u64 = 6;
 const SECTOR_LEN: usize = 512;
 
@@ -197,6 +197,10 @@ impl Button for Control {
 impl Disk for Control {
     fn write(&mut self, file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let mut script = self.script();
+        let is_a_later_piece = !script.steps.is_multiple_of(2);
+        if is_a_later_piece {
+            return RealDisk.write(file, offset, bytes);
+        }
         if let Err(cut) = script.check_power() {
             if bytes.len() > SECTOR_LEN {
                 RealDisk.write(file, offset, &bytes[..SECTOR_LEN])?;

@@ -37,7 +37,8 @@ class Key:
         self, *options: str, command: Sequence[str] | None = None, controls: bool = False
     ) -> None:
         self.has_controls = controls or not command
-        command = command or [find_binary(), "key", "run"]
+        # A test that restores the store means to, and nobody is there to be asked.
+        command = command or [find_binary(), "key", "run", "--as-copy"]
         # Not under pytest's tmp_path, which can outgrow the 108 bytes of a socket's address.
         self._folder = Path(tempfile.mkdtemp(prefix="pqsk-key-"))
         self.socket = self._folder / "socket"
