@@ -164,7 +164,7 @@ def test_a_restored_pure_credential_retires_and_can_be_replaced(pqsk_key, restor
     credential = site.register(discoverable=True)
     restore(site, credential)
     assert site.sign(None)[1].response.signature == b"\xfd"
-    with pytest.raises(RetryError, match="retired"):
+    with pytest.raises(RetryError, check=lambda error: "retired" in error.detail):
         site.sign_in(credential)
     assert site.sign_in(site.register(discoverable=True, credentials=[credential])).leaf == 0
 
