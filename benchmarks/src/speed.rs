@@ -47,7 +47,7 @@ pub fn measure() -> Speed {
 
     let cores = std::thread::available_parallelism().unwrap();
     let reference = Workload::new(REFERENCE.params());
-    let keygen_steps = reference.keygen_steps() as f64;
+    let [keygen_steps, sign_steps] = [reference.keygen_steps(), reference.sign_steps()];
     let mut batches: Vec<Batch> = Vec::new();
     let mut labels = Vec::new();
     for subject in subjects {
@@ -86,7 +86,7 @@ pub fn measure() -> Speed {
     };
     let kernel = |((kernel, step), &[keygen, sign, verify]): ((&Kernel, &f64), &[f64; 3])| {
         format!(
-            "{} | {:.1} | {:.1} / {:.1} / {:.1} | {:.2} / {:.1} | {:.2}",
+            "{} | {:.1} | {:.1} / {:.1} / {:.1} | {:.2} / {:.1} | {:.2} / {:.2}",
             kernel.name(),
             step * 1e3,
             p256[2] / verify,
@@ -94,7 +94,8 @@ pub fn measure() -> Speed {
             falcon[2] / verify,
             p256[1] / sign,
             ml_dsa[1] / sign,
-            keygen / (keygen_steps * step),
+            keygen / (keygen_steps as f64 * step),
+            sign / (sign_steps as f64 * step),
         )
     };
     Speed {
@@ -104,7 +105,7 @@ pub fn measure() -> Speed {
         ),
         kernels: table(
             "kernel | raw step (ns) | verify, times as fast as P-256 / ML-DSA-44 / Falcon-512 \
-             | sign, times as fast as P-256 / ML-DSA-44 | key generation over its steps at the raw rate",
+             | sign, times as fast as P-256 / ML-DSA-44 | key generation / sign, over their steps at the raw rate",
             kernels.iter().zip(steps).zip(by_kernel).map(kernel),
         ),
         backups: table(

@@ -8,6 +8,7 @@ use core::num::NonZeroUsize;
 use std::time::Instant;
 use std::vec::Vec;
 
+use crate::hash::kdf;
 use crate::kernel::Chain;
 pub use crate::kernel::Kernel;
 pub use crate::ram::Ram;
@@ -98,6 +99,14 @@ impl Workload {
         let params = self.params;
         params.shallow_leaves() as usize * params.shallow.leaf_steps()
             + params.deep_leaves() as usize * params.deep.leaf_steps()
+    }
+
+    /// The mean chain steps in a shallow signature and its new leaf, counting `PRF` as one.
+    pub fn sign_steps(&self) -> usize {
+        let wots = self.params.shallow;
+        let digests = self.sign_ins.iter().map(|s| kdf(&s.message, "", &[]));
+        let signing: usize = digests.map(|d| wots.signing_steps(&d[..wots.n()])).sum();
+        wots.leaf_steps() + signing / SIGN_INS
     }
 }
 

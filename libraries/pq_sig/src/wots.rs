@@ -68,6 +68,12 @@ impl Wots {
         self.chains() << self.lg_w
     }
 
+    /// The steps that sign `digest`, counting `PRF` as one.
+    #[cfg(feature = "measure")]
+    pub(crate) fn signing_steps(self, digest: &[u8]) -> usize {
+        self.chains() + self.digits(digest).map(usize::from).iter().sum::<usize>()
+    }
+
     pub(crate) fn signature_len(self) -> usize {
         self.chains() * self.n()
     }
