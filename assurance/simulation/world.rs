@@ -72,7 +72,7 @@ impl World {
         config.snapshots = match seed % 7 {
             2 | 5 => Snapshots::Unexpected,
             3 => Snapshots::Disk,
-            6 if seed % 3 == 0 => Snapshots::Memory,
+            6 if seed.is_multiple_of(3) => Snapshots::Memory,
             _ => Snapshots::Impossible,
         };
         // The smallest flash evicts and compacts most; 20 pages are the firmware's.

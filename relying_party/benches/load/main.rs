@@ -7,7 +7,7 @@
 
 mod audit;
 mod client;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../tests/it/key.rs"]
 mod key;
 mod seed;

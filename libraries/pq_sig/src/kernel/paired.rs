@@ -34,7 +34,7 @@ pub(super) fn compress(state: &mut [u32; 8], blocks: &[Block]) {
         macro_rules! rounds {
             ($($t:literal)*) => {$(
                 if $t % 4 == 0 && $t < 64 {
-                    keyed[$t..$t + 4].copy_from_slice(&schedule(&mut w, $t / 4));
+                    keyed[$t % 64..][..4].copy_from_slice(&schedule(&mut w, $t / 4));
                     // Through memory, a word reaches its round without a shuffle.
                     black_box(&mut keyed);
                 }

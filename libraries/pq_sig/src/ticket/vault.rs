@@ -3,6 +3,7 @@
 //! Subkeys are selected only from a [`Spent`] ticket, and only a deletion and its read-back can
 //! make one. Selecting consumes it. So a ticket answers one message, whenever the power fails.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use zeroize::Zeroizing;
@@ -198,7 +199,7 @@ pub(super) struct Mint<'a> {
 
 /// What makes the `rest` of each ticket.
 enum Source {
-    Hash(subsets::Tree),
+    Hash(Box<subsets::Tree>),
     #[cfg(feature = "bilinear")]
     Bilinear,
 }
@@ -214,7 +215,7 @@ impl<'a> Mint<'a> {
         let (anchor, source) = match scheme {
             Scheme::Hash => {
                 let tree = subsets::Tree::new(public_seed, height, |i| secret(seed, i));
-                (tree.root().to_vec(), Source::Hash(tree))
+                (tree.root().to_vec(), Source::Hash(Box::new(tree)))
             }
             #[cfg(feature = "bilinear")]
             Scheme::Bilinear => (bilinear::anchor(seed).to_vec(), Source::Bilinear),
