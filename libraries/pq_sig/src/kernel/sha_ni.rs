@@ -15,8 +15,18 @@ const WIDTH: usize = 3;
 pub(super) fn advance<const N: usize>(midstate: &[u32; 8], chains: &mut [Chain]) {
     let [a, b, c, d, e, f, g, h] = *midstate;
     let midstate = [vector([f, e, b, a]), vector([h, g, d, c])];
+    let (even, rest) = lanes::split_even::<WIDTH>(chains);
+    for group in even {
+        let lanes = core::array::from_fn(|lane| Lane::new(midstate, &group[lane]));
+        let mut registers = Registers::<N> { midstate, lanes };
+        registers.step(group[0].end - group[0].step);
+        for (lane, chain) in group.iter_mut().enumerate() {
+            registers.store(lane, &mut chain.value);
+            chain.step = chain.end;
+        }
+    }
     let lanes = [Lane::new(midstate, &Chain::default()); WIDTH];
-    lanes::run::<WIDTH>(&mut Registers::<N> { midstate, lanes }, chains);
+    lanes::run::<WIDTH>(&mut Registers::<N> { midstate, lanes }, rest);
 }
 
 /// The state as the instructions want it: words `ABEF` and `CDGH`, from the top down.
