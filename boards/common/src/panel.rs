@@ -2,6 +2,8 @@
 
 const BLINK_MS: u64 = 250;
 const WINK_MS: u64 = 3000;
+/// A contact bounces as it opens. It must stay open this long, or one press would count twice.
+const SETTLE_MS: u64 = 30;
 
 /// A board's buttons and LEDs.
 pub trait Pins {
@@ -22,7 +24,8 @@ pub struct Panel<P> {
 /// A touch is a press that begins after the prompt, so a stuck button approves nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Touch {
-    AwaitingRelease,
+    /// A press counts if the button has been up at or after this time.
+    AwaitingRelease(u64),
     AwaitingPress,
     Made,
 }
@@ -39,7 +42,7 @@ impl<P: Pins> Panel<P> {
 
     /// Starts a prompt.
     pub fn ask(&mut self, now_ms: u64) {
-        self.touch = Some(Touch::AwaitingRelease);
+        self.touch = Some(Touch::AwaitingRelease(now_ms));
         self.update(now_ms);
     }
 
@@ -71,7 +74,8 @@ impl<P: Pins> Panel<P> {
         match (self.touch, self.wink_until) {
             (Some(touch), _) => {
                 self.touch = Some(match (touch, self.pins.is_pressed()) {
-                    (Touch::AwaitingRelease, false) => Touch::AwaitingPress,
+                    (Touch::AwaitingRelease(_), true) => Touch::AwaitingRelease(now_ms + SETTLE_MS),
+                    (Touch::AwaitingRelease(at), false) if now_ms >= at => Touch::AwaitingPress,
                     (Touch::AwaitingPress, true) => Touch::Made,
                     _ => touch,
                 });

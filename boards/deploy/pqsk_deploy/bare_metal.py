@@ -47,6 +47,8 @@ class Settings:
             or stack not in BARE_METAL_STACK
         ):
             raise DeployError("that image was not built with --runtime embassy")
+        if image.end != STORE_START:
+            raise DeployError(f"that image is cut short: it covers only {image}")
         buttons, leds = (tuple(codes.rstrip(_NO_PIN)) for codes in pins)
         return cls(buttons, leds, debug_port == _LOCK)
 

@@ -64,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="shut out debug probes; only erasing the whole chip, credentials and all, undoes it",
     )
+    board.set_defaults(image=None)
     board.add_argument("--dry-run", action="store_true", help="build, but touch no board")
     batch = argparse.ArgumentParser(add_help=False)
     batch.add_argument(
@@ -101,6 +102,7 @@ def _parser() -> argparse.ArgumentParser:
     flash = commands["flash"].add_argument
     flash("--programmer", choices=PROGRAMMERS, default="jlink", help="the DK's (default: jlink)")
     flash("--device", type=_path, metavar="PATH", help="a dongle's serial port or drive")
+    flash("--image", type=_path, metavar="FILE", help="a bare-metal .hex or .uf2; do not build")
     flash("--no-attestation", action="store_true", help="install no attestation key")
     emulate = commands["emulate"].add_argument
     emulate("--store", required=True, type=_path, metavar="DIR", help="keeps the flash")
@@ -158,7 +160,11 @@ def _build_image(arguments: argparse.Namespace) -> tuple[image.Image, Path]:
     kernel = image.read_kernel(arguments.kernel, board) if arguments.kernel else None
     tools.say(f"Building for {board.name}")
     if arguments.runtime == _EMBASSY:
-        contents = bare_metal.assemble(bare_metal.build(), board, arguments.lock_debug_port)
+        if arguments.image:
+            contents = image.Image.read(arguments.image)
+            arguments.lock_debug_port |= bare_metal.Settings.of(contents).locks_debug_port
+        code = contents.content if arguments.image else bare_metal.build()
+        contents = bare_metal.assemble(code, board, arguments.lock_debug_port)
         name, folder = f"{board.name}-{_EMBASSY}", bare_metal.OUTPUT
         if arguments.lock_debug_port:
             name += "-locked"
@@ -177,7 +183,9 @@ def _flash(arguments: argparse.Namespace) -> None:
     if arguments.attestation and arguments.no_attestation:
         raise DeployError("--attestation and --no-attestation contradict each other")
     installer = Installer(board, arguments.programmer, arguments.device, arguments.dry_run)
-    installer.check_tools()
+    if arguments.image and arguments.runtime != _EMBASSY:
+        raise DeployError(f"flash takes --image for --runtime {_EMBASSY} only")
+    installer.check_tools(*(() if arguments.image else ("cargo", "rustc")))
     if _lacks_kernel(arguments):
         problem = (
             "a dongle's bootloader replaces the kernel too, so name OpenSK's "
@@ -214,6 +222,8 @@ def _install_attestation(attestation: Attestation, socket: Path | None, patience
 
 
 def _check(arguments: argparse.Namespace) -> None:
+    if arguments.socket:
+        tools.say("An emulator's times here are this computer's. `measure` models a board's")
     with closing(open_key(arguments.socket)) as device:
         check(Ctap2(device))
 

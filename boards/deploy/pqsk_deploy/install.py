@@ -26,10 +26,10 @@ class Installer:
     device: Path | None
     dry_run: bool
 
-    def check_tools(self) -> None:
+    def check_tools(self, *others: str) -> None:
         needed = {Loader.PROBE: [PROGRAMMERS[self.programmer]], Loader.DFU: ["nrfutil"]}
         try:
-            tools.require("cargo", "rustc", *needed.get(self.board.loader, []))
+            tools.require(*others, *needed.get(self.board.loader, []))
         except DeployError as error:
             if not self.dry_run:
                 raise
@@ -52,6 +52,10 @@ class Installer:
                 )
             case Loader.UF2:
                 self._copy(file, self._find_drive())
+                tools.say(
+                    "warning: the drive's CURRENT.UF2 holds the key's secrets. Never copy it back: "
+                    "one-time keys would sign twice"
+                )
 
     def _run(self, command: tools.Command) -> None:
         if self.dry_run:

@@ -17,6 +17,10 @@ impl Flash {
     pub(crate) fn new(controller: Peri<'static, NVMC>) -> Self {
         Self(Nvmc::new(controller))
     }
+
+    pub(crate) fn content(&self) -> &[u8] {
+        chip::store(&self.0)
+    }
 }
 
 /// Erases a store that the core could not open.
@@ -50,7 +54,7 @@ impl Storage for Flash {
 
     fn read_slice(&self, index: StorageIndex, length: usize) -> StorageResult<Cow<'_, [u8]>> {
         let range = index.range(length, self)?;
-        Ok(Cow::Borrowed(&chip::store(&self.0)[range]))
+        Ok(Cow::Borrowed(&self.content()[range]))
     }
 
     fn write_slice(&mut self, index: StorageIndex, value: &[u8]) -> StorageResult<()> {
@@ -60,7 +64,7 @@ impl Storage for Flash {
         let offsets = index.range(value.len(), self)?.step_by(WORD_SIZE);
         for (offset, word) in offsets.zip(value.chunks_exact(WORD_SIZE)) {
             // A write that clears no bit would still be one of the word's two.
-            let old = &chip::store(&self.0)[offset..];
+            let old = &self.content()[offset..];
             if old.iter().zip(word).any(|(old, new)| old & !new != 0) {
                 let written = self.0.write((STORE.start + offset) as u32, word);
                 written.map_err(|_| StorageError::CustomError)?;

@@ -63,13 +63,14 @@ fn plug_in() -> Result<Authenticator<Nrf52840>, OpenError> {
     source.blocking_fill_bytes(&mut *noise);
     cryptocell::start();
 
+    let flash = Flash::new(peripherals.NVMC);
     let board = Nrf52840 {
-        random: Random::new(&noise).unwrap_or_else(|| halt(Stop::Noise)),
+        random: Random::new(&noise, flash.content()).unwrap_or_else(|| halt(Stop::Noise)),
         usb: Usb::default(),
     };
     let mut config = pqsk_board::config();
     config.work_while_asking = true;
-    let key = Authenticator::new(board, Flash::new(peripherals.NVMC), config)?;
+    let key = Authenticator::new(board, flash, config)?;
     let spawner = chip::start_executor();
     panel::start(spawner);
     usb::connect(spawner, peripherals.USBD);

@@ -217,6 +217,26 @@ def test_a_stuck_button_approves_nothing(key, ctap):
     key.wait(0.01)
     key.write_packet((key.device._channel_id.to_bytes(4) + SELECTION).ljust(64, b"\0"))
     assert [key.read_packet()[4:8] for _ in range(5)] == [TOUCH_NEEDED] * 5
+    # Nor does its contact, which bounces as it opens.
+    for is_down, seconds in (False, 0.003), (True, 0.003), (False, 0.05):
+        key.kernel.held = is_down
+        key.wait(seconds)
+    assert [key.read_packet()[4:8] for _ in range(3)] == [TOUCH_NEEDED] * 3
+    key.kernel.held = True
+    assert bytes([CBOR, 0, 1, 0]) in (key.read_packet()[4:8] for _ in range(3))
+
+
+def test_noise_that_repeats_at_each_start_repeats_no_epoch(plug_in, monkeypatch):
+    numbers = count()
+    monkeypatch.setattr(Chip, "noise", lambda _: next(numbers) % 256)
+    key = plug_in()
+    records = {bytes(Account(key.replug(), "sdmss-128").record) for _ in range(3)}
+    assert (len(records), next(numbers) % 256) == (3, 0)
+
+
+def test_two_new_boards_make_different_keys(plug_in, tmp_path):
+    accounts = (Account(Ctap2(plug_in(tmp_path / name).device), "ES256") for name in "ab")
+    assert len({account.id for account in accounts}) == 2
 
 
 def test_a_power_cut_at_any_word_of_a_sign_in_never_reuses_a_leaf(saved, key, ctap):

@@ -53,6 +53,18 @@ def test_dfu_needs_no_kernel_and_fills_flash_up_to_the_store(tmp_path):
     assert IntelHex(file).segments() == [(0x1000, STORE_START)]
 
 
+def test_a_packaged_file_is_flashed_without_rust_unless_it_is_cut_short(code, tmp_path):
+    file = bare_metal.assemble(code, MDK).save(MDK, tmp_path, "packaged")
+    (drive := tmp_path / "drive").mkdir()
+    (drive / "INFO_UF2.TXT").touch()
+    options = ["--board", MDK.name, "--output", tmp_path, "--device", drive, "--no-attestation"]
+    done = deploy("flash", *EMBASSY, *options, "--image", file, path=str(drive))
+    assert "CURRENT.UF2" in done.stderr
+    assert [copy.read_bytes() for copy in drive.glob("*.uf2")] == [file.read_bytes()]
+    file.write_bytes(file.read_bytes()[: 1000 * 512])
+    assert "cut short" in deploy("flash", *EMBASSY, *options, "--image", file, status=1).stderr
+
+
 def test_a_locking_image_says_so_in_its_name_and_in_a_warning(tmp_path):
     done = deploy("build", *EMBASSY, "--board", MDK.name, "--output", tmp_path, "--lock-debug-port")
     assert "erases every credential" in done.stderr

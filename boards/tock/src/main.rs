@@ -51,7 +51,7 @@ fn seed() -> Result<Random, tock::Error> {
         Upcall::Random.wait();
         Ok(())
     })?;
-    Ok(Random::new(&noise).unwrap_or_else(|| halt(&"the noise source is stuck")))
+    Ok(Random::new(&noise, &[]).unwrap_or_else(|| halt(&"the noise source is stuck")))
 }
 
 struct Nrf52840 {

@@ -1,5 +1,6 @@
 """A board that runs the bare-metal image: its power, clocks and flash controller, and its user."""
 
+import secrets
 import struct
 from collections import defaultdict
 from enum import IntEnum
@@ -19,6 +20,7 @@ _CRYSTAL_STARTED = 0x40000100
 _CLOCKS = {0x40000000: _CRYSTAL_STARTED, 0x40000008: 0x40000104}
 _USB_POWER, _STOP_REASON = 0x40000438, 0x40000520
 _FLASH_READY, _FLASH_MODE, _ERASE_PAGE = 0x4001E400, 0x4001E504, 0x4001E508
+_NOISE_READY, _NOISE = 0x4000D100, 0x4000D508
 _WRITING, _ERASING = 1, 2
 _ERRATUM_187 = 0x4006ED14
 # The part, and the variant of the revision that is sold today.
@@ -72,6 +74,9 @@ class Chip:
         renode.write(FICR, (b"\xff" * 0x100 + _IDENTITY).ljust(2 * PAGE_SIZE, b"\xff"))
         renode.write(BARE_METAL_STACK.start, PAINT * (len(BARE_METAL_STACK) + len(BARE_METAL_RAM)))
         self._reset()
+
+    def noise(self) -> int:
+        return secrets.randbits(8)
 
     @property
     def frame(self) -> int:
@@ -147,6 +152,8 @@ class Chip:
             match now.kind:
                 case Kind.READ if now.address & ~0xFFF == _USBD:
                     value = self.usb.read(now.address - _USBD)
+                case Kind.READ if now.address in (_NOISE_READY, _NOISE):
+                    value = self.noise() if now.address == _NOISE else 1
                 case Kind.READ:
                     value = self.registers[now.address]
                 case Kind.WRITE:
