@@ -129,10 +129,10 @@ suite_arm() {
 }
 
 suite_vectors() {
-    local name="NIST's vectors and other authenticators' captures"
+    local name="NIST's and W3C's vectors, and other authenticators' captures"
     if [[ -f ${PQSK_VECTORS:-}/acvp-slh-dsa-sha2-keygen.json ]]; then
         PQSK_VECTORS=$(realpath "$PQSK_VECTORS")
-        run "$name" ignored nist_ captures_ "$@"
+        run "$name" ignored nist_ captures_ w3c_ "$@"
     else
         skip "$name" "PQSK_VECTORS does not name their folder"
     fi

@@ -31,7 +31,11 @@ def sd_mss(pqsk_key):
 
 def test_the_key_lists_its_algorithms_and_has_room_for_a_hint(sd_mss):
     info = Ctap2(sd_mss.key.device).info
-    assert {entry["alg"] for entry in info.algorithms} == set(ALGORITHMS.values())
+    # The Tock image has no room for the hash suite.
+    left_out = (
+        {ALGORITHMS["sdmss-128-hash"]} if ".tbf" in os.getenv("PQSK_KEY_COMMAND", "") else set()
+    )
+    assert {entry["alg"] for entry in info.algorithms} == set(ALGORITHMS.values()) - left_out
     [hinted] = sd_mss.begin(sd_mss.register())[0].allow_credentials
     assert len(hinted.id) <= info.max_cred_id_length
 
