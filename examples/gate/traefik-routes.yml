@@ -10,7 +10,8 @@ http:
       middlewares: [gate]
       service: app
     vault:
-      rule: Host(`app.example.localhost`) && PathPrefix(`/vault/`)
+      # Broad on purpose: applications also serve their vault at /Vault, /vault%2F and the like.
+      rule: Host(`app.example.localhost`) && PathRegexp(`(?i)vault`)
       middlewares: [post-quantum-gate]
       service: app
 

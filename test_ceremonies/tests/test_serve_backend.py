@@ -86,6 +86,8 @@ def test_bad_requests_are_told_why(backend, server, pqsk_key):
         answer = backend("POST", f"{account}/enrolment", {"valid_for": seconds})
         assert answer.refusal == (400, "bad_request")
         assert "valid_for" in answer.json["message"]
+    assert "validFor" in backend("POST", f"{account}/enrolment", {"validFor": 60}).json["message"]
+    assert backend("POST", f"{account}/enrolment", {"valid_for": 3600.0}).status == 200
     replaced, _ = (backend("POST", f"{account}/enrolment", {}).json["enrolment"] for _ in range(2))
     with pytest.raises(ApiError, match="invalid_enrolment"):
         register_as(User(pqsk_key, server), enrolment=replaced)

@@ -139,6 +139,8 @@ def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key, pqs
         302,
         302,
     ]
+    # After a change of --gate-domain, a browser sends the old domain's cookie too.
+    assert visit(f"stale.value; pqsk_gate={token}") == 200
     stack.post("/api/logout", {})
     assert (stack.cookies["pqsk_gate"], visit(token)) == ("", 302)
 
@@ -174,5 +176,8 @@ def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key, pqsk_b
             assert seen.get("cookie", "") == left
     vault = f"{stack.app}/vault/"
     assert onwards(vault, cookie=ours) == f"{stack.origin}/?post-quantum=1&return={vault}"
+    # An application may take any of these for its vault. nginx serves that from files instead.
+    for path in "/vault", "/Vault/a", "/vault%2Fa", "/%76ault/a", "//vault/a", "/a/../vault/":
+        assert stack.send("GET", stack.app + path, cookie=ours).status != 200, path
     for route in GATE, "/api/backend/accounts/a":
         assert stack.send("GET", stack.origin + route, cookie=ours).status == 404

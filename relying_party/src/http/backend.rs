@@ -18,8 +18,8 @@ use super::body::{self, Object, Segment};
 use super::{Api, Refusal, guard};
 use crate::{AccountInfo, Accounts, ConfigError};
 
-const DAY: u64 = 24 * 60 * 60;
-const MAX_VALID_FOR: u64 = 366 * DAY;
+const DAY: f64 = 86_400.0;
+const MAX_VALID_FOR: f64 = 366.0 * DAY;
 /// A token this short may be guessed, as these routes have no rate limit.
 const WEAK_TOKEN_LEN: usize = 20;
 
@@ -30,9 +30,12 @@ struct Name {
     username: String,
 }
 
+/// A misspelt member must not give the default, which may be far longer than was meant.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Lifetime {
-    valid_for: Option<u64>,
+    /// Python's `timedelta.total_seconds()` gives `3600.0`.
+    valid_for: Option<f64>,
 }
 
 impl Api {
@@ -112,12 +115,13 @@ async fn enrol(
     Segment(id): Segment,
     Object(body): Object<Lifetime>,
 ) -> Answer {
-    let seconds @ 1..=MAX_VALID_FOR = body.valid_for.unwrap_or(DAY) else {
-        let message = format!("`valid_for` must be from 1 to {MAX_VALID_FOR} seconds.");
+    let seconds = body.valid_for.unwrap_or(DAY);
+    if !(1.0..=MAX_VALID_FOR).contains(&seconds) || seconds.fract() != 0.0 {
+        let message = format!("`valid_for` must be whole seconds, from 1 to {MAX_VALID_FOR}.");
         return Err(Refusal::bad_request(message));
-    };
+    }
     let token = accounts
-        .create_enrolment_by_id(&id, Duration::from_secs(seconds))
+        .create_enrolment_by_id(&id, Duration::from_secs_f64(seconds))
         .await?;
     Ok(Json(json!({ "enrolment": token.as_str() })))
 }

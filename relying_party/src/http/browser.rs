@@ -63,13 +63,13 @@ impl Site {
     /// The session's token, if the request carries one.
     pub(super) fn token<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
         let secure = self.is_secure(headers);
-        let framed = || FRAMED.read(headers, secure).filter(|_| self.framed);
-        SESSION.read(headers, secure).or_else(framed)
+        let framed = || FRAMED.read(headers, secure).next().filter(|_| self.framed);
+        SESSION.read(headers, secure).next().or_else(framed)
     }
 
-    /// The token that only the gate accepts, if the request carries one.
-    pub(super) fn gate_token<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
-        GATE.read(headers, self.is_secure(headers))
+    /// The tokens that only the gate accepts. Each costs a lookup, so only the first few count.
+    pub(super) fn gate_tokens<'a>(&self, headers: &'a HeaderMap) -> Vec<&'a str> {
+        Vec::from_iter(GATE.read(headers, self.is_secure(headers)).take(4))
     }
 
     /// The headers that store a session in a browser, or with `None` remove it.

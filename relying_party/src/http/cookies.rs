@@ -35,11 +35,17 @@ pub(super) const GATE: Cookie = Cookie {
 };
 
 impl Cookie {
-    /// Its value in a request. A `secure` request cannot have it under the plain name.
-    pub(super) fn read<'a>(&self, headers: &'a HeaderMap, secure: bool) -> Option<&'a str> {
-        let value = |name| pairs(headers).find_map(|pair| value_of(pair, name));
-        let value = value(self.secure).or_else(|| value(self.plain).filter(|_| !secure));
-        str::from_utf8(value?).ok()
+    /// Its values in a request, which has one for each domain that set it. A `secure` request
+    /// cannot have it under the plain name.
+    pub(super) fn read<'a>(
+        &self,
+        headers: &'a HeaderMap,
+        secure: bool,
+    ) -> impl Iterator<Item = &'a str> + use<'a> {
+        let names = [Some(self.secure), (!secure).then_some(self.plain)];
+        let values = move |name| pairs(headers).filter_map(move |pair| value_of(pair, name));
+        let values = names.into_iter().flatten().flat_map(values);
+        values.filter_map(|value| str::from_utf8(value).ok())
     }
 
     /// The `Set-Cookie` line that stores a value for a time, or with `None` removes the cookie.

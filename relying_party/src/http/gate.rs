@@ -138,8 +138,13 @@ impl Api {
                 outcome => return outcome,
             }
         }
-        let token = self.site.gate_token(headers).ok_or(Error::NotSignedIn)?;
-        self.rp.gate_session(token).await
+        for token in self.site.gate_tokens(headers) {
+            match self.rp.gate_session(token).await {
+                Err(Error::NotSignedIn) => {}
+                outcome => return outcome,
+            }
+        }
+        Err(Error::NotSignedIn)
     }
 
     /// Where to sign in, with the way back if the proxy says where the visitor was going.
