@@ -1,25 +1,11 @@
 //! Unfinished registrations in the store, each under the digest of its name. A sign-in travels in
 //! its [token](crate::login_token) instead.
 
-use std::fmt;
-
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Value, json};
 
 use crate::database::{Document, Stored, Transaction};
-use crate::{Error, RelyingParty, Result, Token, login_token, registration};
-
-/// The first half of a ceremony, to be sent to the browser. In JSON it is `{ceremony, publicKey}`.
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Challenge {
-    /// The text with which the ceremony is finished, once. A sign-in's has several hundred
-    /// characters, and more with many keys or extensions.
-    pub ceremony: String,
-    /// The options for `navigator.credentials`, in the JSON form of WebAuthn Level 3.
-    pub public_key: Value,
-}
+use crate::{Challenge, Error, RelyingParty, Result, Token, login_token, registration};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -108,11 +94,4 @@ fn from_format_1(stored: &Value) -> Option<Value> {
     let mut pending = pending.as_object()?.clone();
     pending.insert("state".into(), state);
     Some(json!({purpose: pending}))
-}
-
-// Whoever knows a ceremony's name can spend it, so the name stays out of logs.
-impl fmt::Debug for Challenge {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Challenge").finish_non_exhaustive()
-    }
 }

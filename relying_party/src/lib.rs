@@ -42,6 +42,7 @@
 mod accounts;
 mod audit;
 mod ceremony;
+mod challenge;
 mod config;
 mod database;
 mod decoy;
@@ -73,7 +74,7 @@ mod webauthn;
 
 pub use accounts::{Accounts, Listing};
 pub use audit::{Event, EventKind};
-pub use ceremony::Challenge;
+pub use challenge::Challenge;
 pub use config::{Config, Policy};
 pub use error::{Error, Result};
 pub use import::ImportedCredential;

@@ -10,7 +10,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tempfile::TempDir;
 
 use crate::ORIGIN;
-use crate::key::{Flash, Key, SD_MSS};
+use crate::key::{Key, SD_MSS};
 
 /// How many accounts go into one commit.
 const BATCH: usize = 1000;
@@ -22,7 +22,7 @@ pub struct User {
     pub name: String,
     algorithm: Algorithm,
     seed: [u8; 32],
-    flash: Flash,
+    flash: pq_sig::measure::Ram,
     cose_key: Arc<[u8]>,
 }
 

@@ -1,11 +1,11 @@
 //! A security key without CTAP, behind the stand-in browser: options go in, and JSON comes out.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use libcrux_ml_dsa::{ml_dsa_44, ml_dsa_65, ml_dsa_87};
 use p256::ecdsa::signature::Signer as _;
-use pq_sig::{Cache, Device, Signer, State, Suite, envelope};
+use pq_sig::measure::Ram;
+use pq_sig::{Signer, Suite, envelope};
 pub use pqsk_browser::encode as b64;
 use pqsk_browser::{Assertion, Browser};
 use pqsk_rp::Algorithm;
@@ -25,7 +25,7 @@ pub struct Key {
     pub algorithm: Algorithm,
     pub base_id: Vec<u8>,
     pub handle: Vec<u8>,
-    pub flash: Flash,
+    pub flash: Ram,
     /// Whether to register in the ES256 envelope.
     pub envelope: bool,
     pub flags: u8,
@@ -41,10 +41,6 @@ pub struct Key {
     signer: Option<Signer>,
 }
 
-/// The state of an sd-MSS credential.
-#[derive(Clone, Copy)]
-pub struct Flash(pub Option<State>);
-
 impl Key {
     pub fn new(algorithm: Algorithm, origin: &str) -> Self {
         Self::from_seed(rand::random(), algorithm, origin)
@@ -55,7 +51,7 @@ impl Key {
             algorithm,
             base_id: [&[1][..], &Sha256::digest(seed)[..16].repeat(15)].concat(),
             handle: Vec::new(),
-            flash: Flash(None),
+            flash: Ram(None, rand::fill),
             envelope: false,
             flags: USER_PRESENT,
             counter: 0,
@@ -227,21 +223,4 @@ pub fn cbor_map<K: serde::Serialize, const N: usize>(members: [(K, Cbor); N]) ->
     serde::Serializer::collect_map(&mut serde_cbor_2::Serializer::new(&mut bytes), members)
         .unwrap();
     bytes
-}
-
-impl Device for Flash {
-    type Error = Infallible;
-
-    fn load(&mut self) -> Result<Option<State>, Infallible> {
-        Ok(self.0)
-    }
-
-    fn save(&mut self, state: &State, _: &Cache) -> Result<(), Infallible> {
-        self.0 = Some(*state);
-        Ok(())
-    }
-
-    fn random(&mut self, bytes: &mut [u8]) {
-        rand::fill(bytes);
-    }
 }
