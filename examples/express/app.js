@@ -47,7 +47,8 @@ app.post("/api/:ceremony/:step", (req, res, next) => {
 });
 
 app.post("/api/register/start", async (req, res) => {
-  const name = username(req);
+  if (req.body.addKey && !req.session.userId) throw new PqskError("not_signed_in", "You are not signed in.", 401);
+  const name = req.body.addKey ? req.session.username : username(req);
   const known = findUser(name);
   if (known && known.id !== req.session.userId) {
     throw new PqskError("username_taken", "That user name is taken. Sign in to add a key.", 403);

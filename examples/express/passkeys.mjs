@@ -26,12 +26,25 @@ function take(req) {
   return { ...kept, response: req.body.credential };
 }
 
-export const passkeys = express.Router().use("/api", express.json());
+function nameOf({ body, session }) {
+  const name = body.addKey ? session.username : body.username;
+  if (body.addKey && !name) throw new PqskError("not_signed_in", "You are not signed in.", 401);
+  if (typeof name === "string" && /^\P{C}{1,64}$/u.test(name.trim())) return name.trim().normalize();
+  throw new PqskError("invalid_username", "A user name has 1 to 64 printable characters.");
+}
+const stepUp = ({ body }) => (body.userVerification === "required" ? "required" : undefined);
+
+export const passkeys = express.Router();
+passkeys.post(/^\/api\/(register|login)\/(start|finish)\/?$/i, express.json(), (req, res, next) => {
+  next(req.body ? undefined : new PqskError("bad_request", "The body must be JSON."));
+});
 passkeys.get("/pqsk.js", (req, res) => res.sendFile(browserModule, { dotfiles: "allow" }));
 
 passkeys.post("/api/register/start", async (req, res) => {
-  const userName = String(req.body.username);
-  res.json(keep(await rp.generateRegistrationOptions({ userName, excludeCredentials: keysOf(userName) }), userName));
+  const userName = nameOf(req);
+  const authenticatorSelection = { requireResidentKey: req.body.discoverable, userVerification: stepUp(req) };
+  const request = { userName, excludeCredentials: keysOf(userName), authenticatorSelection };
+  res.json(keep(await rp.generateRegistrationOptions(request), userName));
 });
 passkeys.post("/api/register/finish", async (req, res) => {
   const { state, response, username } = take(req);
@@ -45,8 +58,8 @@ passkeys.post("/api/register/finish", async (req, res) => {
 });
 
 passkeys.post("/api/login/start", async (req, res) => {
-  const allowCredentials = req.body.username ? keysOf(req.body.username) : undefined;
-  res.json(keep(await rp.generateAuthenticationOptions({ allowCredentials })));
+  const allowCredentials = req.body.username ? keysOf(nameOf(req)) : undefined;
+  res.json(keep(await rp.generateAuthenticationOptions({ allowCredentials, userVerification: stepUp(req) })));
 });
 passkeys.post("/api/login/finish", async (req, res) => {
   const { state, response } = take(req);

@@ -58,7 +58,9 @@ server = SdMssServer(
 
 @app.post("/api/register/start")
 def start_registration() -> Json:
-    name = username()
+    name = session.get("username") if body().get("addKey") else username()
+    if not name:
+        raise Refusal("not_signed_in", "You are not signed in.", 401)
     user_id = find_user(name)
     if user_id and user_id != session.get("user_id"):
         raise Refusal("username_taken", "That user name is taken. Sign in to add a key.", 403)

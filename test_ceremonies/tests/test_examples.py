@@ -162,7 +162,10 @@ def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
     signed_out_since = begin()
     spare.post("/api/logout", {})
     assert refusal(spare.post, "/api/register/finish", signed_out_since) == "not_signed_in"
+    assert refusal(spare.post, "/api/register/start", {"addKey": True}) == "not_signed_in"
     pqsk_user.sign_in()
+    start = spare.post("/api/register/start", {"addKey": True})
+    assert start["publicKey"]["user"]["name"] == "alice"
     spare.register()
     assert spare.sign_in()["username"] == pqsk_user.sign_in()["username"] == "alice"
 
@@ -243,6 +246,7 @@ def test_the_kit_tries_a_running_site(pqsk_site):
         f"signed in on the backup tier, after {S + D} lost answers",
     ]
     assert kit("try", f"{pqsk_site.origin}/elsewhere").returncode == 1
+    assert "localhost" in kit("try", pqsk_site.origin.replace("localhost", "127.0.0.1")).stderr
     pqsk_site.stop()
     assert "cannot reach" in kit("try", pqsk_site.origin).stderr
 

@@ -133,11 +133,21 @@ import session from "express-session";
 import { passkeys } from "./passkeys.mjs";
 const app = express().use(session({ secret: "s", resave: false, saveUninitialized: false }));
 app.use(passkeys);
+app.post("/api/hook", express.raw({ type: "*/*" }), (req, res) => res.send(typeof req.body.length));
 app.listen(3000, "127.0.0.1", () => console.log("ready"));
 ```
 """
     readme = (REPOSITORY / "README.md").read_text()
-    assert run((site + readme).replace("3000", "8351"), pqsk_bin) == 0
+    checks = """
+```sh
+post() { curl -s --noproxy '*' --json "$2" "127.0.0.1:3000/api/$1" | grep "$3"; }
+post hook '{}' number
+post register/start '{"addKey": true}' not_signed_in
+post register/start '{}' invalid_username
+post login/start '{"userVerification": "required"}' '"userVerification":"required"'
+```
+"""
+    assert run((site + readme + checks).replace("3000", "8351"), pqsk_bin) == 0
 
 
 def test_the_rust_guide_runs_on_its_example(pqsk_bin, pqsk_start_app):

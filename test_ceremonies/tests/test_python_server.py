@@ -1,6 +1,7 @@
 """`SdMssServer`, with the running key."""
 
 import json
+import pickle
 
 import pytest
 from fido2.server import to_descriptor
@@ -151,3 +152,13 @@ def test_there_is_no_success_without_the_commit(site):
     site.store.replace = lambda old, new: False
     with pytest.raises(RuntimeError, match="refused to replace"):
         site.sign_in(credential)
+
+
+def test_a_refusal_crosses_between_processes():
+    error = pickle.loads(pickle.dumps(Refusal("wrong_origin", "No.", 403)))
+    assert (type(error), error.code, str(error), error.status) == (
+        Refusal,
+        "wrong_origin",
+        "No.",
+        403,
+    )

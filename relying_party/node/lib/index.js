@@ -281,6 +281,7 @@ function refuseUnknown(options) {
 /** @param {{response: unknown, state: string | null | undefined}} answer */
 function asText({ response, state, ...unknown }) {
   refuseUnknown(unknown);
+  demand(typeof (state ?? "") === "string", "the state", "the text that began the ceremony, unparsed");
   let text;
   try {
     text = JSON.stringify(response ?? null);
@@ -300,9 +301,22 @@ function encode(bytes) {
 
 /** @param {Credential} credential */
 function toCore({ id, publicKey, counter, transports, details }) {
-  if (!ArrayBuffer.isView(publicKey)) throw new TypeError("pqsk: a credential's publicKey must be a Uint8Array");
+  demand(typeof id === "string", "a credential's id", "base64url text");
+  demand(ArrayBuffer.isView(publicKey), "a credential's publicKey", "a Uint8Array");
   // Drivers give a BIGINT column as a bigint or as text.
-  return { id, publicKey: encode(publicKey), counter: Number(counter), transports: transports ?? [], details };
+  demand(Number.isInteger(Number(counter)), "a credential's counter", "a whole number");
+  demand(Array.isArray(transports ?? []), "a credential's transports", "an array");
+  demand(typeof (details ?? "") === "string", "a credential's details", "the text that it was given, unparsed");
+  return { id, publicKey: encode(publicKey), counter: Number(counter), transports: transports ?? [], details: details || null };
+}
+
+/**
+ * @param {boolean} holds
+ * @param {string} what
+ * @param {string} expected
+ */
+function demand(holds, what, expected) {
+  if (!holds) throw new TypeError(`pqsk: ${what} must be ${expected}`);
 }
 
 /**

@@ -205,5 +205,10 @@ test("a site's own mistakes name the fix", async () => {
   await assert.rejects(rp.verifyAuthenticationResponse({ requireUserVerification: true }), mistake(/"required"/));
   await assert.rejects(rp.generateAuthenticationOptions({ rpID: "localhost" }), mistake(/new RelyingParty/));
   await assert.rejects(rp.generateAuthenticationOptions({ userVerification: "yes" }), mistake(/yes/));
-  await assert.rejects(site({}, { ...first.credential, publicKey: "pQEC" }).replay(first), mistake(/Uint8Array/));
+  await assert.rejects(rp.verifyAuthenticationResponse({ state: {} }), mistake(/the state must be/));
+  for (const [member, value] of Object.entries({ publicKey: "pQEC", counter: undefined, transports: "usb,nfc", details: {} })) {
+    const wrong = site({}, { ...first.credential, [member]: value });
+    await assert.rejects(wrong.replay(first), mistake(new RegExp(`credential's ${member} must be`)));
+  }
+  assert.equal((await site({}, { ...first.credential, details: "" }).replay(first)).tier, "shallow");
 });

@@ -139,7 +139,13 @@ def _try(site: Site) -> int:
         try:
             return _visit_each_tier(user)
         except (ApiError, ClientError) as error:
-            _complain(f"the ceremony failed: {error}")
+            cause = str(error)
+            if isinstance(error, ClientError) and error.code == ClientError.ERR.BAD_REQUEST:
+                cause = (
+                    f"a browser at {site.origin} would refuse the site's options. Give the address"
+                    " that the site is set up for, such as localhost in place of 127.0.0.1"
+                )
+            _complain(f"the ceremony failed: {cause}")
             return _REFUSED
         except OSError as error:
             return _complain(f"cannot reach {site.origin}: {error}")

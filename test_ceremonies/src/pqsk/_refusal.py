@@ -35,6 +35,10 @@ class Refusal(ValueError):
         self.code = code
         self.status = status
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Process pools and task queues pickle errors. By default that passes only `args`."""
+        return ValueError.__new__, (type(self), *self.args), vars(self)
+
 
 class RetryError(Refusal, VerificationError):
     """A refused sd-MSS signature. Nothing has changed, and it is no cause for alarm.
