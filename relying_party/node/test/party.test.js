@@ -210,5 +210,6 @@ test("a site's own mistakes name the fix", async () => {
     const wrong = site({}, { ...first.credential, [member]: value });
     await assert.rejects(wrong.replay(first), mistake(new RegExp(`credential's ${member} must be`)));
   }
-  assert.equal((await site({}, { ...first.credential, details: "" }).replay(first)).tier, "shallow");
+  const blank = site({}, { ...first.credential, details: "" });
+  assert.ok((await blank.rp.verifyAuthenticationResponse(await blank.replay(first))).verified);
 });
