@@ -30,13 +30,11 @@ const VERSION: &str = "SELECT version FROM pqsk_schema";
 const SELECT: &str = "SELECT kind, key, version, expires, value FROM pqsk_entries";
 const LIST: &str = "SELECT kind, key, version, expires, value FROM pqsk_entries
     WHERE kind = $1 AND key > $2 ORDER BY key LIMIT $3";
-// A test of the kind outside the subquery would let PostgreSQL, if it thinks that kind rare, run
-// the subquery again for every row of it.
-const DELETE_EXPIRED: &str = "DELETE FROM pqsk_entries WHERE (kind, key) IN (
-    SELECT kind, key FROM pqsk_entries WHERE kind = $1 AND expires <= $2 ORDER BY expires LIMIT $3)";
-const DELETE_EXCESS: &str = "DELETE FROM pqsk_entries WHERE (kind, key) IN (
-    SELECT kind, key FROM pqsk_entries WHERE kind = $1 AND expires IS NOT NULL
-    ORDER BY expires DESC LIMIT $2 OFFSET $3)";
+// One batch of the rows that a sweep deletes. Each driver has its own way to delete just those.
+const EXPIRED: &str = "FROM pqsk_entries
+    WHERE kind = $1 AND expires <= $2 ORDER BY expires LIMIT $3";
+const EXCESS: &str = "FROM pqsk_entries
+    WHERE kind = $1 AND expires IS NOT NULL ORDER BY expires DESC LIMIT $2 OFFSET $3";
 
 type Fallible<T> = Result<T, StoreError>;
 
@@ -128,10 +126,10 @@ impl SqlStore {
     }
 
     /// Repeats a deletion of up to one batch until it runs out of rows.
-    async fn delete_all(&self, sql: &'static str, kind: &str, bounds: [i64; 2]) -> Fallible<u64> {
+    async fn delete_all(&self, rows: &str, kind: &str, bounds: [i64; 2]) -> Fallible<u64> {
         let mut total = 0;
         loop {
-            let deleted = with_driver!(self, db => in_time(db.delete(sql, kind, bounds)).await?);
+            let deleted = with_driver!(self, db => in_time(db.delete(rows, kind, bounds)).await?);
             total += deleted;
             if deleted < SWEEP_BATCH as u64 {
                 return Ok(total);
@@ -158,9 +156,9 @@ impl Store for SqlStore {
     }
 
     async fn sweep(&self, kind: &str, now: i64, keep: Option<u32>) -> Fallible<u64> {
-        let mut deleted = (self.delete_all(DELETE_EXPIRED, kind, [now, SWEEP_BATCH])).await?;
+        let mut deleted = (self.delete_all(EXPIRED, kind, [now, SWEEP_BATCH])).await?;
         if let Some(keep) = keep {
-            deleted += (self.delete_all(DELETE_EXCESS, kind, [SWEEP_BATCH, keep.into()])).await?;
+            deleted += (self.delete_all(EXCESS, kind, [SWEEP_BATCH, keep.into()])).await?;
         }
         Ok(deleted)
     }

@@ -128,11 +128,18 @@ impl Postgres {
 
     pub(super) async fn delete(
         &self,
-        sql: &'static str,
+        rows: &str,
         kind: &str,
         [first, second]: [i64; 2],
     ) -> Fallible<u64> {
-        let delete = sqlx::query(sql).bind(kind).bind(first).bind(second);
+        // A test of the kind outside the subquery would let PostgreSQL, if it thinks that kind rare,
+        // run the subquery again for every row of it.
+        let sql =
+            format!("DELETE FROM pqsk_entries WHERE (kind, key) IN (SELECT kind, key {rows})");
+        let delete = sqlx::query(AssertSqlSafe(sql))
+            .bind(kind)
+            .bind(first)
+            .bind(second);
         Ok(delete
             .execute(&self.0)
             .await

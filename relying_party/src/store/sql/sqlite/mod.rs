@@ -77,12 +77,12 @@ impl Sqlite {
 
     pub(super) async fn delete(
         &self,
-        sql: &'static str,
+        rows: &str,
         kind: &str,
         [first, second]: [i64; 2],
     ) -> Fallible<u64> {
-        let bounds = (kind.to_owned(), first, second);
-        self.write(move |connection| Ok(connection.execute(sql, bounds)? as u64))
+        let (sql, bounds) = (deletion(rows), (kind.to_owned(), first, second));
+        self.write(move |connection| Ok(connection.execute(&sql, bounds)? as u64))
             .await
     }
 
@@ -210,6 +210,11 @@ fn get(
     Ok(entries)
 }
 
+/// By `rowid`, because SQLite 3.55 scans the whole table for `(kind, key) IN`, with the write lock.
+fn deletion(rows: &str) -> String {
+    format!("DELETE FROM pqsk_entries WHERE rowid IN (SELECT rowid {rows})")
+}
+
 /// Makes one change if its condition holds, and says whether it did.
 fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<bool> {
     const INSERT: &str = "INSERT INTO pqsk_entries (kind, key, version, expires, value)
@@ -258,4 +263,28 @@ fn entry(row: &Row<'_>) -> rusqlite::Result<Entry> {
         expires: expires.unwrap_or(None),
         value: str::from_utf8(value).unwrap_or_default().to_owned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{EXCESS, EXPIRED};
+    use super::*;
+
+    #[test]
+    fn no_routine_query_scans_or_sorts_the_table() {
+        let connection = Connection::open_in_memory().unwrap();
+        let schema = upgrade(None, true, "BINARY").unwrap();
+        connection.execute_batch(&schema).unwrap();
+        for sql in [GET, LIST, &deletion(EXPIRED), &deletion(EXCESS)] {
+            let explain = format!("EXPLAIN QUERY PLAN {sql}");
+            let mut explain = connection.prepare(&explain).unwrap();
+            let steps = explain.raw_query().mapped(|row| row.get(3));
+            let plan = steps
+                .collect::<Result<Vec<String>, _>>()
+                .unwrap()
+                .join("; ");
+            let is_quick = !plan.contains("SCAN") && !plan.contains("TEMP B-TREE");
+            assert!(plan.contains("SEARCH") && is_quick, "{sql}: {plan}");
+        }
+    }
 }
