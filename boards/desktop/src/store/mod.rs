@@ -163,8 +163,12 @@ impl Store {
         let anchors = anchors.map_or_else(Self::default_anchors, Ok)?;
         // An empty folder would be in the way of the real one when that is put back.
         if !self.folder.exists() {
-            if self.folder.is_symlink() && !self.afresh {
-                return Err(Error::Missing(self.folder.clone()));
+            let whole = self.folder.components().as_path();
+            if let Some(link) = whole.ancestors().find(|at| at.is_symlink() && !at.exists()) {
+                let cause = "it leads nowhere. Mount its disk, or remove the link";
+                return Err(cannot("follow the link", link)(std::io::Error::other(
+                    cause,
+                )));
             }
             self.check_not_missing(&Anchor::open(&anchors, &disk::resolve(&self.folder)?)?)?;
         }

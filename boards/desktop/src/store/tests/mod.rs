@@ -205,11 +205,14 @@ fn nothing_takes_the_place_of_a_missing_store_unless_asked() {
 }
 
 #[test]
-fn a_link_to_a_disk_that_is_not_mounted_is_a_missing_store() {
+fn a_link_to_a_disk_that_is_not_mounted_is_named() {
     let machine = Machine::new();
     let store = machine.store("key");
     std::os::unix::fs::symlink(machine.store("unmounted").folder, &store.folder).unwrap();
-    assert!(matches!(open(&store), Err(Error::Missing(_))));
+    for name in ["key", "key/", "key/inner"] {
+        let message = open(&machine.store(name)).err().unwrap().to_string();
+        assert!(message.contains("key: it leads nowhere"), "{message}");
+    }
 }
 
 #[test]
