@@ -123,7 +123,7 @@ app.listen(PORT, "127.0.0.1", (error) => {
 
 function username(req) {
   const name = typeof req.body.username === "string" ? req.body.username.trim().normalize() : "";
-  if (/^\P{C}{1,64}$/u.test(name)) return name;
+  if (/^[\P{C}\p{Join_Control}]{1,64}$/u.test(name)) return name;
   throw new PqskError("invalid_username", "A user name has 1 to 64 printable characters.");
 }
 

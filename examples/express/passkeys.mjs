@@ -27,9 +27,10 @@ function take(req) {
 }
 
 function nameOf({ body, session }) {
-  const name = body.addKey ? session.username : body.username;
-  if (body.addKey && !name) throw new PqskError("not_signed_in", "You are not signed in.", 401);
-  if (typeof name === "string" && /^\P{C}{1,64}$/u.test(name.trim())) return name.trim().normalize();
+  if (body.addKey && session.username) return session.username;
+  if (body.addKey) throw new PqskError("not_signed_in", "You are not signed in.", 401);
+  const name = typeof body.username === "string" ? body.username.trim().normalize() : "";
+  if (/^[\P{C}\p{Join_Control}]{1,64}$/u.test(name)) return name;
   throw new PqskError("invalid_username", "A user name has 1 to 64 printable characters.");
 }
 const stepUp = ({ body }) => (body.userVerification === "required" ? "required" : undefined);
@@ -42,7 +43,8 @@ passkeys.get("/pqsk.js", (req, res) => res.sendFile(browserModule, { dotfiles: "
 
 passkeys.post("/api/register/start", async (req, res) => {
   const userName = nameOf(req);
-  const authenticatorSelection = { requireResidentKey: req.body.discoverable, userVerification: stepUp(req) };
+  const requireResidentKey = req.body.discoverable || req.body.residentKey === "required";
+  const authenticatorSelection = { requireResidentKey, userVerification: stepUp(req) };
   const request = { userName, excludeCredentials: keysOf(userName), authenticatorSelection };
   res.json(keep(await rp.generateRegistrationOptions(request), userName));
 });
@@ -54,7 +56,8 @@ passkeys.post("/api/register/finish", async (req, res) => {
     throw new PqskError("username_taken", "That name or key is taken. Sign in to add a key.", 403);
   }
   keys.set(credential.id, { ...credential, username });
-  res.json({ username: await signIn(req, username), algorithm });
+  if (req.session.username !== username) await signIn(req, username);
+  res.json({ username, algorithm });
 });
 
 passkeys.post("/api/login/start", async (req, res) => {

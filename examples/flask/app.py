@@ -159,7 +159,8 @@ def body() -> Json:
 def username() -> str:
     name = body().get("username")
     name = unicodedata.normalize("NFC", name.strip()) if isinstance(name, str) else ""
-    if not (0 < len(name) <= 64 and name.isprintable()):
+    letters = name.replace("\u200c", "").replace("\u200d", "")  # Persian and emoji have joiners.
+    if not (letters and len(name) <= 64 and letters.isprintable()):
         raise Refusal("invalid_username", "A user name has 1 to 64 printable characters.")
     return name
 

@@ -145,6 +145,11 @@ def test_a_second_touch_a_crash_and_firefoxs_envelope(pqsk_site, pqsk_user):
     assert pqsk_site.get("/api/session", pqsk_user.cookies)["username"] == "alice"
 
 
+def test_a_name_may_have_a_joiner(pqsk_site, pqsk_key):
+    name = "\u0639\u0644\u06cc\u200c\u0631\u0636\u0627"
+    assert User(pqsk_key, pqsk_site, name).register()["username"] == name
+
+
 def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
     spare = User(pqsk_start_key(), pqsk_site)
 

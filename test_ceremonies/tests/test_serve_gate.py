@@ -177,7 +177,8 @@ def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key, pqsk_b
     vault = f"{stack.app}/vault/"
     assert onwards(vault, cookie=ours) == f"{stack.origin}/?post-quantum=1&return={vault}"
     # An application may take any of these for its vault. nginx serves that from files instead.
-    for path in "/vault", "/Vault/a", "/vault%2Fa", "/%76ault/a", "//vault/a", "/a/../vault/":
+    paths = "/vault /Vault/a /vault%2F /%76ault/ //vault/ /a/../vault/ /%7B/../vault/a/%7D/.."
+    for path in paths.split():
         assert stack.send("GET", stack.app + path, cookie=ours).status != 200, path
     for route in GATE, "/api/backend/accounts/a":
         assert stack.send("GET", stack.origin + route, cookie=ours).status == 404

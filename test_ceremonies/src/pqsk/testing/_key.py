@@ -38,7 +38,8 @@ class Key:
     ) -> None:
         self.has_controls = controls or not command
         # A test that restores the store means to, and nobody is there to be asked.
-        command = command or [find_binary(), "key", "run", "--as-copy"]
+        consent = [] if "--as-copy" in options else ["--as-copy"]
+        command = command or [find_binary(), "key", "run", *consent]
         # Not under pytest's tmp_path, which can outgrow the 108 bytes of a socket's address.
         self._folder = Path(tempfile.mkdtemp(prefix="pqsk-key-"))
         self.socket = self._folder / "socket"
