@@ -54,11 +54,12 @@ app.post("/api/register/start", async (req, res) => {
     throw new PqskError("username_taken", "That user name is taken. Sign in to add a key.", 403);
   }
   const user = known ?? { id: randomUUID(), name, isNew: true };
+  const residentKey = ["required", "preferred", "discouraged"].find((word) => word === req.body.residentKey);
   const ceremony = await rp.generateRegistrationOptions({
     userID: user.id,
     userName: user.name,
     excludeCredentials: keysOf(user.id),
-    authenticatorSelection: { requireResidentKey: req.body.discoverable, userVerification: stepUp(req) },
+    authenticatorSelection: { residentKey, requireResidentKey: req.body.discoverable, userVerification: stepUp(req) },
   });
   res.json(openCeremony("register", ceremony, user));
 });
@@ -123,7 +124,8 @@ app.listen(PORT, "127.0.0.1", (error) => {
 
 function username(req) {
   const name = typeof req.body.username === "string" ? req.body.username.trim().normalize() : "";
-  if (/^[\P{C}\p{Join_Control}]{1,64}$/u.test(name)) return name;
+  // Scripts such as Persian need invisible joiners after their letters.
+  if (/^(\P{C}|(?<=[^\0-\x7f\p{Z}\p{C}])\p{Join_Control}){1,64}$/u.test(name)) return name;
   throw new PqskError("invalid_username", "A user name has 1 to 64 printable characters.");
 }
 
@@ -132,7 +134,8 @@ function stepUp(req) {
 }
 
 function signIn(req, userId) {
-  req.session = { userId, username: get("SELECT name FROM users WHERE id = ?", userId).name };
+  const { name } = get("SELECT name FROM users WHERE id = ?", userId);
+  if (req.session.userId !== userId) req.session = { userId, username: name };
   return req.session.username;
 }
 

@@ -30,7 +30,8 @@ function nameOf({ body, session }) {
   if (body.addKey && session.username) return session.username;
   if (body.addKey) throw new PqskError("not_signed_in", "You are not signed in.", 401);
   const name = typeof body.username === "string" ? body.username.trim().normalize() : "";
-  if (/^[\P{C}\p{Join_Control}]{1,64}$/u.test(name)) return name;
+  // Scripts such as Persian need invisible joiners after their letters.
+  if (/^(\P{C}|(?<=[^\0-\x7f\p{Z}\p{C}])\p{Join_Control}){1,64}$/u.test(name)) return name;
   throw new PqskError("invalid_username", "A user name has 1 to 64 printable characters.");
 }
 const stepUp = ({ body }) => (body.userVerification === "required" ? "required" : undefined);
@@ -43,8 +44,8 @@ passkeys.get("/pqsk.js", (req, res) => res.sendFile(browserModule, { dotfiles: "
 
 passkeys.post("/api/register/start", async (req, res) => {
   const userName = nameOf(req);
-  const requireResidentKey = req.body.discoverable || req.body.residentKey === "required";
-  const authenticatorSelection = { requireResidentKey, userVerification: stepUp(req) };
+  const residentKey = ["required", "preferred", "discouraged"].find((word) => word === req.body.residentKey);
+  const authenticatorSelection = { residentKey, requireResidentKey: req.body.discoverable, userVerification: stepUp(req) };
   const request = { userName, excludeCredentials: keysOf(userName), authenticatorSelection };
   res.json(keep(await rp.generateRegistrationOptions(request), userName));
 });

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import sqlite3
 import time
@@ -68,7 +69,7 @@ def start_registration() -> Json:
     options, state = server.register_begin(
         {"id": user_id.encode(), "name": name, "displayName": name},  # type: ignore[arg-type]
         credentials=credentials_of(user_id),
-        resident_key_requirement="required" if body().get("discoverable") else "discouraged",
+        resident_key_requirement=resident_key(),
         user_verification=verification(),
     )
     return open_ceremony("register", options, state=state, user_id=user_id, name=name, new=is_new)
@@ -159,10 +160,17 @@ def body() -> Json:
 def username() -> str:
     name = body().get("username")
     name = unicodedata.normalize("NFC", name.strip()) if isinstance(name, str) else ""
-    letters = name.replace("\u200c", "").replace("\u200d", "")  # Persian and emoji have joiners.
+    # Scripts such as Persian need invisible joiners after their letters.
+    letters = re.sub(r"(?<=[^\0-\x7f\s\u200c\u200d])[\u200c\u200d]", "", name)
     if not (letters and len(name) <= 64 and letters.isprintable()):
         raise Refusal("invalid_username", "A user name has 1 to 64 printable characters.")
     return name
+
+
+def resident_key() -> Any:
+    if (word := body().get("residentKey")) in ("required", "preferred", "discouraged"):
+        return word
+    return "required" if body().get("discoverable") else "discouraged"
 
 
 def verification() -> Any:

@@ -148,6 +148,14 @@ def test_a_second_touch_a_crash_and_firefoxs_envelope(pqsk_site, pqsk_user):
 def test_a_name_may_have_a_joiner(pqsk_site, pqsk_key):
     name = "\u0639\u0644\u06cc\u200c\u0631\u0636\u0627"
     assert User(pqsk_key, pqsk_site, name).register()["username"] == name
+    for invisible in "\u200d", "alice\u200d", "\u200d \u200d":
+        assert refusal(User(pqsk_key, pqsk_site, invisible).register) == "invalid_username"
+
+
+def test_the_wish_for_a_resident_key_is_passed_on(pqsk_user):
+    for word in "required", "preferred", "discouraged":
+        start = pqsk_user.post("/api/register/start", {"username": "a", "residentKey": word})
+        assert start["publicKey"]["authenticatorSelection"]["residentKey"] == word
 
 
 def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):

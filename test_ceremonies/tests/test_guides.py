@@ -133,7 +133,10 @@ import session from "express-session";
 import { passkeys } from "./passkeys.mjs";
 const app = express().use(session({ secret: "s", resave: false, saveUninitialized: false }));
 app.use(passkeys);
+const bob = { username: "bob ", cart: 1 };
 app.post("/api/hook", express.raw({ type: "*/*" }), (req, res) => res.send(typeof req.body.length));
+app.post("/api/password", (req, res) => res.json(Object.assign(req.session, bob)));
+app.get("/api/me", (req, res) => res.json(req.session));
 app.listen(3000, "127.0.0.1", () => console.log("ready"));
 ```
 """
@@ -145,6 +148,17 @@ post hook '{}' number
 post register/start '{"addKey": true}' not_signed_in
 post register/start '{}' invalid_username
 post login/start '{"userVerification": "required"}' '"userVerification":"required"'
+post register/start '{"username": "a", "residentKey": "preferred"}' '"residentKey":"preferred"'
+kit/bin/python - <<'PYTHON'
+from pqsk.testing import Key, Site, User
+with Key("--as-copy") as key:
+    user = User(key, site := Site("http://localhost:3000"))
+    user.post("/api/password", {})
+    start = user.post("/api/register/start", {"addKey": True})
+    user.post("/api/register/finish", start | {"credential": user.create(start["publicKey"])})
+    session = site.get("/api/me", user.cookies)
+assert (session["username"], session["cart"]) == ("bob ", 1)
+PYTHON
 ```
 """
     assert run((site + readme + checks).replace("3000", "8351"), pqsk_bin) == 0
