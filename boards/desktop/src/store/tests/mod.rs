@@ -210,8 +210,11 @@ fn a_link_to_a_disk_that_is_not_mounted_is_named() {
     let store = machine.store("key");
     std::os::unix::fs::symlink(machine.store("unmounted").folder, &store.folder).unwrap();
     for name in ["key", "key/", "key/inner"] {
-        let message = open(&machine.store(name)).err().unwrap().to_string();
-        assert!(message.contains("key: it leads nowhere"), "{message}");
+        let Err(Error::Io { path, source, .. }) = open(&machine.store(name)) else {
+            panic!("{name} must be refused for its link");
+        };
+        assert_eq!(path, store.folder);
+        assert!(source.to_string().contains("it leads nowhere"), "{source}");
     }
 }
 
