@@ -54,12 +54,13 @@ app.post("/api/register/start", async (req, res) => {
     throw new PqskError("username_taken", "That user name is taken. Sign in to add a key.", 403);
   }
   const user = known ?? { id: randomUUID(), name, isNew: true };
-  const residentKey = ["required", "preferred", "discouraged"].find((word) => word === req.body.residentKey);
+  const wish = req.body.discoverable ? "required" : req.body.residentKey;
+  const residentKey = ["required", "preferred", "discouraged"].find((word) => word === wish);
   const ceremony = await rp.generateRegistrationOptions({
     userID: user.id,
     userName: user.name,
     excludeCredentials: keysOf(user.id),
-    authenticatorSelection: { residentKey, requireResidentKey: req.body.discoverable, userVerification: stepUp(req) },
+    authenticatorSelection: { residentKey, userVerification: stepUp(req) },
   });
   res.json(openCeremony("register", ceremony, user));
 });

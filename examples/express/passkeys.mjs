@@ -44,8 +44,9 @@ passkeys.get("/pqsk.js", (req, res) => res.sendFile(browserModule, { dotfiles: "
 
 passkeys.post("/api/register/start", async (req, res) => {
   const userName = nameOf(req);
-  const residentKey = ["required", "preferred", "discouraged"].find((word) => word === req.body.residentKey);
-  const authenticatorSelection = { residentKey, requireResidentKey: req.body.discoverable, userVerification: stepUp(req) };
+  const wish = req.body.discoverable ? "required" : req.body.residentKey;
+  const residentKey = ["required", "preferred", "discouraged"].find((word) => word === wish);
+  const authenticatorSelection = { residentKey, userVerification: stepUp(req) };
   const request = { userName, excludeCredentials: keysOf(userName), authenticatorSelection };
   res.json(keep(await rp.generateRegistrationOptions(request), userName));
 });

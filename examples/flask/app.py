@@ -168,9 +168,8 @@ def username() -> str:
 
 
 def resident_key() -> Any:
-    if (word := body().get("residentKey")) in ("required", "preferred", "discouraged"):
-        return word
-    return "required" if body().get("discoverable") else "discouraged"
+    wish = "required" if body().get("discoverable") else body().get("residentKey")
+    return wish if wish in ("required", "preferred") else "discouraged"
 
 
 def verification() -> Any:

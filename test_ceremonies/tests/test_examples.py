@@ -156,6 +156,9 @@ def test_the_wish_for_a_resident_key_is_passed_on(pqsk_user):
     for word in "required", "preferred", "discouraged":
         start = pqsk_user.post("/api/register/start", {"username": "a", "residentKey": word})
         assert start["publicKey"]["authenticatorSelection"]["residentKey"] == word
+    both = {"username": "a", "residentKey": "discouraged", "discoverable": True}
+    start = pqsk_user.post("/api/register/start", both)
+    assert start["publicKey"]["authenticatorSelection"]["residentKey"] == "required"
 
 
 def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
