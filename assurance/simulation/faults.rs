@@ -2,7 +2,7 @@
 
 use pqsk_ctap::testing::sk_cbor::cbor_map;
 use pqsk_ctap::testing::{TestFlash, TestKey, descriptor};
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use crate::world::{PIN, World};
@@ -28,7 +28,7 @@ impl World {
         let Some(at) = places.choose(&mut self.rng) else {
             return;
         };
-        image[at + self.rng.gen_range(0..40)] ^= 1 << self.rng.gen_range(0..8);
+        image[at + self.rng.random_range(0..40)] ^= 1 << self.rng.random_range(0..8);
         self.accounts[account].was_damaged = true;
         self.accounts[account].may_warn = true;
         self.key.flash = TestFlash::from_image(&image);
@@ -133,11 +133,11 @@ impl World {
 
     /// A sign-in takes a few flash operations, and a compaction some dozens.
     fn arm(&mut self, chance: f64) {
-        if self.rng.gen_bool(chance) {
-            let most = if self.rng.gen_bool(0.8) { 6 } else { 60 };
+        if self.rng.random_bool(chance) {
+            let most = if self.rng.random_bool(0.8) { 6 } else { 60 };
             self.key
                 .flash
-                .cut_power_after(self.rng.gen_range(0..most), self.rng.r#gen());
+                .cut_power_after(self.rng.random_range(0..most), self.rng.random());
         }
     }
 }

@@ -8,8 +8,8 @@ use pqsk_ctap::{Config, Snapshots};
 use pqsk_rp::store::Entry;
 use pqsk_rp::{Challenge, Error, Registrant, SignedIn};
 use rand::rngs::StdRng;
-use rand::seq::{IteratorRandom, SliceRandom};
-use rand::{Rng, SeedableRng};
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{RngExt, SeedableRng};
 
 use crate::Tally;
 use crate::ledger::Ledger;
@@ -93,21 +93,21 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        if self.accounts.is_empty() || self.accounts.len() < MAX_ACCOUNTS && self.rng.gen_bool(0.1)
+        if self.accounts.is_empty() || self.accounts.len() < MAX_ACCOUNTS && self.rng.random_bool(0.1)
         {
             return self.register();
         }
-        if self.key.config.snapshots != Snapshots::Impossible && self.rng.gen_bool(0.03) {
+        if self.key.config.snapshots != Snapshots::Impossible && self.rng.random_bool(0.03) {
             return self.copy_or_restore_the_key(false);
         }
         // A few accounts are in daily use, and the rest grow old.
-        let pool = if self.rng.gen_bool(0.7) {
+        let pool = if self.rng.random_bool(0.7) {
             self.accounts.len().min(8)
         } else {
             self.accounts.len()
         };
-        let account = self.rng.gen_range(0..pool);
-        match self.rng.gen_range(0..1000) {
+        let account = self.rng.random_range(0..pool);
+        match self.rng.random_range(0..1000) {
             0..200 => self.check_no_lockout(account),
             200..430 => self.open_tab(account),
             430..650 => self.touch_a_tab(),
@@ -171,7 +171,7 @@ impl World {
             })
             .unwrap()
             .0;
-        let by_envelope = suite == Suite::DEFAULT && self.rng.gen_bool(0.3);
+        let by_envelope = suite == Suite::DEFAULT && self.rng.random_bool(0.3);
         let algorithm = if by_envelope { -7 } else { suite.algorithm() };
         let discoverable = self
             .accounts
@@ -179,7 +179,7 @@ impl World {
             .filter(|account| account.discoverable && !account.may_be_gone)
             .count()
             < MAX_DISCOVERABLE
-            && self.rng.gen_bool(0.4);
+            && self.rng.random_bool(0.4);
         let token = discoverable.then(|| self.key.token(PIN, Some(SITE)).unwrap());
 
         let name = format!("user{}", self.accounts.len());
@@ -269,22 +269,22 @@ impl World {
             return;
         };
         let before = self.site.record(&self.accounts[account].name);
-        match self.rng.gen_range(0..10) {
+        match self.rng.random_range(0..10) {
             0 => {
                 // Half of the changes are to the front, where the new keys are.
-                let len = answer.assertion.signature.len().min(if self.rng.r#gen() {
+                let len = answer.assertion.signature.len().min(if self.rng.random() {
                     128
                 } else {
                     usize::MAX
                 });
-                answer.assertion.signature[self.rng.gen_range(0..len)] ^=
-                    1 << self.rng.gen_range(0..8);
+                answer.assertion.signature[self.rng.random_range(0..len)] ^=
+                    1 << self.rng.random_range(0..8);
                 assert!(self.submit(account, &answer, None).is_err());
                 assert_eq!(self.site.record(&self.accounts[account].name), before);
                 self.count("altered signatures");
             }
             1 => {
-                let crash = if self.rng.r#gen() {
+                let crash = if self.rng.random() {
                     Crash::BeforeCommit
                 } else {
                     Crash::AfterCommit
@@ -307,8 +307,8 @@ impl World {
     }
 
     fn lose_responses(&mut self, account: usize) {
-        let most = if self.rng.gen_bool(0.02) { 140 } else { 24 };
-        for _ in 0..self.rng.gen_range(1..most) {
+        let most = if self.rng.random_bool(0.02) { 140 } else { 24 };
+        for _ in 0..self.rng.random_range(1..most) {
             let challenge = self.start(Some(account));
             self.touch(&challenge);
         }
@@ -331,8 +331,8 @@ impl World {
         };
         let mut request = request(&challenge);
         let id = &mut request.allowed[0];
-        let at = id.len() - self.rng.gen_range(1..=HINT_LEN);
-        id[at] ^= self.rng.gen_range(0..2);
+        let at = id.len() - self.rng.random_range(1..=HINT_LEN);
+        id[at] ^= self.rng.random_range(0..2);
         self.ask(&challenge.ceremony, &request);
     }
 

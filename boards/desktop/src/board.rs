@@ -8,8 +8,8 @@ use pq_sig::Marker;
 use pqsk_ctap::{
     Answer, Authenticator, Board, Config, Event, Fault, Packet, Prompt, SoftwareCrypto,
 };
-use rand::RngCore;
-use rand::rngs::OsRng;
+use rand::TryRng;
+use rand::rngs::SysRng;
 
 use crate::bus::{Activity, Bus};
 use crate::store::{Flash, OpenStore};
@@ -107,7 +107,7 @@ impl Board for Desktop {
     type Crypto = SoftwareCrypto;
 
     fn random(&mut self, bytes: &mut [u8]) {
-        OsRng.fill_bytes(bytes);
+        SysRng.try_fill_bytes(bytes).expect("Linux always has a generator");
     }
 
     fn now_ms(&mut self) -> u64 {

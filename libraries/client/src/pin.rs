@@ -6,8 +6,7 @@ use pqsk_ctap::crypto::aes256::Aes256;
 use pqsk_ctap::crypto::ecdh::{Ecdh, PublicKey, SecretKey, SharedSecret};
 use pqsk_ctap::crypto::hkdf256::Hkdf256;
 use pqsk_ctap::crypto::hmac256::Hmac256;
-use rand::SeedableRng;
-use rand::rngs::StdRng;
+use opensk::api::rng::rand_core::OsRng;
 use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map};
 use zeroize::Zeroizing;
@@ -120,7 +119,7 @@ impl Client {
         let theirs = <Curve as Ecdh>::PublicKey::from_coordinates(&x, &y);
         let theirs = theirs.ok_or(Error::Malformed("keyAgreement"))?;
 
-        let secret = <Curve as Ecdh>::SecretKey::random(&mut StdRng::from_entropy());
+        let secret = <Curve as Ecdh>::SecretKey::random(&mut OsRng);
         let mut z = Secret::default();
         secret.diffie_hellman(&theirs).raw_secret_bytes(&mut z);
         let derive = |info: &[u8]| {

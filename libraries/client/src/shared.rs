@@ -4,10 +4,12 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use icu_normalizer::ComposingNormalizerBorrowed;
 use pqsk_ctap::Packet;
+use rand::TryRng;
+use rand::rngs::SysRng;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
 /// Marks the first packet of a message, in the byte after the channel.
@@ -46,7 +48,7 @@ pub fn is_readable(file: impl std::os::fd::AsFd, timeout: Duration) -> io::Resul
 /// Bytes from the operating system's generator.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    rand::RngCore::fill_bytes(&mut rand::rngs::OsRng, &mut bytes);
+    SysRng.try_fill_bytes(&mut bytes).expect("Linux always has a generator");
     bytes
 }
 
@@ -61,6 +63,6 @@ pub fn xdg_folder(variable: &str, default: &str) -> Option<PathBuf> {
 pub fn normalized(secret: &str) -> Zeroizing<String> {
     // NFC at most triples a string. Growing the buffer would leave copies behind.
     let mut text = Zeroizing::new(String::with_capacity(3 * secret.len()));
-    text.extend(secret.nfc());
+    text.extend(ComposingNormalizerBorrowed::new_nfc().normalize_iter(secret.chars()));
     text
 }

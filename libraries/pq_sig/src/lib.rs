@@ -19,7 +19,7 @@
 //!         Ok(self.0 = Some(*state))
 //!     }
 //!     fn random(&mut self, bytes: &mut [u8]) {
-//!         rand::Rng::fill(&mut rand::thread_rng(), bytes)
+//!         rand::fill(bytes)
 //!     }
 //! }
 //!

@@ -122,7 +122,7 @@ impl Key {
             |public: &[u8]| cbor_map([(-1, bytes(public)), algorithm.clone(), (1, integer(7))]);
         let es256 = |seed: &[u8; 32]| {
             let key = p256::ecdsa::SigningKey::from_slice(seed).unwrap();
-            let point = key.verifying_key().to_sec1_point(false);
+            let point = key.verifying_key().to_encoded_point(false);
             let (x, y) = (bytes(point.x().unwrap()), bytes(point.y().unwrap()));
             cbor_map([
                 (-3, y),

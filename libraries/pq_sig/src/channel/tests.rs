@@ -3,7 +3,7 @@ use std::vec;
 use std::vec::Vec;
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use zeroize::Zeroizing;
 
 use super::*;
@@ -93,11 +93,11 @@ fn handshake_over(
         messages.push(message.clone());
         message
     };
-    let seed = &rng.r#gen();
+    let seed = &rng.random();
     let (host, seen) = connect::<Error>(trust, seen, seed, |step, message| {
         let message = carry(message.to_vec());
         let answer = if step == Step::Hello {
-            let seed = &rng.r#gen();
+            let seed = &rng.random();
             let (next, offer) = Hello::parse(&message)?.offer(one_time.take().unwrap(), seed);
             offered = Some(next);
             offer
@@ -291,7 +291,7 @@ fn power_cuts_repeat_no_leaf_and_no_key() {
     let (mut secrets, mut signed) = (BTreeSet::new(), vec![None; 1024]);
     let mut cuts = 0;
     for _ in 0..400 {
-        key.power = Some(rng.gen_range(0..7));
+        key.power = Some(rng.random_range(0..7));
         match key.take() {
             Ok(one_time) => {
                 assert!(secrets.insert(*one_time.once));

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::vec::Vec;
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use super::Held::{Leaves, Root};
 use super::*;
@@ -57,7 +57,7 @@ fn late_and_lost_signatures_never_reuse_a_leaf_or_mislead_the_verifier() {
         let (mut signer, mut flash, mut record) = generate(&shape);
         let (mut late, mut used, mut accepted) = (Vec::new(), HashSet::new(), 0);
         for _ in 0..400 {
-            if rng.gen_bool(0.1) {
+            if rng.random_bool(0.1) {
                 signer = Signer::open(&mut flash).unwrap();
             }
             match signer.sign(&mut flash, &record.hint(), b"m") {
@@ -69,8 +69,8 @@ fn late_and_lost_signatures_never_reuse_a_leaf_or_mislead_the_verifier() {
                 }
                 Err(error) => assert_eq!(error, Error::Exhausted),
             }
-            let signature = &late[late.len() - 1 - rng.gen_range(0..3.min(late.len()))];
-            if let (true, Ok((next, _))) = (rng.gen_bool(0.5), record.verify(b"m", signature)) {
+            let signature = &late[late.len() - 1 - rng.random_range(0..3.min(late.len()))];
+            if let (true, Ok((next, _))) = (rng.random_bool(0.5), record.verify(b"m", signature)) {
                 assert!(
                     next.counters()
                         .iter()

@@ -3,23 +3,23 @@
 use std::vec::Vec;
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use sha2::Digest;
 
 use super::*;
 
 /// Few or many chains, of one length or of all lengths from none to the most.
 fn random_chains(rng: &mut StdRng) -> Vec<Chain> {
-    let count = [0, 1, 2, 3, 16, 18, 35, 64, 67, 140][rng.gen_range(0..10)];
-    let last = [1, 15, 63, 255][rng.gen_range(0..4)];
-    let uneven = rng.gen_bool(0.8);
+    let count = [0, 1, 2, 3, 16, 18, 35, 64, 67, 140][rng.random_range(0..10)];
+    let last = [1, 15, 63, 255][rng.random_range(0..4)];
+    let uneven = rng.random_bool(0.8);
     let chain = |_| {
-        let step = if uneven { rng.gen_range(0..=last) } else { 0 };
+        let step = if uneven { rng.random_range(0..=last) } else { 0 };
         Chain {
-            address: rng.r#gen(),
-            value: rng.r#gen(),
+            address: rng.random(),
+            value: rng.random(),
             step,
-            end: rng.gen_range(if uneven { step } else { last }..=last),
+            end: rng.random_range(if uneven { step } else { last }..=last),
         }
     };
     (0..count).map(chain).collect()
@@ -28,7 +28,7 @@ fn random_chains(rng: &mut StdRng) -> Vec<Chain> {
 fn assert_matches_portable(name: &str, n: usize, advance: impl Fn(&[u32; 8], &mut [Chain])) {
     let mut rng = StdRng::seed_from_u64(n as u64);
     for case in 0..150 {
-        let midstate = rng.r#gen();
+        let midstate = rng.random();
         let mut expected = random_chains(&mut rng);
         let mut actual = expected.clone();
         Kernel(Kind::Portable).advance(&midstate, n, &mut expected);
@@ -69,7 +69,7 @@ fn every_kernel_hashes_messages_as_the_sha2_crate_does() {
 fn messages_side_by_side_hash_as_they_do_alone() {
     let mut rng = StdRng::seed_from_u64(0);
     for (count, len) in [(1, 1), (5, 10), (16, 3), (35, 2)] {
-        let start = Vec::from_iter((0..count).map(|_| rng.r#gen::<[u32; 8]>()));
+        let start = Vec::from_iter((0..count).map(|_| rng.random::<[u32; 8]>()));
         let mut messages = std::vec![[0; 64]; count * len];
         messages
             .iter_mut()

@@ -8,8 +8,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
-use rand::{Rng, SeedableRng};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 
 use super::*;
 
@@ -64,7 +64,7 @@ impl Disk for FaultyDisk {
         let (written, result) = match model.step() {
             None => (sectors, Ok(())),
             Some(Mishap::Killed) => (0, Err(io::ErrorKind::Interrupted.into())),
-            Some(Mishap::Failed(kind)) => (model.rng.gen_range(0..sectors), Err(kind.into())),
+            Some(Mishap::Failed(kind)) => (model.rng.random_range(0..sectors), Err(kind.into())),
         };
         let inode = file.metadata()?.ino();
         for (new, at) in bytes
@@ -135,7 +135,7 @@ impl FaultyDisk {
                 let inode = file.metadata().unwrap().ino();
                 for (&(_, at), sector) in sectors.range((inode, 0)..(inode + 1, 0)) {
                     let (last, older) = sector.candidates.split_last().unwrap();
-                    let kept = if rng.gen_bool(newest) {
+                    let kept = if rng.random_bool(newest) {
                         None
                     } else {
                         older.choose(rng)
@@ -198,7 +198,7 @@ fn no_run_of_mishaps_loses_a_released_commit_or_looks_like_a_restore() {
         let mut rng = StdRng::seed_from_u64(seed);
         for _ in 0..200 {
             let plan = (
-                rng.gen_range(0..=2 * COMMIT_STEPS),
+                rng.random_range(0..=2 * COMMIT_STEPS),
                 *MISHAPS.choose(&mut rng).unwrap(),
             );
             let result = live(&store, disk.plan(Some(plan)), &mut released);
@@ -206,7 +206,7 @@ fn no_run_of_mishaps_loses_a_released_commit_or_looks_like_a_restore() {
                 matches!(result, Ok(()) | Err(Error::Io { .. })),
                 "seed {seed}: {result:?}"
             );
-            if rng.gen_bool(0.5) {
+            if rng.random_bool(0.5) {
                 disk.cut_power(&store);
             }
         }

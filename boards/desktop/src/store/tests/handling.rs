@@ -7,8 +7,8 @@
 use std::collections::HashSet;
 
 use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
-use rand::{Rng, SeedableRng};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 
 use super::crashes::{COMMIT_STEPS, FaultyDisk, MISHAPS};
 use super::*;
@@ -34,9 +34,9 @@ struct World {
 
 impl World {
     fn step(&mut self) {
-        let [at, other] = [(); 2].map(|()| self.rng.gen_range(0..3));
+        let [at, other] = [(); 2].map(|()| self.rng.random_range(0..3));
         let (store, to) = (self.folders[at].clone(), self.folders[other].clone());
-        match self.rng.gen_range(0..20) {
+        match self.rng.random_range(0..20) {
             0..6 => self.sign(at),
             6 => {
                 self.tell(format!("start and stop {at}"));
@@ -47,7 +47,7 @@ impl World {
                 put(&to, &bytes(&store));
             }
             10..14 => {
-                let version = self.rng.gen_range(0..self.versions.len());
+                let version = self.rng.random_range(0..self.versions.len());
                 self.tell(format!("restore version {version} over {at}"));
                 put(&store, &self.versions[version]);
             }
@@ -66,18 +66,18 @@ impl World {
                 fs::remove_file(file(&to)).ok();
                 self.tokens.push(to.expect_move().unwrap());
                 let recent = &self.tokens[self.tokens.len().saturating_sub(2)..];
-                let token = match self.rng.gen_bool(0.8) {
+                let token = match self.rng.random_bool(0.8) {
                     true => recent[recent.len() - 1],
                     false => recent[0],
                 };
                 let before = bytes(&store);
                 let retired = self.on_faulty_disk(at, |open| open.current()?.retire(token.0));
                 put(&to, &bytes(&store));
-                if self.rng.gen_bool(if retired.is_some() { 0.1 } else { 0.8 }) {
+                if self.rng.random_bool(if retired.is_some() { 0.1 } else { 0.8 }) {
                     self.tell(format!("put the file of {at} back"));
                     put(&store, &before);
                 }
-                if self.rng.gen_bool(0.5) {
+                if self.rng.random_bool(0.5) {
                     [at, other].into_iter().for_each(|at| self.sign(at));
                 }
             }
@@ -98,7 +98,7 @@ impl World {
     }
 
     fn sign(&mut self, at: usize) {
-        let fresh = (self.rng.r#gen(), 0);
+        let fresh = (self.rng.random(), 0);
         let signed = self.on_faulty_disk(at, |mut open| {
             let number = |at| u64::from_be_bytes(format::field(&open.flash, at..at + 8));
             let (epoch, leaf) = match open.copied {
@@ -126,14 +126,14 @@ impl World {
         work: impl FnOnce(OpenStore) -> Result<T, Error>,
     ) -> Option<T> {
         let store = Some(self.folders[at].clone()).filter(Store::exists)?;
-        let step = self.rng.gen_range(0..2 * COMMIT_STEPS + 2);
+        let step = self.rng.random_range(0..2 * COMMIT_STEPS + 2);
         let mishap = *MISHAPS.choose(&mut self.rng).unwrap();
-        let plan = self.rng.gen_bool(0.3).then_some((step, mishap));
-        let disk = FaultyDisk::new(self.rng.r#gen());
+        let plan = self.rng.random_bool(0.3).then_some((step, mishap));
+        let disk = FaultyDisk::new(self.rng.random());
         let result = store.open(disk.plan(plan)).and_then(work);
         if let Err(Error::Io { .. }) = result {
             self.tell(format!("  it crashed: {plan:?}"));
-            if self.rng.gen_bool(0.5) {
+            if self.rng.random_bool(0.5) {
                 disk.cut_power(&store);
             }
         }

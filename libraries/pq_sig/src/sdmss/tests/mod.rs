@@ -14,7 +14,7 @@ mod verifying;
 use std::vec::Vec;
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use crate::*;
 

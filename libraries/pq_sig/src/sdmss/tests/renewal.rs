@@ -23,7 +23,7 @@ fn outcome(verified: Verified) -> (Tier, Option<Reason>, bool) {
 impl Pair {
     fn restart(&mut self) {
         self.reboot(false);
-        self.device.run = Run::Since(self.device.rng.r#gen());
+        self.device.run = Run::Since(self.device.rng.random());
     }
 
     /// A request without a hint, and the hinted one that follows if it fails. Counts the touches.
@@ -127,7 +127,7 @@ fn no_rollback_makes_a_leaf_sign_twice() {
     let (mut disks, mut spent) = (Vec::new(), HashSet::new());
     for _ in 0..60 {
         disks.push((pair.device.state, pair.device.lineage));
-        for _ in 0..rng.gen_range(0..8) {
+        for _ in 0..rng.random_range(0..8) {
             let signature = pair.try_sign().unwrap();
             let position = pair.device.state.unwrap().position;
             match signature.tier().unwrap() {
@@ -136,12 +136,12 @@ fn no_rollback_makes_a_leaf_sign_twice() {
                 Tier::Backup => {}
             }
             let verified = pair.verify(signature.as_bytes()).unwrap();
-            if rng.gen_bool(0.4) {
+            if rng.random_bool(0.4) {
                 pair.record = verified.record;
             }
             disks.push((pair.device.state, pair.device.lineage));
         }
-        let back = rng.gen_range(1..=disks.len().min(6));
+        let back = rng.random_range(1..=disks.len().min(6));
         (pair.device.state, pair.device.lineage) = disks[disks.len() - back];
         pair.restart();
     }
