@@ -93,7 +93,8 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        if self.accounts.is_empty() || self.accounts.len() < MAX_ACCOUNTS && self.rng.random_bool(0.1)
+        if self.accounts.is_empty()
+            || self.accounts.len() < MAX_ACCOUNTS && self.rng.random_bool(0.1)
         {
             return self.register();
         }

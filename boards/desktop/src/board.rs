@@ -107,7 +107,9 @@ impl Board for Desktop {
     type Crypto = SoftwareCrypto;
 
     fn random(&mut self, bytes: &mut [u8]) {
-        SysRng.try_fill_bytes(bytes).expect("Linux always has a generator");
+        SysRng
+            .try_fill_bytes(bytes)
+            .expect("Linux always has a generator");
     }
 
     fn now_ms(&mut self) -> u64 {

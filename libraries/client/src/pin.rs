@@ -1,12 +1,13 @@
 //! The platform's half of PIN/UV auth protocol two (CTAP 2.1, section 6.5.7).
 
+use p256::ecdh::EphemeralSecret;
+use p256::elliptic_curve::rand_core::OsRng;
+use p256::elliptic_curve::sec1::ToEncodedPoint;
 use pqsk_ctap::SoftwareCrypto;
 use pqsk_ctap::crypto::Crypto;
 use pqsk_ctap::crypto::aes256::Aes256;
-use pqsk_ctap::crypto::ecdh::{Ecdh, PublicKey, SecretKey, SharedSecret};
 use pqsk_ctap::crypto::hkdf256::Hkdf256;
 use pqsk_ctap::crypto::hmac256::Hmac256;
-use opensk::api::rng::rand_core::OsRng;
 use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map};
 use zeroize::Zeroizing;
@@ -15,7 +16,6 @@ use crate::cbor::Map;
 use crate::shared::{normalized, random};
 use crate::{Client, Error, PinInfo, Status};
 
-type Curve = <SoftwareCrypto as Crypto>::Ecdh;
 type Aes = <SoftwareCrypto as Crypto>::Aes256;
 type Secret = Zeroizing<[u8; 32]>;
 
@@ -115,22 +115,25 @@ impl Client {
     fn agree(&mut self) -> Result<Shared, Error> {
         let request = cbor_map! { 1 => PROTOCOL, 2 => GET_KEY_AGREEMENT };
         let mut theirs: Map = self.ask(CLIENT_PIN, request)?.required(1, "keyAgreement")?;
-        let (x, y) = (theirs.required(-2, "x")?, theirs.required(-3, "y")?);
-        let theirs = <Curve as Ecdh>::PublicKey::from_coordinates(&x, &y);
-        let theirs = theirs.ok_or(Error::Malformed("keyAgreement"))?;
+        let (x, y): ([u8; 32], [u8; 32]) = (theirs.required(-2, "x")?, theirs.required(-3, "y")?);
+        let theirs = p256::PublicKey::from_sec1_bytes(&[&[4][..], &x, &y].concat());
+        let theirs = theirs.map_err(|_| Error::Malformed("keyAgreement"))?;
 
-        let secret = <Curve as Ecdh>::SecretKey::random(&mut OsRng);
-        let mut z = Secret::default();
-        secret.diffie_hellman(&theirs).raw_secret_bytes(&mut z);
+        let secret = EphemeralSecret::random(&mut OsRng);
+        let z = secret.diffie_hellman(&theirs);
         let derive = |info: &[u8]| {
             let mut key = Secret::default();
-            <SoftwareCrypto as Crypto>::Hkdf256::hkdf_empty_salt_256(&*z, info, &mut key);
+            <SoftwareCrypto as Crypto>::Hkdf256::hkdf_empty_salt_256(
+                z.raw_secret_bytes(),
+                info,
+                &mut key,
+            );
             key
         };
-        let (mut x, mut y) = ([0; 32], [0; 32]);
-        secret.public_key().to_coordinates(&mut x, &mut y);
+        let point = secret.public_key().to_encoded_point(false);
+        let (x, y) = point.as_bytes()[1..].split_at(32);
         Ok(Shared {
-            ours: cbor_map! { 1 => 2, 3 => -25, -1 => 1, -2 => &x[..], -3 => &y[..] },
+            ours: cbor_map! { 1 => 2, 3 => -25, -1 => 1, -2 => x, -3 => y },
             aes: Aes::new(&derive(b"CTAP2 AES key")),
             mac_key: derive(b"CTAP2 HMAC key"),
         })

@@ -48,7 +48,9 @@ pub fn is_readable(file: impl std::os::fd::AsFd, timeout: Duration) -> io::Resul
 /// Bytes from the operating system's generator.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    SysRng.try_fill_bytes(&mut bytes).expect("Linux always has a generator");
+    SysRng
+        .try_fill_bytes(&mut bytes)
+        .expect("Linux always has a generator");
     bytes
 }
 

@@ -175,8 +175,15 @@ fn elimination_finds_the_secret_of_the_printed_scheme_and_not_ours() {
     };
 
     let mut rng = StdRng::seed_from_u64(1);
-    let mut small =
-        |len| core::array::from_fn(|i| if i < len { rng.random_range(-14..=14) } else { 0 });
+    let mut small = |len| {
+        core::array::from_fn(|i| {
+            if i < len {
+                rng.random_range(-14..=14)
+            } else {
+                0
+            }
+        })
+    };
     let (secret, noise) = (small(UNKNOWNS), small(DEGREE));
     assert_eq!(solve(a.mul_add(&secret, &[0; DEGREE])), secret[..UNKNOWNS]);
     let guess = solve(a.mul_add(&secret, &noise));

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::vec;
 use std::vec::Vec;
 
-use rand::rngs::StdRng;
+use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use zeroize::Zeroizing;
 
@@ -16,7 +16,7 @@ struct PowerCut;
 #[derive(Clone)]
 struct Key {
     slots: [Option<Vec<u8>>; 2],
-    rng: StdRng,
+    rng: Xoshiro256PlusPlus,
     /// Counts down before and after each write. The power fails at zero.
     power: Option<u32>,
     size: BatchSize,
@@ -26,7 +26,7 @@ impl Key {
     fn new(seed: u64) -> Self {
         Self {
             slots: [None, None],
-            rng: StdRng::seed_from_u64(seed),
+            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
             power: None,
             size: BatchSize::DEFAULT,
         }
@@ -85,7 +85,7 @@ fn handshake_over(
     seen: &[Seen],
     mut wire: impl FnMut(usize, &mut Vec<u8>),
 ) -> Result<Handshake, Error> {
-    let mut rng = StdRng::from_seed(*one_time.once);
+    let mut rng = Xoshiro256PlusPlus::from_seed(*one_time.once);
     let (mut one_time, mut offered, mut key) = (Some(one_time), None, None);
     let mut messages = Vec::new();
     let mut carry = |mut message: Vec<u8>| {
@@ -241,7 +241,7 @@ fn a_key_that_goes_back_is_refused() {
     let mut key = Key::new(9).with_batches_of_two();
     let first = pair(&mut key).seen;
     let mut copy = Key {
-        rng: StdRng::seed_from_u64(10),
+        rng: Xoshiro256PlusPlus::seed_from_u64(10),
         ..key.clone()
     };
     let next = |key: &mut Key, seen| handshake(key, Trust::FirstUse, &[seen]).map(|h| h.seen);
@@ -287,7 +287,7 @@ fn a_record_out_of_place_closes_the_channel() {
 #[test]
 fn power_cuts_repeat_no_leaf_and_no_key() {
     let mut key = Key::new(12).with_batches_of_two();
-    let mut rng = StdRng::seed_from_u64(13);
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(13);
     let (mut secrets, mut signed) = (BTreeSet::new(), vec![None; 1024]);
     let mut cuts = 0;
     for _ in 0..400 {

@@ -14,7 +14,11 @@ fn random_chains(rng: &mut StdRng) -> Vec<Chain> {
     let last = [1, 15, 63, 255][rng.random_range(0..4)];
     let uneven = rng.random_bool(0.8);
     let chain = |_| {
-        let step = if uneven { rng.random_range(0..=last) } else { 0 };
+        let step = if uneven {
+            rng.random_range(0..=last)
+        } else {
+            0
+        };
         Chain {
             address: rng.random(),
             value: rng.random(),

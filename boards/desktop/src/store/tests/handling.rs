@@ -73,7 +73,10 @@ impl World {
                 let before = bytes(&store);
                 let retired = self.on_faulty_disk(at, |open| open.current()?.retire(token.0));
                 put(&to, &bytes(&store));
-                if self.rng.random_bool(if retired.is_some() { 0.1 } else { 0.8 }) {
+                if self
+                    .rng
+                    .random_bool(if retired.is_some() { 0.1 } else { 0.8 })
+                {
                     self.tell(format!("put the file of {at} back"));
                     put(&store, &before);
                 }
