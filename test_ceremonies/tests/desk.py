@@ -30,7 +30,7 @@ class Desk:
         self.binary, self.stack = binary, stack
         self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pqsk-")))
         self.socket = self.home / "key.sock"
-        self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"]}
+        self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "PQSK_SNAPSHOTS": "none"}
 
     def spawn(self, *args, **streams):
         process = subprocess.Popen(

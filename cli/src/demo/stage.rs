@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use pqsk_desktop::{Key, Options, Store, Touch};
+use pqsk_desktop::{Key, Options, Snapshots, Store, Touch};
 use pqsk_rp::http::Api;
 use pqsk_rp::server::Server;
 use pqsk_rp::store::SqlStore;
@@ -31,7 +31,8 @@ impl Stage {
         let socket = PathBuf::from("key.sock");
         let store = Store::new("store").anchors("anchors");
         let options = Options::new(store).socket(&socket).touch(Touch::Auto);
-        let key = Key::start(options).context("cannot start the key")?;
+        let key =
+            Key::start(options.snapshots(Snapshots::Unexpected)).context("cannot start the key")?;
 
         let runtime = Runtime::new()?;
         let (address, origin) = runtime

@@ -63,6 +63,8 @@ enum TouchArg {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum SnapshotsArg {
+    /// Nothing is ever put back: for demos, tests and the pure suites
+    None,
     /// Of its disk: each credential recovers with a backup signature after each start
     Disk,
     /// Of its memory too, as a virtual machine's: every signature is a backup signature
@@ -122,7 +124,7 @@ fn options(args: &Args, cable: &Cable) -> Result<Options> {
         TouchArg::Auto => Touch::Auto,
     });
     options = options.snapshots(match args.disk.snapshots {
-        None => Snapshots::Unexpected,
+        None | Some(SnapshotsArg::None) => Snapshots::Unexpected,
         Some(SnapshotsArg::Disk) => Snapshots::Disk,
         Some(SnapshotsArg::Memory) => Snapshots::Memory,
     });
@@ -193,6 +195,7 @@ pub(super) fn setup(args: &Setup) -> Result<()> {
             let store = quoted(&store)?.replace('$', "$$");
             let snapshots = match args.disk.snapshots {
                 None => "",
+                Some(SnapshotsArg::None) => " --snapshots none",
                 Some(SnapshotsArg::Disk) => " --snapshots disk",
                 Some(SnapshotsArg::Memory) => " --snapshots memory",
             };

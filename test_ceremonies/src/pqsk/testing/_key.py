@@ -1,6 +1,7 @@
 """A throwaway key."""
 
 import json
+import os
 import shutil
 import socket
 import tempfile
@@ -23,7 +24,8 @@ Touch = Literal["accept", "deny", "timeout", "hold"]
 class Key:
     """A new, empty key, plugged in. It touches by itself until told otherwise.
 
-    :param options: More arguments for the key's command.
+    :param options: More arguments for the key's command. The software key runs with
+        `--snapshots none`, and so uses every tier, unless they or `$PQSK_SNAPSHOTS` say otherwise.
     :param command: Runs another key than the software one, such as `["./deploy.py", "emulate"]`.
         It is given `--store DIR --socket PATH`.
     :param controls: Whether that command also takes the software key's `--test-control PATH`.
@@ -39,6 +41,8 @@ class Key:
         self.has_controls = controls or not command
         # A test that restores the store means to, and nobody is there to be asked.
         consent = [] if "--as-copy" in options else ["--as-copy"]
+        if "PQSK_SNAPSHOTS" not in os.environ and not any("--snapshots" in o for o in options):
+            consent += ["--snapshots", "none"]
         command = command or [find_binary(), "key", "run", *consent]
         # Not under pytest's tmp_path, which can outgrow the 108 bytes of a socket's address.
         self._folder = Path(tempfile.mkdtemp(prefix="pqsk-key-"))
