@@ -1,6 +1,7 @@
 """The `pqsk-kit` command."""
 
 import argparse
+import json
 import os
 import secrets
 import signal
@@ -15,16 +16,29 @@ from ._params import SUITES
 from .recording import Recording
 from .replay import replay
 from .testing import ApiError, Key, Site, User
+from .testing._stand_in import serve
+from .testing.check import _command
+from .testing.check._reach import NO_ROUTES
+from .testing.check._vectors import as_text, vectors
 from .tickets import Issuer
 
 _REFUSED, _UNUSABLE, _DISAGREEMENT = 1, 2, 3
 
 
 def main() -> int:
-    if hasattr(signal, "SIGPIPE"):
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     arguments = _parse(sys.argv[1:])
+    # The signal would also end a command whose site or key hangs up.
+    if hasattr(signal, "SIGPIPE") and arguments.command in ("replay", "explain", "vectors"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
+        if arguments.command == "check":
+            return _command.check(arguments)
+        if arguments.command == "stand-in":
+            serve()
+            return 0
+        if arguments.command == "vectors":
+            print(json.dumps(vectors(), indent=1) if arguments.json else as_text(vectors()))
+            return 0
         if arguments.command == "replay":
             issuers = [_read_issuer(path) for path in arguments.ticket_issuer]
             return max(
@@ -40,8 +54,26 @@ def main() -> int:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="pqsk-kit", description="Look into sd-MSS ceremonies.")
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser = argparse.ArgumentParser(
+        prog="pqsk-kit", description="Test a site's WebAuthn, and look into sd-MSS ceremonies."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    command = commands.add_parser(
+        "check",
+        help="report what your site's WebAuthn wrongly accepts or refuses",
+        description=_command.DESCRIPTION,
+        epilog=_command.EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    _command.add_arguments(command)
+
+    command = commands.add_parser(
+        "vectors", help="print ML-DSA and sd-MSS ceremonies in the form of W3C's test vectors"
+    )
+    command.add_argument("--json", action="store_true", help="print JSON, with bytes in hex")
+
+    commands.add_parser("stand-in")  # For pqsk/playwright, and so without help.
 
     command = commands.add_parser(
         "replay",
@@ -133,9 +165,16 @@ def _replay(path: Path, rust: bool, issuers: list[Issuer]) -> int:
 
 
 def _try(site: Site) -> int:
+    name = f"try-{secrets.token_hex(4)}"
+    try:
+        if not _has_routes(site, name):
+            _complain(NO_ROUTES)
+            return _REFUSED
+    except OSError as error:
+        return _complain(f"cannot reach {site.origin}: {error}")
     with Key() as key:
         key.set_pin(secrets.token_hex(4))  # Many sites demand one.
-        user = User(key, site, f"try-{secrets.token_hex(4)}")
+        user = User(key, site, name)
         try:
             return _visit_each_tier(user)
         except (ApiError, ClientError) as error:
@@ -149,6 +188,15 @@ def _try(site: Site) -> int:
             return _REFUSED
         except OSError as error:
             return _complain(f"cannot reach {site.origin}: {error}")
+
+
+def _has_routes(site: Site, name: str) -> bool:
+    try:
+        return "publicKey" in site.post("/api/register/start", {"username": name})
+    except ApiError as error:
+        return error.code is not None and error.status not in (404, 405)
+    except (ValueError, TypeError):
+        return False
 
 
 def _visit_each_tier(user: User) -> int:

@@ -3,6 +3,7 @@
 from ._key import Key
 from ._server import Server
 from ._site import ApiError, App, Site
+from ._stand_in import StandIn
 from ._user import User
 
-__all__ = ["ApiError", "App", "Key", "Server", "Site", "User"]
+__all__ = ["ApiError", "App", "Key", "Server", "Site", "StandIn", "User"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -26,7 +27,7 @@ class ApiError(Exception):
     """
 
     def __init__(self, status: int, answer: bytes) -> None:
-        super().__init__(f"{status} {answer.decode(errors='replace')}")
+        super().__init__(summarise(status, answer))
         try:
             body = json.loads(answer)
         except ValueError:
@@ -34,6 +35,15 @@ class ApiError(Exception):
         self.status = status
         self.body: dict[str, Any] = body if isinstance(body, dict) else {}
         self.code: str | None = self.body.get("error")
+
+
+def summarise(status: int, answer: bytes) -> str:
+    """An HTTP answer in one short line. Of a web page, that is its title."""
+    text = " ".join(answer[:4096].decode(errors="replace").split())
+    if text.startswith("<"):
+        title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
+        text = f'a web page, "{title[1].strip()}"' if title else "a web page"
+    return f"{status} {text[:300]}{'...' if len(text) > 300 else ''}".strip()
 
 
 class Site:
@@ -48,7 +58,8 @@ class Site:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(f"expected an address such as http://localhost:3000, not {url!r}")
         is_usual = parts.port in (None, {"http": 80, "https": 443}[parts.scheme])
-        self.origin = f"{parts.scheme}://{parts.hostname}{'' if is_usual else f':{parts.port}'}"
+        host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+        self.origin = f"{parts.scheme}://{host}{'' if is_usual else f':{parts.port}'}"
         self._base = self.origin + parts.path.rstrip("/")
 
     def post(self, route: str, body: object, cookies: CookieJar | None = None) -> dict[str, Any]:

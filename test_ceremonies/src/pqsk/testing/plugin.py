@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from .._binary import find_binary
-from . import App, Key, Server, Site, User
+from . import App, Key, Server, Site, StandIn, User
 from .browser._fixtures import pqsk_browser, pqsk_hidraw  # noqa: F401
 
 
@@ -81,6 +81,12 @@ def pqsk_start_app() -> Iterator[Callable[..., App]]:
 def pqsk_key(pqsk_start_key: Callable[..., Key]) -> Key:
     """A new, empty key, plugged in."""
     return pqsk_start_key()
+
+
+@pytest.fixture
+def pqsk_stand_in(pqsk_key: Key) -> StandIn:
+    """`pqsk_key` for any Playwright page: call `install(page)` before it loads."""
+    return StandIn(pqsk_key)
 
 
 @pytest.fixture

@@ -17,15 +17,18 @@ if TYPE_CHECKING:
 
 _PATIENCE_MS = PATIENCE * 1000
 
-# In both browsers only localhost resolves. Playwright turns off updates and telemetry itself.
-_CHROMIUM_ARGUMENTS = [
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE *.localhost",
+QUIET_CHROMIUM = [
     "--no-proxy-server",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
     "--disable-gpu",
+]
+# In both browsers only localhost resolves. Playwright turns off updates and telemetry itself.
+_CHROMIUM_ARGUMENTS = [
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE *.localhost",
+    *QUIET_CHROMIUM,
     "--force-prefers-reduced-motion",  # Animation without a GPU is costly.
     "--force-renderer-accessibility",  # Its dialogs, too, are then visible over AT-SPI.
     "--ozone-platform=x11",
