@@ -73,14 +73,21 @@ class ModelKey:
     def shallow(self, after: Position, message: bytes, count: int, with_root: bool) -> bytes:
         return self.one_time(Layer.SHALLOW, after, message, count, with_root)
 
-    def deep(self, after: Position, message: bytes, window: int, count: int | None = None) -> bytes:
+    def deep(
+        self,
+        after: Position,
+        message: bytes,
+        window: int,
+        count: int | None = None,
+        with_root: bool = True,
+    ) -> bytes:
         count = count or self.params.shallow_leaves
         slot = (after.deep - 1) % self.params.deep_leaves
         path = b"".join(
             self._ring(after.epoch, window, height, slot >> height ^ 1)
             for height in range(self.params.deep_height)
         )
-        return self.one_time(Layer.DEEP, after, message, count, True) + path
+        return self.one_time(Layer.DEEP, after, message, count, with_root) + path
 
     def one_time(
         self, layer: Layer, after: Position, message: bytes, count: int, with_root: bool
