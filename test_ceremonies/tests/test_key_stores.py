@@ -167,7 +167,7 @@ def test_an_archive_replaces_only_an_archive_and_only_if_asked(desk, pure):
     assert "no key's store" in desk.run("backup", "file", typed=PHRASE, fails=True)
     assert "not a key's archive" in desk.run(*backup, "store/flash", "-y", fails=True)
     assert "no archive's new passphrase" in desk.run(*backup, "file", fails=True)
-    assert "cannot open" in desk.run(*backup, "no/such/file", typed=PHRASE, fails=True)
+    assert "cannot create" in desk.run(*backup, "no/such/file", typed=PHRASE, fails=True)
     said = json.loads(desk.run(*backup, "file", "--json", typed=PHRASE))
     lost = {"site": "example.com", "user": "alice", "algorithm": "sdmss-128-pure"}
     assert said["would_not_survive"] == [lost]

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use pq_sig::channel::Seen;
 
 use crate::Fingerprint;
-use crate::known_keys::{read, replace};
+use crate::known_keys::read;
 
 const REFUSED: &str = "refused ";
 
@@ -64,7 +64,7 @@ impl History {
         let seen = self.seen.iter().map(|seen| hex::encode(seen.to_bytes()));
         let refused = self.refused.iter().map(|key| format!("{REFUSED}{key}"));
         let text: String = seen.chain(refused).map(|line| line + "\n").collect();
-        replace(&self.path, &text).ok();
+        pqsk_durable::replace(&self.path, text.as_bytes()).ok();
     }
 }
 

@@ -1,19 +1,20 @@
 //! The identities that the user has paired with, in a text file like ssh's `known_hosts`.
 
 use std::fmt;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use encoding_rs::UTF_8;
+use pqsk_durable::{create_folder, replace};
 
 use crate::Error;
 use crate::history::History;
-use crate::shared::{random, xdg_folder};
+use crate::shared::xdg_folder;
 
 const HEADER: &str = "# pqsk known keys, version ";
 const VERSION: u32 = 1;
@@ -117,10 +118,13 @@ impl KnownKeys {
     }
 
     fn append(&self, line: &str) -> io::Result<()> {
-        let mut file = create(
-            &self.path,
-            OpenOptions::new().read(true).append(true).create(true),
-        )?;
+        create_folder(&std::path::absolute(&self.path)?.with_file_name(""))?;
+        let mut file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&self.path)?;
         let bytes = read(&file)?;
         let (text, encoding, _) = UTF_8.decode(&bytes);
         let before = match text.chars().next_back() {
@@ -130,7 +134,7 @@ impl KnownKeys {
         };
         if encoding != UTF_8 {
             let text = format!("{text}{before}{line}\n");
-            return replace(&self.path.canonicalize()?, &text);
+            return Ok(replace(&self.path.canonicalize()?, text.as_bytes())?);
         }
         file.write_all(format!("{before}{line}\n").as_bytes())?;
         file.sync_all()
@@ -172,27 +176,10 @@ pub(crate) fn read(file: &File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Opens a file for this user alone, making its folder if need be.
-fn create(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)?;
-    options.mode(0o600).open(path)
-}
-
-/// Gives `path` new contents, whole or not at all.
-pub(crate) fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_added_extension(hex::encode(random::<8>()));
-    create(&draft, OpenOptions::new().write(true).create_new(true))
-        .and_then(|mut file| file.write_all(text.as_bytes()).and(file.sync_all()))
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     const VERSION_1: &str = include_str!("../tests/fixtures/known_keys-v1");

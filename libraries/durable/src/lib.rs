@@ -2,10 +2,11 @@
 //!
 //! Such a file holds two equal copies of its contents, each with a checksum of the caller's.
 //! [`LockedFile::write_twice`] replaces one after the other, so one is always whole, and neither
-//! is old once it returns. [`first_sound_copy`] finds the one to read.
+//! is old once it returns. [`first_sound_copy`] finds the one to read. Any other file is
+//! given new contents with [`replace`].
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions, TryLockError};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -36,6 +37,16 @@ pub enum Error {
     /// The file lost its name while it was held.
     #[error("{0} was replaced or deleted while in use")]
     Replaced(PathBuf),
+}
+
+/// For a caller that names the file itself.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Io { source, .. } => source,
+            error => Self::other(error),
+        }
+    }
 }
 
 /// The seam at which tests tear, lose and fail writes.
@@ -162,6 +173,23 @@ pub fn first_sound_copy(
         .find(|copy| !copy.is_empty() && copy.len() % block_len == 0 && is_sound(copy))
 }
 
+/// Gives `path` new contents that only this user can read: whole or not at all, and durably.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let draft = tempfile::NamedTempFile::new_in(folder_of(path)?);
+    let mut draft = draft.map_err(cannot("create", path))?;
+    let written = draft.write_all(bytes).and(draft.as_file().sync_all());
+    written.map_err(cannot("write", path))?;
+    publish(draft.path(), path)?;
+    draft.disable_cleanup(true);
+    Ok(())
+}
+
+/// The last step of [`replace`], for a `draft` that is already durable, in the folder of `path`.
+pub fn publish(draft: &Path, path: &Path) -> Result<(), Error> {
+    fs::rename(draft, path).map_err(cannot("create", path))?;
+    sync_folder(&folder_of(path)?)
+}
+
 /// Reads a file without locking it, but stops one byte past `limit`.
 pub fn read(file: &File, path: &Path, limit: usize) -> Result<Zeroizing<Vec<u8>>, Error> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(limit + 1));
@@ -231,10 +259,29 @@ pub fn sync_folder(path: &Path) -> Result<(), Error> {
         .map_err(cannot("sync", path))
 }
 
+fn folder_of(path: &Path) -> Result<PathBuf, Error> {
+    let mut folder = std::path::absolute(path).map_err(cannot("find", path))?;
+    folder.pop();
+    Ok(folder)
+}
+
 fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |source| Error::Io {
         action,
         path: path.to_owned(),
         source,
     }
+}
+
+#[test]
+fn a_replacement_is_private_and_leaves_no_draft_even_if_it_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let [file, taken] = ["file", "taken"].map(|name| folder.path().join(name));
+    fs::write(&file, "old and longer").unwrap();
+    fs::create_dir(&taken).unwrap();
+    replace(&file, b"new").unwrap();
+    assert!(replace(&taken, b"new").is_err());
+    assert_eq!(fs::read(&file).unwrap(), b"new");
+    assert_eq!(file.metadata().unwrap().mode() & 0o077, 0);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 }

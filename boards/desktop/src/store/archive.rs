@@ -3,14 +3,14 @@
 //! The core decides what that is. `docs/software-key.md` has the layout as a table.
 
 use std::cell::RefCell;
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use pqsk_client::shared::normalized;
 use pqsk_ctap::archive::{self, Irreplaceable};
-use pqsk_durable::{self as disk, LockedFile, RealDisk};
+use pqsk_durable::{self as disk, RealDisk};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
@@ -18,8 +18,8 @@ use super::cipher::Cipher;
 use super::flash::{ERASED, Flash};
 use super::format::{Intact, MAX_PAGES, PAGE_LEN, Standing, field};
 use super::{OpenStore, Store};
+use crate::Error;
 use crate::error::cannot;
-use crate::{Error, random};
 
 const SIGNATURE: &[u8; 8] = b"pqsk-arc";
 const CURRENT_VERSION: u16 = 1;
@@ -53,14 +53,8 @@ impl Archive {
         if path.symlink_metadata().is_ok() {
             Self::read(path)?;
         }
-        let draft = LockedFile::open(path.with_added_extension(hex::encode(random::<4>())), true)?;
         let bytes = [&self.bytes, &Sha256::digest(&self.bytes)[..]].concat();
-        let publish = || -> Result<(), Error> {
-            draft.write_durably(&mut RealDisk, 0, &bytes)?;
-            fs::rename(&draft.path, path).map_err(cannot("create", path))?;
-            Ok(path.parent().map_or(Ok(()), disk::sync_folder)?)
-        };
-        publish().inspect_err(|_| drop(fs::remove_file(&draft.path)))
+        Ok(disk::replace(path, &bytes)?)
     }
 
     fn parse(file: &[u8], path: &Path) -> Result<Self, Error> {

@@ -273,9 +273,9 @@ impl Home {
     /// Renaming keeps the inode, to which the anchor may already be bound.
     fn publish(&self, draft: &mut LockedFile) -> Result<(), Error> {
         let path = self.path.join(FILE_NAME);
-        fs::rename(&draft.path, &path).map_err(cannot("create", &path))?;
+        disk::publish(&draft.path, &path)?;
         draft.path = path;
-        Ok(disk::sync_folder(&self.path)?)
+        Ok(())
     }
 }
 

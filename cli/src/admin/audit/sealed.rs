@@ -13,7 +13,6 @@ use humantime::format_duration;
 use pqsk_audit::{Check, Checkpoint, Progress, Report, Sealer};
 use pqsk_desktop::client::Fingerprint;
 use pqsk_rp::Accounts;
-use tempfile::NamedTempFile;
 
 use crate::admin::{time, with_store};
 use crate::settings::{long_time, short_time};
@@ -195,12 +194,10 @@ fn read_checkpoint(path: &Path) -> Result<Option<Checkpoint>> {
 }
 
 fn write_checkpoint(path: &Path, checkpoint: Checkpoint) -> Result<()> {
-    let path = std::path::absolute(path)?;
-    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    file.write_all(checkpoint.to_json().as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    Ok(pqsk_durable::replace(
+        path,
+        checkpoint.to_json().as_bytes(),
+    )?)
 }
 
 /// A line of progress on a terminal, under the events that were sealed late. Nothing that goes
