@@ -3,13 +3,14 @@
 //! Unlike `vector`, this is written in intrinsics, for what the compiler does not find by itself.
 //! Shuffles move sixteen chains into lanes at once, and one comparison finds the lanes that are due.
 
+use core::arch::asm;
 use core::arch::x86_64::*;
 use core::mem::transmute;
 
 use super::lanes::{self, Lanes};
 use super::{Chain, ROUND_CONSTANTS, block};
 
-const WIDTH: usize = 16;
+pub(super) const WIDTH: usize = 16;
 
 /// Truth tables, for `vpternlogd`.
 pub(super) const XOR: i32 = 0x96;
@@ -162,7 +163,7 @@ unsafe fn compress(initial: [__m512i; 8], mut w: [__m512i; 16]) -> [__m512i; 8] 
     let mut state = initial;
     macro_rules! rounds {
         ($($t:literal)*) => {$(
-            state = round(state, w[$t % 16], ROUND_CONSTANTS[$t]);
+            state = round::<$t>(state, w[$t % 16]);
             // As early as can be, since the first rounds alone leave the processor waiting.
             if $t < 48 {
                 schedule(&mut w, $t % 16);
@@ -181,14 +182,43 @@ unsafe fn compress(initial: [__m512i; 8], mut w: [__m512i; 16]) -> [__m512i; 8] 
     state
 }
 
+/// Round `T`. A step is as long as its longest path, so each sum adds last what is ready last.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn round([a, b, c, d, e, f, g, h]: [__m512i; 8], word: __m512i, constant: u32) -> [__m512i; 8] {
+fn round<const T: usize>([a, b, c, d, e, f, g, h]: [__m512i; 8], word: __m512i) -> [__m512i; 8] {
     let choice = _mm512_ternarylogic_epi32::<CH>(e, f, g);
-    let t1 = sum([word, splat(constant), h, choice, big_sigma::<6, 11, 25>(e)]);
     let majority = _mm512_ternarylogic_epi32::<MAJ>(a, b, c);
-    let next = sum([t1, majority, big_sigma::<2, 13, 22>(a)]);
-    [next, a, b, c, sum([d, t1]), e, f, g]
+    let (sigma_e, sigma_a) = (big_sigma::<6, 11, 25>(e), big_sigma::<2, 13, 22>(a));
+    let next_e = in_order::<T, _>(word, [splat(ROUND_CONSTANTS[T]), h, d, choice, sigma_e]);
+    // `next_e` is FIPS 180-4's `d + T1`.
+    let next_a = in_order::<T, _>(pin::<T>(_mm512_sub_epi32(majority, d)), [sigma_a, next_e]);
+    [next_a, a, b, c, next_e, e, f, g]
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn in_order<const T: usize, const TERMS: usize>(
+    mut sum: __m512i,
+    terms: [__m512i; TERMS],
+) -> __m512i {
+    for term in terms {
+        sum = pin::<T>(_mm512_add_epi32(sum, term));
+    }
+    sum
+}
+
+/// Hides how `sum` was made, or the compiler would reorder the additions onto the longest path.
+/// The first rounds stay open to it, as it can lift most of their work out of a chain's loop.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin<const T: usize>(mut sum: __m512i) -> __m512i {
+    if T >= 6 {
+        // SAFETY: there is no instruction.
+        unsafe {
+            asm!("/* {} */", inout(zmm_reg) sum, options(pure, nomem, nostack, preserves_flags));
+        }
+    }
+    sum
 }
 
 /// Replaces the word in `w[t]` by the one sixteen rounds later.

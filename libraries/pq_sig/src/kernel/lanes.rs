@@ -48,6 +48,37 @@ pub(super) fn split_even<const WIDTH: usize>(
     (even.as_chunks_mut().0, rest)
 }
 
+/// Lets `wide` take the chains only as far as they keep seven eighths of its `WIDTH` lanes busy.
+/// `narrow` finishes the few that are left, sooner than a kernel that is mostly idle would.
+#[cfg(any(test, target_arch = "x86_64"))]
+pub(super) fn relay<const WIDTH: usize>(
+    chains: &mut [Chain],
+    wide: impl FnOnce(&mut [Chain]),
+    narrow: impl FnOnce(&mut [Chain]),
+) {
+    // More chains than any one key has are a batch, which fills the lanes.
+    let mut ends = [0; crate::wots::MAX_CHAINS];
+    let Some(ends) = ends.get_mut(..chains.len()) else {
+        return wide(chains);
+    };
+    let (busy, (mut total, mut limit)) = (WIDTH as u32 * 7 / 8, work(chains));
+    if total >= busy * limit {
+        return wide(chains);
+    }
+    while total < busy * limit {
+        limit = total / busy;
+        total = chains.iter().map(|chain| remaining(chain).min(limit)).sum();
+    }
+    for (chain, end) in chains.iter_mut().zip(&mut *ends) {
+        (*end, chain.end) = (chain.end, chain.end.min(chain.step + limit));
+    }
+    wide(chains);
+    for (chain, end) in chains.iter_mut().zip(ends) {
+        chain.end = *end;
+    }
+    narrow(chains);
+}
+
 /// Advances every chain to its end on `WIDTH` lanes.
 #[inline(always)]
 pub(super) fn run<const WIDTH: usize>(lanes: &mut impl Lanes, chains: &mut [Chain]) {

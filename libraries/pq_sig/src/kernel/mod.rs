@@ -208,6 +208,14 @@ impl Kernel {
     fn in_software<const N: usize>(self, midstate: &[u32; 8], chains: &mut [Chain]) {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
+            Kind::Avx512 if has_sha_ni::get() => lanes::relay::<{ avx512::WIDTH }>(
+                chains,
+                // SAFETY: `available` made this kernel only after it had found AVX-512F.
+                |chains| unsafe { avx512::advance::<N>(midstate, chains) },
+                // SAFETY: this arm's guard found SHA, SSSE3 and SSE4.1.
+                |chains| unsafe { sha_ni::advance::<N>(midstate, chains) },
+            ),
+            #[cfg(target_arch = "x86_64")]
             // SAFETY: `available` made this kernel only after it had found AVX-512F.
             Kind::Avx512 => unsafe { avx512::advance::<N>(midstate, chains) },
             #[cfg(target_arch = "x86_64")]
