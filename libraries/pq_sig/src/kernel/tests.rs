@@ -57,6 +57,23 @@ fn every_kernel_matches_the_portable_one() {
 }
 
 #[test]
+fn a_wide_kernel_runs_only_while_it_is_busy_and_a_narrow_one_finishes() {
+    assert_matches_portable("a relay", 16, |midstate, chains| {
+        let advance = |chains: &mut [Chain]| Kernel::current().advance(midstate, 16, chains);
+        let wide = |chains: &mut [Chain]| {
+            let (total, longest) = lanes::work(chains);
+            assert!(total >= 14 * longest);
+            advance(chains);
+        };
+        let narrow = |chains: &mut [Chain]| {
+            assert!(chains.iter().filter(|chain| chain.step < chain.end).count() < 14);
+            advance(chains);
+        };
+        lanes::relay::<16>(chains, wide, narrow);
+    });
+}
+
+#[test]
 fn every_kernel_hashes_messages_as_the_sha2_crate_does() {
     let mut message = [0; 300];
     StdRng::seed_from_u64(0).fill(&mut message[..]);
@@ -88,6 +105,16 @@ fn messages_side_by_side_hash_as_they_do_alone() {
             assert_eq!(states, expected, "{kernel:?}, {count} messages");
         }
     }
+}
+
+#[test]
+#[cfg(feature = "ant")]
+fn streams_side_by_side_are_shake256() {
+    let inputs: [[u8; 34]; 7] = StdRng::seed_from_u64(0).random();
+    let mut streams = Vec::new();
+    shake::expand(&inputs, |i, stream| streams.push((i, *stream)));
+    let alone = inputs.iter().map(|input| libcrux_sha3::shake256(input));
+    assert_eq!(streams, Vec::from_iter(alone.enumerate()));
 }
 
 /// Without this, an emulator that lacked the instructions would pass on the other kernels.
