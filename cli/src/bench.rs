@@ -1,4 +1,6 @@
 //! `pqsk bench`: times the suites, the ways to attest and the forward-secure signatures here.
+//!
+//! It prints no ratios, as the fastest peers are not in this program. The benchmarks have them.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
@@ -107,7 +109,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let kernel = Kernel::current().name();
     writeln!(
         out,
-        "\nOne core, {kernel} kernel, shallow tier, no storage. Medians of {ROUNDS} rounds;\nother work on the machine inflates them."
+        "\nOne core, {kernel} kernel, shallow tier, no storage. Medians of {ROUNDS} rounds;\nother work on the machine inflates them. docs/performance.md has the fastest peers."
     )?;
     Ok(())
 }
@@ -117,58 +119,45 @@ fn timings(times: &[f64; 3]) -> Value {
     json!({"keygen_us": keygen, "sign_us": sign, "verify_us": verify})
 }
 
-/// The last row is ECDSA's, and the others are compared with it.
 fn print_attesting(out: &mut impl Write, rows: &[(&Method, &[f64; 3])]) -> std::io::Result<()> {
+    writeln!(out, "\n{:30}{:^27}{:^27}", "", "bytes", "microseconds")?;
     writeln!(
         out,
-        "\n{:30}{:^27}{:^27}  verifying",
-        "", "bytes", "microseconds"
-    )?;
-    writeln!(
-        out,
-        "{:30} public  secret  statement    keygen   attest   verify  beside P-256",
+        "{:30} public  secret  statement    keygen   attest   verify",
         "attestation"
     )?;
-    let ecdsa = rows.last().map_or(f64::NAN, |(_, [.., verify])| *verify);
     for (method, [keygen, attest, verify]) in rows {
-        let (label, [public, secret, statement], ratio) =
-            (&method.label, method.sizes, ecdsa / verify);
+        let (label, [public, secret, statement]) = (&method.label, method.sizes);
         writeln!(
             out,
-            "{label:30}{public:7}{secret:8}{statement:11}{keygen:10.1}{attest:9.1}{verify:9.1}  {ratio:5.2}x as fast"
+            "{label:30}{public:7}{secret:8}{statement:11}{keygen:10.1}{attest:9.1}{verify:9.1}"
         )?;
     }
     writeln!(
         out,
-        "A ticket is one of 1,024. ECDSA's figures leave out its certificate."
+        "A ticket is one of 1,024. P-256's figures leave out its certificate."
     )
 }
 
-/// The last row is ML-DSA-44's, and the others are compared with it.
 fn print_forward_secure(
     out: &mut impl Write,
     rows: &[(&Subject, &[f64; 3])],
 ) -> std::io::Result<()> {
+    writeln!(out, "\n{:18}{:^18}{:^28}", "", "bytes", "microseconds")?;
     writeln!(
         out,
-        "\n{:18}{:^18}{:^28}  signing",
-        "", "bytes", "microseconds"
-    )?;
-    writeln!(
-        out,
-        "{:18} public  signature    keygen     sign   verify  beside ML-DSA-44",
+        "{:18} public  signature    keygen     sign   verify",
         "forward security"
     )?;
-    let ml_dsa = rows.last().map_or(f64::NAN, |(_, [_, sign, _])| *sign);
     for (subject, [keygen, sign, verify]) in rows {
-        let (name, [public, signature], ratio) = (subject.name, subject.sizes, ml_dsa / sign);
+        let (name, [public, signature]) = (subject.name, subject.sizes);
         writeln!(
             out,
-            "{name:18}{public:7}{signature:11}{keygen:10.0}{sign:9.1}{verify:9.1}  {ratio:5.2}x as fast"
+            "{name:18}{public:7}{signature:11}{keygen:10.0}{sign:9.1}{verify:9.1}"
         )?;
     }
     writeln!(
         out,
-        "ANT-FS has a public key for each signature, which its key servers compute. MT-ANT's\nsigner computes that key itself. ML-DSA-44 is not forward-secure."
+        "ANT-FS has a public key for each signature, which its key servers compute. MT-ANT's\nsigner computes that key itself. ML-DSA-44, here libcrux's, is not forward-secure."
     )
 }
