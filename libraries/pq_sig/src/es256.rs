@@ -1,11 +1,14 @@
-//! ECDSA on P-256 with SHA-256, for the backup key and for a board's own ES256 credentials.
+//! P-256: ECDSA with SHA-256 for the backup key and a key's own ES256 credentials, and the
+//! channel's ECDH.
 //!
-//! The feature `cortex-m4-p256` does the arithmetic in assembly. The results are the same.
-//! No function is inlined, so the curve's frames are gone before ML-DSA needs the stack.
+//! The curve's arithmetic is ring's wherever there is an operating system, assembly with the
+//! feature `cortex-m4-p256`, and otherwise the `p256` crate's. The results are the same.
+//! Signing is never inlined, so the curve's frames are gone before ML-DSA needs the stack.
 
-use p256::ecdsa::Signature;
-use p256::{EncodedPoint, SecretKey};
+use p256::ecdsa::{Signature, VerifyingKey};
+use p256::{EncodedPoint, FieldBytes, SecretKey};
 use sha2::{Digest, Sha256};
+use zeroize::Zeroizing;
 
 const NEVER_ZERO: &str = "r or s is zero with probability 2^-255";
 
@@ -21,14 +24,46 @@ pub fn sign(key: &SecretKey, message: &[u8], randomness: &[u8]) -> Signature {
     arithmetic::sign(key, &Sha256::digest(message), randomness)
 }
 
-#[cfg(not(all(target_arch = "arm", feature = "cortex-m4-p256")))]
+/// Whether `signature`, which is `r ‖ s`, is that of the SEC 1 `point` on `message`.
+pub(crate) fn verify(point: &[u8], message: &[u8], signature: &[u8]) -> bool {
+    let key = VerifyingKey::from_sec1_bytes(point);
+    let (Ok(key), Ok(signature)) = (key, Signature::from_slice(signature)) else {
+        return false;
+    };
+    #[cfg(any(unix, windows))]
+    return arithmetic::verify(&key.to_encoded_point(false), message, &signature.to_bytes());
+    #[cfg(not(any(unix, windows)))]
+    p256::ecdsa::signature::Verifier::verify(&key, message, &signature).is_ok()
+}
+
+/// The secret that `key` shares with the owner of `other`.
+#[cfg(feature = "channel")]
+pub(crate) fn agree(key: &SecretKey, other: &p256::PublicKey) -> p256::ecdh::SharedSecret {
+    #[cfg(any(unix, windows))]
+    return arithmetic::agree(key, &other.into()).into();
+    #[cfg(not(any(unix, windows)))]
+    p256::ecdh::diffie_hellman(key.to_nonzero_scalar(), other.as_affine())
+}
+
+#[cfg(any(unix, windows, all(target_arch = "arm", feature = "cortex-m4-p256")))]
+fn nonce(key: &SecretKey, digest: &FieldBytes, randomness: &[u8]) -> Zeroizing<FieldBytes> {
+    use p256::elliptic_curve::{Curve, bigint::ArrayEncoding};
+
+    let secret = Zeroizing::new(key.to_bytes());
+    let order = p256::NistP256::ORDER.to_be_byte_array();
+    rfc6979::generate_k::<Sha256, _>(&secret, &order, digest, randomness).into()
+}
+
+#[cfg(any(unix, windows))]
+#[path = "es256/ring.rs"]
+mod arithmetic;
+
+#[cfg(not(any(unix, windows, all(target_arch = "arm", feature = "cortex-m4-p256"))))]
 mod arithmetic {
     use ecdsa::hazmat::SignPrimitive;
-    use p256::FieldBytes;
     use p256::elliptic_curve::sec1::ToEncodedPoint;
-    use zeroize::Zeroizing;
 
-    use super::{EncodedPoint, NEVER_ZERO, SecretKey, Sha256, Signature};
+    use super::*;
 
     pub(super) fn public_key(key: &SecretKey, compress: bool) -> EncodedPoint {
         key.public_key().to_encoded_point(compress)
@@ -42,14 +77,16 @@ mod arithmetic {
     }
 }
 
-#[cfg(all(target_arch = "arm", feature = "cortex-m4-p256"))]
+#[cfg(all(
+    target_arch = "arm",
+    feature = "cortex-m4-p256",
+    not(any(unix, windows))
+))]
 mod arithmetic {
-    use p256::elliptic_curve::Curve;
+    use p256::U256;
     use p256::elliptic_curve::bigint::ArrayEncoding;
-    use p256::{FieldBytes, NistP256, U256};
-    use zeroize::Zeroizing;
 
-    use super::{EncodedPoint, NEVER_ZERO, SecretKey, Sha256, Signature};
+    use super::*;
 
     pub(super) fn public_key(key: &SecretKey, compress: bool) -> EncodedPoint {
         let (mut x, mut y) = ([0; 8], [0; 8]);
@@ -59,15 +96,12 @@ mod arithmetic {
     }
 
     pub(super) fn sign(key: &SecretKey, digest: &FieldBytes, randomness: &[u8]) -> Signature {
-        let (secret, order) = (Zeroizing::new(key.to_bytes()), NistP256::ORDER);
-        let nonce = rfc6979::generate_k::<Sha256, _>(
-            &secret,
-            &order.to_be_byte_array(),
-            digest,
-            randomness,
+        let (secret, nonce) = (
+            words(key.to_bytes()),
+            words(*nonce(key, digest, randomness)),
         );
         let (mut r, mut s) = ([0; 8], [0; 8]);
-        p256_cm4::sign(&mut r, &mut s, digest, &words(*secret), &words(nonce))
+        p256_cm4::sign(&mut r, &mut s, digest, &secret, &nonce)
             .then(|| Signature::from_scalars(bytes(r), bytes(s)).ok())
             .flatten()
             .expect(NEVER_ZERO)

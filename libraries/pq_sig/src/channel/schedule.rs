@@ -1,10 +1,10 @@
 //! What both ends of a handshake compute: the P-256 exchange, the transcript and the keys.
 
-use p256::ecdh::{SharedSecret, diffie_hellman};
-use p256::elliptic_curve::sec1::ToEncodedPoint;
+use p256::ecdh::SharedSecret;
 use sha2::{Digest, Sha256};
 
 use super::{Error, kem};
+use crate::es256;
 use crate::hash::kdf;
 use crate::identity::generator::Generator;
 use crate::reader::Reader;
@@ -22,11 +22,11 @@ impl Share {
     }
 
     pub(super) fn point(&self) -> p256::EncodedPoint {
-        self.0.public_key().to_encoded_point(false)
+        es256::public_key(&self.0, false)
     }
 
     pub(super) fn agree(self, other: &p256::PublicKey) -> SharedSecret {
-        diffie_hellman(self.0.to_nonzero_scalar(), other.as_affine())
+        es256::agree(&self.0, other)
     }
 }
 

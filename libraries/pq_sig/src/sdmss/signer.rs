@@ -45,6 +45,7 @@ pub struct Signer {
     cache: Cache,
     /// What the verifier keeps of the backup key of the epoch in `keys`, once it is computed.
     commitment: Option<Node>,
+    hybrid: hybrid::Expanded,
     /// An epoch that was prepared for registration, and has never left this signer.
     prepared: Option<Epoch>,
     /// The leaf that is expected to sign next. Being secret, it stays out of the cache.
@@ -73,6 +74,7 @@ impl Signer {
             keys: Keys::new(&seed.0, params.n(), Epoch::default()),
             cache: Cache::new(params, &seed),
             commitment: None,
+            hybrid: hybrid::Expanded::default(),
             prepared: None,
             unfolded: None,
             seed,
@@ -300,8 +302,16 @@ impl Signer {
             self.prove_by_hash(device, saved.state.parent, message, &mut bytes)?;
         } else {
             let randomness = Zeroizing::new([random(device), random(device)]);
-            hybrid::sign(params, &self.seed, message, &randomness, &mut bytes);
+            hybrid::sign(
+                params,
+                &self.seed,
+                &mut self.hybrid,
+                message,
+                &randomness,
+                &mut bytes,
+            );
             if self.effort.twice && !hybrid::is_consistent(params, &bytes, message) {
+                self.hybrid = hybrid::Expanded::default();
                 return Err(SignError::Glitch);
             }
         }

@@ -8,8 +8,8 @@ use std::string::{String, ToString};
 use std::vec::Vec;
 use std::{format, vec};
 
-use p256::ecdsa::signature::{Signer, Verifier};
-use p256::ecdsa::{Signature, SigningKey};
+use ring::rand::SystemRandom;
+use ring::signature::{self as ecdsa, EcdsaKeyPair, KeyPair, UnparsedPublicKey};
 use sha2::{Digest, Sha256};
 
 use super::vault::release;
@@ -148,24 +148,30 @@ fn wots() -> Method {
 
 /// One signature, without the certificate that comes with it and must be verified too.
 fn ecdsa() -> Method {
-    let generate = || SigningKey::from_slice(core::hint::black_box(&SEED)).expect("it is in range");
-    let (key, message) = (generate(), message());
-    let (public, signature): (_, Signature) = (*key.verifying_key(), key.sign(&message));
+    const SOUND: &str = "the system has a generator";
+    let algorithm = &ecdsa::ECDSA_P256_SHA256_ASN1_SIGNING;
+    let generate = || EcdsaKeyPair::generate_pkcs8(algorithm, &SystemRandom::new()).expect(SOUND);
+    let (random, message) = (SystemRandom::new(), message());
+    let key = EcdsaKeyPair::from_pkcs8(algorithm, generate().as_ref(), &random).expect(SOUND);
+    let point = *key.public_key();
+    let sign = move || key.sign(&random, &message).expect(SOUND);
+    let (public, signature) = (
+        UnparsedPublicKey::new(&ecdsa::ECDSA_P256_SHA256_ASN1, point),
+        sign(),
+    );
     Method {
         name: "attest-ecdsa",
-        label: "ECDSA P-256, not post-quantum".into(),
+        label: "ring's P-256, not post-quantum".into(),
         post_quantum: false,
-        sizes: [
-            public.to_encoded_point(false).len(),
-            SEED.len(),
-            signature.to_der().len(),
-        ],
+        sizes: [point.as_ref().len(), SEED.len(), signature.as_ref().len()],
         batches: [
             Box::new(move || time(0..BATCH, |_| generate())),
-            Box::new(move || time(0..BATCH, |_| -> Signature { key.sign(&message) })),
+            Box::new(move || time(0..BATCH, |_| sign())),
             Box::new(move || {
                 time(0..BATCH, |_| {
-                    public.verify(&message, &signature).expect("it is honest")
+                    public
+                        .verify(&message, signature.as_ref())
+                        .expect("it is honest")
                 })
             }),
         ],

@@ -6,8 +6,6 @@
 
 use alloc::vec::Vec;
 
-use p256::ecdsa::signature::Verifier;
-use p256::ecdsa::{self, VerifyingKey};
 use sha2::{Digest, Sha256};
 
 use crate::hash::Node;
@@ -22,6 +20,13 @@ pub(super) const PROOF_LEN: usize =
 const P256_KEY_LEN: usize = 33;
 const ES256_LEN: usize = 64;
 const CONTEXT: &[u8] = b"sd-MSS v1";
+
+/// The keys as a signer's first backup signature expanded them. A microcontroller keeps nothing.
+#[derive(Default)]
+pub(in crate::sdmss) struct Expanded(
+    #[cfg(target_pointer_width = "64")]
+    Option<alloc::boxed::Box<([u8; P256_KEY_LEN], ml_dsa::KeyPair)>>,
+);
 
 struct Proof<'a> {
     p256_key: &'a [u8],
@@ -43,17 +48,25 @@ pub(in crate::sdmss) fn commitment(params: Params, seed: &Seed) -> Node {
 pub(in crate::sdmss) fn sign(
     params: Params,
     seed: &Seed,
+    #[cfg_attr(not(target_pointer_width = "64"), expect(unused))] expanded: &mut Expanded,
     message: [&[u8]; 2],
     randomness: &[[u8; 32]; 2],
     out: &mut Vec<u8>,
 ) {
-    let p256_key = p256_public_key(seed);
-    let ml_dsa = ml_dsa::KeyPair::new(&seed.ml_dsa_seed());
-    let signed = signed_bytes(
-        &commit(params, &p256_key, ml_dsa.public_key()),
-        out,
-        message,
+    #[cfg(target_pointer_width = "64")]
+    let (p256_key, ml_dsa) = &**expanded.0.get_or_insert_with(|| {
+        (
+            p256_public_key(seed),
+            ml_dsa::KeyPair::new(&seed.ml_dsa_seed()),
+        )
+            .into()
+    });
+    #[cfg(not(target_pointer_width = "64"))]
+    let (p256_key, ml_dsa) = (
+        &p256_public_key(seed),
+        &ml_dsa::KeyPair::new(&seed.ml_dsa_seed()),
     );
+    let signed = signed_bytes(&commit(params, p256_key, ml_dsa.public_key()), out, message);
     out.extend(p256_key);
     out.extend_from_slice(ml_dsa.public_key());
     out.extend(es256::sign(&seed.p256_key(), &signed, &randomness[0]).to_bytes());
@@ -104,11 +117,8 @@ impl<'a> Proof<'a> {
 
     fn signs(&self, commitment: &[u8], body: &[u8], message: [&[u8]; 2]) -> bool {
         let signed = signed_bytes(commitment, body, message);
-        let es256 = || {
-            let signature = ecdsa::Signature::from_slice(self.es256)?;
-            VerifyingKey::from_sec1_bytes(self.p256_key)?.verify(&signed, &signature)
-        };
-        ml_dsa::verify(self.ml_dsa_key, &signed, CONTEXT, self.ml_dsa) && es256().is_ok()
+        ml_dsa::verify(self.ml_dsa_key, &signed, CONTEXT, self.ml_dsa)
+            && es256::verify(self.p256_key, &signed, self.es256)
     }
 }
 
