@@ -17,10 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = ("-p", "pq_sig", "--test", "model", "--", "--nocapture")
 SDMSS = "libraries/pq_sig/src/sdmss"
-START = (
-    "Some(Saved { lineage: Lineage::default(), "
-    "state: State::start_of(Epoch([0; 16]), Epoch([0; 16]), None) })"
-)
+START = "Some(super::state::State::start_of(Epoch([0; 16]), Epoch([0; 16]), None).into())"
 UNIT = ("-p", "pq_sig", "--lib", "sdmss::")
 OUTER = (
     "--workspace",
@@ -78,6 +75,8 @@ RULES = [
         ("row 7, deep", "|| hint.deep > key.deep", ""),
         ("row 7, the freeze", "state: state.frozen(),", "state,"),
         ("row 7a", "if is_stale { renew", "if false { renew"),
+        ("row 7b", "if skips { Action::Skip(saved) // Row 7b", "if false { Action::Skip(saved) //"),
+        ("version 1 goes stale", "is_stale = params.has_backup() &&", "is_stale = renews &&"),
         ("row 8", "shallow_lost < params.shallow_leaves()", "false"),
         ("row 8, k", "shallow(shallow_lost + 1,", "shallow(1,"),
         ("row 8, the root", "deep_lost != 0", "false"),
@@ -93,12 +92,13 @@ RULES = [
     *sdmss(
         "signer",
         ("the ticket", "self.seed.ticket(position) == ticket", "true"),
+        ("the skip", "saved.state.position.shallow += 1;", ""),
         (
             "write first",
             "self.commit(device, Saved { state, lineage })?; let mut",
             "Committed(state); let mut",
         ),
-        ("read back", "device.load().map_err(SignError::Device)? != Some(state)", "false"),
+        ("read back", "device.load().map_err(SignError::Device)? != Some(saved)", "false"),
     ),
     *sdmss(
         "one_time",

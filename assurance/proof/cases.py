@@ -48,6 +48,8 @@ def keys(suite: Suite, s: int, d: int) -> Iterator[Key]:
         kinds += [replace(later, reason=RENEWAL, past=past, unconfirmed=n) for n in counts]
     for key, stale in product(kinds, (False, True)):
         yield replace(key, stale=stale)
+        if stale and suite.version == 1:
+            yield replace(key, stale=True, unclaimed=True)
 
 
 def small() -> Iterator[Case]:

@@ -47,7 +47,8 @@ class Hint(Position):
 class Key(Position):
     """The key's record. Unless it `exists`, the other fields mean nothing.
 
-    :ivar stale: Whether it may have been rolled back, as far as the key can tell.
+    :ivar stale: Whether the present run did not make its epoch, or vouches for nothing.
+    :ivar unclaimed: Whether it names no run at all. That matters only if it is stale.
     :ivar past: The epochs that it has left, the latest first.
     :ivar unconfirmed: The epochs made since a hint last named the current one.
     """
@@ -59,6 +60,7 @@ class Key(Position):
     stale: Term
     past: tuple[Term, ...]
     unconfirmed: Term
+    unclaimed: Term = False
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,11 @@ Answer = tuple[Key, Signature]
 def sign(suite: Suite, key: Key, hint: Hint, fresh: Term) -> Answer:
     """The first row that applies: the key's next record and its answer. `fresh` is a new epoch."""
     is_v2 = suite.version == 2
-    stale = all_of(is_v2, key.stale)
-    # Version 1 has no way to renew an epoch, so there a stale record counts as missing.
-    missing = any_of(not_(key.exists), all_of(not is_v2, key.stale))
+    # A stale record of a pure suite counts as missing. Any other renews its epoch, or skips a leaf.
+    missing = any_of(not_(key.exists), all_of(not_(suite.has_backup), key.stale))
+    skips = all_of(not is_v2, not_(missing), key.stale, not_(key.unclaimed))
+    must_renew = all_of(key.stale, any_of(is_v2, key.unclaimed))
+    renewal = RENEWAL if is_v2 else STATE_LOST
     hinted, elsewhere = hint.given, hint.E != key.E
     confirms = all_of(is_v2, hinted, not_(missing), not_(elsewhere))
     told = replace(key, unconfirmed=choose(confirms, 0, key.unconfirmed))
@@ -120,20 +124,27 @@ def sign(suite: Suite, key: Key, hint: Hint, fresh: Term) -> Answer:
         return choose(suite.has_backup, answer, otherwise)
 
     retired, freeze = refuse(RETIRED), refuse(RETIRED, replace(key, frozen=True))
-    has_room = any_of(suite.without == "the limit of 2a", key.unconfirmed < UNHINTED_RENEWALS)
+    skip = backup(replace(key, s=key.s + (suite.without != "the skip")))
+    has_room = any_of(
+        not is_v2, suite.without == "the limit of 2a", key.unconfirmed < UNHINTED_RENEWALS
+    )
+    repeat = choose(
+        all_of(not is_v2, key.stale), choose(skips, skip, new_epoch(renewal)), backup(key)
+    )
     rows: dict[str, tuple[Term, Answer]] = {
         "row 1": (all_of(not_(missing), key.frozen), retired),
         "row 2a": (
-            all_of(not_(hinted), not_(missing), stale, has_room),
-            new_epoch(RENEWAL, parent=key.E),
+            all_of(not_(hinted), not_(missing), must_renew, has_room),
+            new_epoch(renewal, parent=key.E),
         ),
         "row 2": (
-            all_of(not_(hinted), any_of(missing, stale)),
+            all_of(not_(hinted), any_of(missing, must_renew)),
             if_backup(refuse(NEEDS_HINT), retired),
         ),
+        "row 3a": (all_of(not_(hinted), skips), skip),
         "row 3": (not_(hinted), shallow(suite.S, True)),
         "row 4": (missing, if_backup(new_epoch(STATE_LOST), retired)),
-        "row 5": (all_of(elsewhere, key.parent == hint.E), if_backup(backup(key), freeze)),
+        "row 5": (all_of(elsewhere, key.parent == hint.E), if_backup(repeat, freeze)),
         "row 5a": (
             all_of(is_v2, elsewhere, any_of(*(epoch == hint.E for epoch in key.past))),
             new_epoch(RENEWAL),
@@ -143,7 +154,8 @@ def sign(suite: Suite, key: Key, hint: Hint, fresh: Term) -> Answer:
             any_of(hint.s > key.s, hint.d > key.d),
             if_backup(new_epoch(VERIFIER_AHEAD), freeze),
         ),
-        "row 7a": (stale, new_epoch(RENEWAL)),
+        "row 7a": (must_renew, new_epoch(renewal)),
+        "row 7b": (skips, skip),
         "row 8": (key.s - hint.s < suite.S, shallow(key.s + 1 - hint.s, hint.d != key.d)),
         "row 9": (key.d - hint.d < suite.D, deep()),
     }

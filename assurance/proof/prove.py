@@ -10,9 +10,9 @@ from theorems import ROLLBACK, Proof, Theorem
 # Row 1 and row 5 are not here: they spare work and keep a promise that is no theorem.
 REMOVALS = {
     1: [
-        *("row 2", "row 4", "row 6", "row 7", "row 8", "row 9"),
+        *("row 2", "row 3a", "row 4", "row 6", "row 7", "row 7a", "row 7b", "row 8", "row 9"),
         *("an unspent leaf", "the shallow reach", "the hashed deep counter"),
-        *("a deep signature's shallow counter", "the parent"),
+        *("a deep signature's shallow counter", "the parent", "the skip"),
     ],
     2: ["row 2", "row 2a", "the limit of 2a", "row 5a", "row 7a", "the renewal of 10"],
 }
@@ -30,22 +30,18 @@ def holds(theorem: Theorem) -> bool:
     return bool(verdict == z3.unsat)
 
 
-def is_limit_6(version: int, theorem: Theorem) -> bool:
-    return version == 1 and theorem.name == ROLLBACK
-
-
 def results() -> Iterator[tuple[bool, str]]:
     """Whether each check came out as it should, and how."""
     for version in (1, 2):
         for theorem in Proof(version).theorems():
-            is_proved, should_fail = holds(theorem), is_limit_6(version, theorem)
+            is_proved, should_fail = holds(theorem), theorem.name == ROLLBACK
             outcome = (
                 "proved" if is_proved else "false, as limit 6 says" if should_fail else "false"
             )
             yield is_proved != should_fail, f"version {version}, {theorem.name}: {outcome}"
     for version, rules in REMOVALS.items():
         for rule in rules:
-            theorems = (t for t in Proof(version, rule).theorems() if not is_limit_6(version, t))
+            theorems = (t for t in Proof(version, rule).theorems() if t.name != ROLLBACK)
             broken = next((theorem.name for theorem in theorems if not holds(theorem)), None)
             yield (
                 broken is not None,

@@ -30,8 +30,11 @@ from model import (
     sign,
 )
 
-ROLLBACK = "1: a rolled-back disk and a restart keep the invariant"
-"""False in version 1, where it is limit 6."""
+ROLLBACK = "1: a store that is put back from `none` into `none` keeps the invariant"
+"""False: it is limit 6, and breaks what the owner vouched."""
+
+MEMORY, DISK, NONE = range(3)
+"""The software key's modes."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ def unknown_key(name: str) -> Key:
         *z3.Bools([f"{name}.{field}" for field in ("exists", "frozen", "stale")]),
         tuple(z3.IntVector(f"{name}.past", PAST_EPOCHS)),
         z3.Int(f"{name}.unconfirmed"),
+        z3.Bool(f"{name}.unclaimed"),
     ]
     return Key(*fields)
 
@@ -92,6 +96,7 @@ class Proof:
         yield from self.no_lockout()
         if self.suite.version == 1:
             yield from self.losses_of_a_pure_suite()
+            yield from self.copies_show()
         else:
             yield from self.backup_keys_retire()
             yield from self.no_false_warning()
@@ -161,10 +166,37 @@ class Proof:
             given,
             invariant(replace(key, exists=False), spent, self.fresh),
         )
-        # Only version 2 records name the run that made them, so only they go stale by themselves.
-        copy = replace(unknown_key("copy"), stale=self.suite.version == 2)
-        given = all_of(given, self.is_sound(copy, self.fresh))
-        yield Theorem(ROLLBACK, given, invariant(copy, spent, self.fresh))
+        # A start, on any store that was ever written: this one, an older one, or another copy.
+        # Runs are numbered as they are drawn. The lasting one is 0 unless `none` used it last.
+        mode, made_by, lasting, drawn = z3.Ints("mode copy.run copy.lasting drawn")
+        run = choose(all_of(mode == NONE, lasting != 0), lasting, drawn)
+        copy = unknown_key("copy")
+        stale = choose(self.suite.has_backup, any_of(mode == MEMORY, made_by != run), mode != NONE)
+        started = all_of(given, self.is_sound(copy, self.fresh), made_by < drawn, lasting < drawn)
+        is_kept = invariant(replace(copy, stale=stale), spent, self.fresh)
+        yield Theorem(
+            "1: a restore or a copy keeps the invariant under `memory` and `disk`",
+            all_of(started, any_of(mode == MEMORY, mode == DISK)),
+            is_kept,
+        )
+        yield Theorem(
+            "1: and with a backup under `none`, once another mode has used the store",
+            all_of(started, self.suite.has_backup, mode == NONE, lasting == 0),
+            is_kept,
+        )
+        yield Theorem(ROLLBACK, all_of(started, mode == NONE), is_kept)
+        yield Theorem(
+            "1: a stale record comes into use only in an epoch that no other copy has",
+            all_of(self.always, key.stale, not_(self.after.stale)),
+            self.fresh == self.after.E,
+        )
+        if self.suite.version == 1:
+            yield Theorem(
+                "1: an epoch that names no run is never announced again",
+                all_of(self.always, key.stale, key.unclaimed, answer.tier != NO_SIGNATURE),
+                self.fresh == answer.E,
+            )
+        # Under `memory` every record is stale, so this holds whatever is resumed.
         always_stale = all_of(self.always, key.stale)
         yield Theorem(
             "1: a stale record uses no leaf, and a pure one is left as it was",
@@ -214,10 +246,31 @@ class Proof:
             given,
             accepts(suite, self.record, first),
         )
+        stays_stale = all_of(suite.version == 1, key.stale)
         yield Theorem(
-            "3: the next is shallow, or on a stale record the one after",
-            given,
+            "3: the next is shallow, or on a stale record the one after, if leaves may sign",
+            all_of(given, not_(stays_stale)),
             choose(key.stale, third.tier, second.tier) == SHALLOW,
+        )
+
+    def copies_show(self) -> Iterator[Theorem]:
+        """Of a record that skips leaves, as each of version 1 does under `memory`."""
+        key, record, hint, answer = self.key, self.record, self.hint, self.answer
+        skips = all_of(self.suite.has_backup, key.exists, key.stale, not_(key.unclaimed))
+        given = all_of(self.always, skips)
+        in_step = all_of(key.E == record.E, not_after(record, key))
+        is_honest = implies(hint.given, all_of(hint.E == key.E, not_after(hint, record)))
+        yield Theorem(
+            "10: one copy verifies at one touch, in its epoch and with a higher s",
+            all_of(given, in_step, is_honest),
+            all_of(accepts(self.suite, record, answer), answer.E == key.E, answer.s > record.s),
+        )
+        is_current = implies(hint.given, all_of(not_after(hint, record), not_after(record, hint)))
+        warns = any_of(answer.s <= record.s, answer.reason == VERIFIER_AHEAD)
+        yield Theorem(
+            "10: a copy that is behind never verifies without a warning",
+            all_of(given, key.E == record.E, key.s < record.s, is_current),
+            implies(accepts(self.suite, record, answer), warns),
         )
 
     def losses_of_a_pure_suite(self) -> Iterator[Theorem]:

@@ -1,5 +1,6 @@
 //! What happens to the key's flash and the site's database.
 
+use pqsk_ctap::Snapshots;
 use pqsk_ctap::testing::sk_cbor::cbor_map;
 use pqsk_ctap::testing::{TestFlash, TestKey, descriptor};
 use rand::RngExt;
@@ -36,24 +37,47 @@ impl World {
         self.count("bits flipped");
     }
 
-    /// The software key's anchor makes a restore `is_noticed`, unless the whole disk goes back.
-    pub fn copy_or_restore_the_key(&mut self, is_noticed: bool) {
-        let Some((image, accounts)) = self.key_copy.take() else {
-            self.key_copy = Some((self.key.flash.image(), self.accounts.len()));
-            return;
+    /// Makes a copy of the store, or goes back to it and tells the key so.
+    pub fn copy_or_restore_the_key(&mut self) {
+        if self.swap_stores(false) {
+            self.key.config.restored = true;
+            self.boot();
+            self.count("key stores restored");
+        }
+    }
+
+    /// Starts the software key in any mode: on its store, or on an older one or another copy. Under
+    /// `memory` a start is all that resuming adds, as the key then keeps nothing else that signs.
+    pub fn change_the_machine(&mut self) {
+        let (is_second_copy, was_none) = (self.rng.random(), self.copied_under_none);
+        let went_back = self.rng.random_bool(0.7) && self.swap_stores(is_second_copy);
+        // All but what the owner vouches never to do.
+        let modes = [Snapshots::Memory, Snapshots::Disk, Snapshots::None];
+        let modes = &modes[..3 - usize::from(went_back && was_none)];
+        self.key.config.snapshots = *modes.iter().choose(&mut self.rng).unwrap();
+        self.boot();
+        self.count(match (went_back, is_second_copy) {
+            (false, _) => "changes of mode",
+            (true, false) => "whole disks rolled back",
+            (true, true) => "turns of two copies",
+        });
+    }
+
+    /// Puts the copy in the store's place, and may keep the store as the copy. If there is none,
+    /// makes one and returns `false`.
+    fn swap_stores(&mut self, keep: bool) -> bool {
+        let store = (self.key.flash.image(), self.accounts.len());
+        self.copied_under_none = self.key.config.snapshots == Snapshots::None;
+        let Some((image, accounts)) = self.key_copy.replace(store) else {
+            return false;
         };
+        self.key_copy.take_if(|_| !keep);
         for (index, account) in self.accounts.iter_mut().enumerate() {
             (account.was_damaged, account.may_warn) = (true, true);
             account.may_be_gone |= account.discoverable && index >= accounts;
         }
         self.key.flash = TestFlash::from_image(&image);
-        self.key.config.restored = is_noticed;
-        self.boot();
-        self.count(if is_noticed {
-            "key stores restored"
-        } else {
-            "whole disks rolled back"
-        });
+        true
     }
 
     pub fn copy_or_restore_the_database(&mut self) {

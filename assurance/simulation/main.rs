@@ -25,7 +25,7 @@ type Tally = BTreeMap<&'static str, u64>;
 const REPORT_EVERY: Duration = Duration::from_secs(30);
 
 /// What a run must have reached, or it has shown nothing about it.
-const EXPECTED: [&str; 19] = [
+const EXPECTED: [&str; 21] = [
     "accepted: shallow",
     "accepted: deep",
     "accepted: backup",
@@ -35,6 +35,7 @@ const EXPECTED: [&str; 19] = [
     "accepted: usernameless",
     "altered signatures",
     "bits flipped",
+    "changes of mode",
     "databases restored",
     "deletions",
     "evictions",
@@ -44,6 +45,7 @@ const EXPECTED: [&str; 19] = [
     "replayed submissions",
     "resets",
     "server crashes",
+    "turns of two copies",
     "whole disks rolled back",
 ];
 

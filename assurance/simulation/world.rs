@@ -33,6 +33,8 @@ pub struct World {
     pub accounts: Vec<Account>,
     /// An old image of the key's flash, and how many accounts there were then.
     pub key_copy: Option<(Vec<u8>, usize)>,
+    /// Whether that image was made under `none`.
+    pub copied_under_none: bool,
     pub database_copy: Vec<Entry>,
     /// Sign-ins that wait for a touch, and answers that wait to be sent.
     open: Vec<(usize, Challenge)>,
@@ -70,9 +72,7 @@ impl World {
         config.glitch_checks = seed % 4 == 1;
         config.idle_compaction = seed % 4 == 1;
         config.snapshots = match seed % 7 {
-            2 | 5 => Snapshots::Unexpected,
-            3 => Snapshots::Disk,
-            6 if seed.is_multiple_of(3) => Snapshots::Memory,
+            2 | 3 | 5 => Snapshots::Disk,
             _ => Snapshots::Impossible,
         };
         // The smallest flash evicts and compacts most; 20 pages are the firmware's.
@@ -85,6 +85,7 @@ impl World {
             site: Site::new(seed % 5 == 2),
             accounts: Vec::new(),
             key_copy: None,
+            copied_under_none: false,
             database_copy: Vec::new(),
             open: Vec::new(),
             answered: Vec::new(),
@@ -98,8 +99,8 @@ impl World {
         {
             return self.register();
         }
-        if self.key.config.snapshots != Snapshots::Impossible && self.rng.random_bool(0.03) {
-            return self.copy_or_restore_the_key(false);
+        if self.key.config.snapshots != Snapshots::Impossible && self.rng.random_bool(0.04) {
+            return self.change_the_machine();
         }
         // A few accounts are in daily use, and the rest grow old.
         let pool = if self.rng.random_bool(0.7) {
@@ -119,7 +120,7 @@ impl World {
             950..965 => self.key.replug().unwrap(),
             965..985 => drop(self.on_battery(|key| key.rest())),
             985..990 => self.flip_a_bit(account),
-            990..992 => self.copy_or_restore_the_key(true),
+            990..992 => self.copy_or_restore_the_key(),
             992..998 => self.copy_or_restore_the_database(),
             _ => self.delete(),
         }
@@ -159,13 +160,9 @@ impl World {
             (Suite::Sdmss192Pure, 2),
             (Suite::Sdmss256Pure, 2),
         ];
-        // Where the whole disk is rolled back, only the suites that claim to survive it.
-        let snapshots = self.key.config.snapshots;
-        let survives = |suite: Suite| match snapshots {
-            Snapshots::Impossible => true,
-            Snapshots::Unexpected => suite.params().has_hash_backup(),
-            _ => suite.params().has_backup(),
-        };
+        // A pure suite needs `none` for life, and a software key here has it only at times.
+        let is_board = self.key.config.snapshots == Snapshots::Impossible;
+        let survives = |suite: Suite| is_board || suite.params().has_backup();
         let suite = suites
             .choose_weighted(&mut self.rng, |&(suite, weight)| {
                 weight * u32::from(survives(suite))
@@ -214,15 +211,16 @@ impl World {
     }
 
     /// With a backup, one honest ceremony verifies from any state, and the next is shallow. A
-    /// stale record may need a renewal between them, and resumable memory never uses a leaf.
+    /// stale record may need a renewal between them. It uses no leaf under `memory`, nor in version
+    /// 1 under `disk`.
     fn check_no_lockout(&mut self, account: usize) {
         let Account {
             suite, may_be_gone, ..
         } = self.accounts[account];
         let must_work = suite.params().has_backup() && !may_be_gone;
         let snapshots = self.key.config.snapshots;
-        let may_be_stale = suite.params().has_hash_backup() && snapshots != Snapshots::Impossible;
-        let last = 1 + usize::from(may_be_stale);
+        let last = 1 + usize::from(snapshots != Snapshots::Impossible);
+        let may_stay = snapshots == Snapshots::Disk && !suite.params().has_hash_backup();
         for attempt in 0..=last {
             let challenge = self.start(Some(account));
             let (answers, _) = get(&mut self.key, &challenge.ceremony, &request(&challenge));
@@ -235,7 +233,7 @@ impl World {
                 "a user of {suite} is locked out"
             );
             assert!(
-                attempt < last || tier == Some(Tier::Shallow),
+                attempt < last || may_stay || tier == Some(Tier::Shallow),
                 "the next sign-in is {tier:?}"
             );
             if must_work && attempt == 0 {
@@ -394,11 +392,11 @@ impl World {
                 "a false warning of a clone"
             );
             let is_renewal = answer.assertion.signature[0] == RENEWAL;
-            let keeps_records = self.key.config.snapshots < Snapshots::Disk;
+            let is_board = self.key.config.snapshots == Snapshots::Impossible;
             if signed_in.new_epoch == Some(Reason::StateLost)
                 && !is_renewal
                 && !was_damaged
-                && keeps_records
+                && is_board
             {
                 self.count("evictions");
             }
@@ -426,6 +424,11 @@ impl World {
                 .ledger
                 .release(&answer.assertion.signature)
             {
+                assert_ne!(
+                    self.key.config.snapshots,
+                    Snapshots::Memory,
+                    "a leaf signed"
+                );
                 self.count("leaves in the ledger");
             }
         }

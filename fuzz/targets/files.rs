@@ -1,7 +1,7 @@
-//! The software key's files: its store, its anchor and an archive.
+//! The software key's files: its store and an archive.
 //!
-//! No file makes it panic, a store is current only if it has its anchor's token, and a store that
-//! cannot be read is left as it is. `docs/software-key.md` has the layouts.
+//! No file makes it panic, only a store with a right checksum opens, and one that cannot be read is
+//! left as it is. `docs/software-key.md` has the layouts.
 #![no_main]
 
 use std::fs;
@@ -19,8 +19,6 @@ pqsk_fuzz::target!(cases);
 const PAGE_LEN: usize = 4096;
 const HEADER_LEN: usize = 112;
 const ENCRYPTED: usize = 11;
-const TOKENS: Range<usize> = 12..44;
-const ANCHORS_TOKEN: Range<usize> = 42..58;
 /// The high bytes of Argon2's memory, which are cleared so that a run stays short.
 const STORES_MEMORY: Range<usize> = 44..47;
 const ARCHIVES_MEMORY: Range<usize> = 11..14;
@@ -29,28 +27,23 @@ struct Machine {
     folder: TempDir,
     store: Store,
     flash: PathBuf,
-    anchor: PathBuf,
 }
 
 impl Machine {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let anchors = folder.path().join("anchors");
-        let store = Store::new(folder.path().join("key")).anchors(&anchors);
+        let store = Store::new(folder.path().join("key"));
         store.change_passphrase(None).unwrap();
-        let anchor = fs::read_dir(anchors).unwrap().next().unwrap();
         Self {
             flash: folder.path().join("key/flash"),
-            anchor: anchor.unwrap().path(),
             folder,
             store,
         }
     }
 
-    /// Puts both files in place, and tries a commit, which only a current store allows.
-    fn is_current(&self, flash: &[u8], anchor: &[u8]) -> bool {
+    /// Puts the file in place, and tries a commit.
+    fn opens(&self, flash: &[u8]) -> bool {
         fs::write(&self.flash, flash).unwrap();
-        fs::write(&self.anchor, anchor).unwrap();
         let store = match flash.get(ENCRYPTED) {
             Some(1..) => self.store.clone().passphrase("fuzz"),
             _ => self.store.clone(),
@@ -66,12 +59,11 @@ impl Machine {
 fn cases() -> Cases {
     let mut cases = Cases::default();
     let machine = Rc::new(Machine::new());
-    let anchor = fs::read(&machine.anchor).unwrap();
     let header = fs::read(&machine.flash).unwrap()[..HEADER_LEN].to_vec();
 
     // How many bytes the file has lost at its end, and then the header of both copies.
     for is_resealed in [false, true] {
-        let (machine, anchor, honest) = (Rc::clone(&machine), anchor.clone(), header.clone());
+        let (machine, honest) = (Rc::clone(&machine), header.clone());
         cases.add(&[&[0, 0], &header[..]].concat(), move |bytes| {
             let Some((&lost, header)) = bytes.split_first_chunk() else {
                 return;
@@ -84,23 +76,11 @@ fn cases() -> Cases {
                 copy = copy_with(&copy[..HEADER_LEN]);
             }
             let len = (2 * copy.len()).saturating_sub(u16::from_be_bytes(lost).into());
-            let is_current = machine.is_current(&copy.repeat(2)[..len], &anchor);
+            let opens = machine.opens(&copy.repeat(2)[..len]);
             let is_honest = copy[..HEADER_LEN] == honest && len >= copy.len();
-            let mut tokens = copy[TOKENS].chunks(16);
-            let may_pass = is_resealed && tokens.any(|token| *token == anchor[ANCHORS_TOKEN]);
-            assert!(is_current == is_honest || is_current && may_pass);
+            assert!(opens == is_honest || opens && is_resealed);
         });
     }
-
-    let (anchored, flash) = (Rc::clone(&machine), copy_with(&header).repeat(2));
-    cases.add(&anchor.clone(), move |bytes| {
-        if anchored.is_current(&flash, bytes) {
-            let mut tokens = header[TOKENS].chunks(16);
-            assert!(tokens.any(|token| *token == bytes[ANCHORS_TOKEN]));
-        } else {
-            assert!(bytes != anchor);
-        }
-    });
 
     // An archive with a right checksum, and a passphrase that is not its own.
     let archive = include_bytes!("../../boards/desktop/tests/fixtures/archive-v1");
@@ -111,7 +91,7 @@ fn cases() -> Cases {
         }
         let path = |name| machine.folder.path().join(name);
         fs::write(path("file"), [&bytes, &Sha256::digest(&bytes)[..]].concat()).unwrap();
-        let store = Store::new(path("restored")).anchors(path("anchors"));
+        let store = Store::new(path("restored"));
         let restored = Archive::read(path("file")).and_then(|read| store.restore(&read, "fuzz"));
         assert!(restored.is_err() && !store.exists());
     });

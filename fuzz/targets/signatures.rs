@@ -51,10 +51,10 @@ fn sd_mss(cases: &mut Cases, params: Params) {
                 .for_each(|signature| drop(record.verify(&MESSAGE, signature)));
         }
     });
-    cases.add(&start.0.unwrap().to_bytes(), move |bytes| {
+    cases.add(&start.0.unwrap().state.to_bytes(), move |bytes| {
         if let Ok(state) = State::from_bytes(bytes) {
             assert_eq!(state.to_bytes(), bytes);
-            let _ = signer().sign(&mut Ram::new(Some(state)), None, &[], &MESSAGE);
+            let _ = signer().sign(&mut Ram::new(Some(state.into())), None, &[], &MESSAGE);
         }
     });
     cases.add(&envelope::wrap_id(&[4; 32], &record), |bytes| {

@@ -42,12 +42,13 @@ pub struct Config {
     pub work_while_asking: bool,
     /// Compact the flash while idle when the next sign-in would otherwise wait for an erase.
     pub idle_compaction: bool,
-    /// The store was copied or restored, so its positions may be stale: drop them all. Credentials
+    /// The store is known to be a copy, so its positions may be stale: drop them all. Credentials
     /// with a backup then move to a new epoch by themselves, and pure ones never sign again.
     /// Attestation tickets go, and so does the identity, so the key must be paired again.
     /// Keep saying so at each start until [`Authenticator::new`] has called [`Board::commit`] or returned.
     pub restored: bool,
-    /// Whether the key may also be rolled back without the board noticing.
+    /// Whether the key may also be rolled back without the board noticing. Any but the default
+    /// needs the feature `hash-suite`.
     pub snapshots: Snapshots,
     /// Accept the vendor command that installs an attestation key.
     pub provisioning: bool,
@@ -112,9 +113,7 @@ impl<B: Board> Authenticator<B> {
             #[cfg(feature = "tickets")]
             env.flash.discard_tickets().map_err(|_| Fault::Flash)?;
         }
-        if config.snapshots == Snapshots::Disk {
-            env.flash.lose_unrenewable().map_err(|_| Fault::Flash)?;
-        }
+        env.start_run().map_err(|_| Fault::Flash)?;
         env.make_master_keys().map_err(|_| Fault::Flash)?;
         let capabilities =
             CtapHid::<Platform<B>>::CAPABILITY_WINK | CtapHid::<Platform<B>>::CAPABILITY_CBOR;

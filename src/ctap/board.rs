@@ -69,6 +69,8 @@ pub struct Prompt<'a> {
     pub site: Option<&'a str>,
     /// The name of the account being registered.
     pub user: Option<&'a str>,
+    /// Whether the credential being registered would be post-quantum.
+    pub post_quantum: bool,
 }
 
 /// The things that need a touch.
@@ -87,6 +89,8 @@ pub enum Action {
     Provision,
     /// Show the key's identity to a host that will pin it, making one first if there is none.
     Pair,
+    /// Destroy the key's identity, and pair with a new one.
+    NewIdentity,
     /// Prove the key's identity to a host, and open a channel to it.
     Identify,
     /// Install attestation tickets.
@@ -103,6 +107,7 @@ impl fmt::Display for Action {
             Self::Provision => "install an attestation key",
             Self::InstallTickets => "install attestation tickets",
             Self::Pair => "pair this key with the computer",
+            Self::NewIdentity => "replace this key's identity, which undoes every pairing",
             Self::Identify => "prove this key's identity to the computer",
         })
     }
@@ -117,7 +122,7 @@ pub enum Answer {
     Denied,
 }
 
-/// What became of a sign-in with an sd-MSS credential. `site` comes from the client.
+/// What became of a request for one-time keys. `site` comes from the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<'a> {
@@ -141,6 +146,11 @@ pub enum Event<'a> {
         /// Why not.
         marker: Marker,
     },
+    /// A registration offered no post-quantum algorithm but pure suites, which
+    /// [`Snapshots`](crate::Snapshots) forbids.
+    PureSuiteWithheld,
+    /// A registration went without its ticket, for the same reason.
+    TicketWithheld,
 }
 
 /// Why a key stopped. It stays stopped: plug it in again with a new

@@ -7,9 +7,10 @@ use opensk::api::customization::{CustomizationImpl, DEFAULT_CUSTOMIZATION};
 use opensk::api::key_store::{self, CBOR_CREDENTIAL_ID_SIZE, KeyStore};
 use opensk::api::persist::Persist;
 use opensk::ctap::data_formats::{CredentialProtectionPolicy, PublicKeyCredentialDescriptor};
-use opensk::ctap::status_code::CtapResult;
+use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
 use opensk::env::Env;
 use pq_sig::Run;
+use pq_sig::channel::SequentialBatch;
 use sha2::{Digest, Sha256};
 
 use crate::authenticator::Config;
@@ -23,6 +24,9 @@ use crate::store::{Flash, decode_credential};
 pub(crate) const DISCOVERABLE_ID_LEN: usize = 32;
 /// The length of any other credential's ID, which holds its key, encrypted.
 pub(crate) const WRAPPED_ID_LEN: usize = CBOR_CREDENTIAL_ID_SIZE;
+
+/// What getInfo reports as `maxCredentialIdLength`. It also tells our client a key of ours.
+pub const MAX_ID_LEN: usize = WRAPPED_ID_LEN + pq_sig::HINT_LEN;
 
 /// The most that a request holds besides its list of credentials, and one hinted entry of that.
 const REQUEST_OVERHEAD: usize = 768;
@@ -38,7 +42,7 @@ pub(crate) struct Platform<B: Board> {
 }
 
 impl<B: Board> Platform<B> {
-    pub(crate) fn new(mut board: B, flash: Flash<B::Flash>, config: &Config) -> Self {
+    pub(crate) fn new(board: B, flash: Flash<B::Flash>, config: &Config) -> Self {
         let customization = CustomizationImpl {
             max_msg_size: config.max_message_len,
             max_credential_count_in_list: Some(
@@ -52,12 +56,48 @@ impl<B: Board> Platform<B> {
         };
         Self {
             snapshots: config.snapshots,
-            run: config.snapshots.start_run(&mut board),
+            run: Run::Never,
             host: Host::new(board),
             flash,
             customization,
             firmware_version: config.firmware_version,
         }
+    }
+
+    /// Names the run in whose epochs leaves may sign. Until then none does.
+    pub(crate) fn start_run(&mut self) -> CtapResult<()> {
+        if self.snapshots == Snapshots::Impossible {
+            self.run = Run::Endless;
+            return Ok(());
+        }
+        if !cfg!(feature = "hash-suite") {
+            // This build could not read a record that names a run.
+            return Err(Ctap2StatusCode::CTAP2_ERR_VENDOR_INTERNAL_ERROR);
+        }
+        let held = self.flash.lasting_run()?;
+        if held.is_none() {
+            // Either the store is new, or the release that wrote it signed random batches.
+            let is_kept = SequentialBatch::leave_random_batches(self);
+            if !is_kept.map_err(|_| Ctap2StatusCode::CTAP2_ERR_VENDOR_INTERNAL_ERROR)? {
+                self.flash.discard_slots()?;
+            }
+        }
+        let mut name = [0; 16];
+        self.host.board.random(&mut name);
+        match (self.snapshots, held.as_deref()) {
+            (Snapshots::None, Some(held)) if held.len() == name.len() => name.copy_from_slice(held),
+            (Snapshots::None, _) => {
+                self.flash.disclaim_epochs()?;
+                self.flash.set_lasting_run(&name)?;
+            }
+            (_, Some([])) => {}
+            // From now on the store may be an old one, so a later `None` must not trust its epochs.
+            _ => self.flash.set_lasting_run(&[])?,
+        }
+        if self.snapshots != Snapshots::Memory {
+            self.run = Run::Since(name);
+        }
+        Ok(())
     }
 
     /// The algorithms of the credentials that this key makes, besides OpenSK's.
@@ -70,7 +110,7 @@ impl<B: Board> Platform<B> {
     }
 
     /// Whether this is a pure credential that can never sign again.
-    pub(crate) fn is_retired(&mut self, handle: &Handle) -> CtapResult<bool> {
+    fn is_retired(&mut self, handle: &Handle) -> CtapResult<bool> {
         if handle
             .suite()
             .is_none_or(|suite| suite.params().has_backup())
@@ -78,7 +118,7 @@ impl<B: Board> Platform<B> {
             return Ok(false);
         }
         let found = self.flash.find_record(&handle.record_id())?;
-        Ok(found.is_none_or(|found| found.record.state.is_frozen()))
+        Ok(found.is_none_or(|found| found.record.saved.state.is_frozen()))
     }
 
     /// Whether this credential would answer with a marker: it is retired, or unsafe among snapshots.

@@ -40,6 +40,8 @@ pub(crate) struct Host<B> {
     pub(crate) resync: Option<Packet>,
     pub(crate) channel: ChannelID,
     next_keepalive_ms: u64,
+    /// Whether this request registers a post-quantum credential.
+    pub(crate) post_quantum: bool,
     action: Action,
     site: Option<String>,
     user: Option<String>,
@@ -55,6 +57,7 @@ impl<B: Board> Host<B> {
             resync: None,
             channel: UNFRAMED,
             next_keepalive_ms: 0,
+            post_quantum: false,
             action: Action::Select,
             site: None,
             user: None,
@@ -71,6 +74,7 @@ impl<B: Board> Host<B> {
     /// Sets what the user is told if this request comes to need a touch.
     pub(crate) fn will_ask(&mut self, action: Action, site: Option<&str>, user: Option<&str>) {
         self.action = action;
+        self.post_quantum = false;
         self.site = site.map(String::from);
         self.user = user.map(String::from);
     }
@@ -131,6 +135,7 @@ impl<B: Board> UserPresence for Host<B> {
             action: self.action,
             site: self.site.as_deref(),
             user: self.user.as_deref(),
+            post_quantum: self.post_quantum,
         });
     }
 

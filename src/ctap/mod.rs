@@ -47,5 +47,6 @@ pub use wasefire_store::{Storage, StorageError, StorageIndex, StorageResult};
 pub use {
     authenticator::MAX_MESSAGE_LEN,
     commands::{CHANNEL, VENDOR},
+    env::MAX_ID_LEN,
     store::archive,
 };

@@ -5,9 +5,8 @@ use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
-use pq_sig::{
-    Cache, Device, HINT_LEN, Lineage, Marker, Part, Run, SignError, Signer, State, Suite,
-};
+use pq_sig::{Cache, Device, HINT_LEN, Marker, Part, Run, Saved, SignError, Signer, State, Suite};
+use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::authenticator::Config;
@@ -72,7 +71,7 @@ impl Signers {
             return true;
         }
         if self.pool.len() < self.max_pool {
-            let handle = draw_handle(Algorithm::SdMss(Suite::DEFAULT), board);
+            let handle = draw_handle(Algorithm::SdMss(Suite::DEFAULT), &[], board);
             let signer = Some(self.new_signer(&handle, Suite::DEFAULT));
             self.pool.push_back(NewCredential { handle, signer });
             return true;
@@ -84,13 +83,14 @@ impl Signers {
     pub(crate) fn new_credential(
         &mut self,
         algorithm: Algorithm,
+        client_data_hash: &[u8],
         board: &mut impl Board,
     ) -> NewCredential {
         let pooled = self
             .pool
             .pop_front_if(|new| new.handle.algorithm == algorithm);
         pooled.unwrap_or_else(|| NewCredential {
-            handle: draw_handle(algorithm, board),
+            handle: draw_handle(algorithm, client_data_hash, board),
             signer: None,
         })
     }
@@ -129,7 +129,7 @@ impl Signers {
         };
         let mut slot = Slot::new(env, handle, suite, Place::Lost, Label::default());
         let signer = self.resume(&mut slot, handle, None)?;
-        Ok(slot.load()?.map(|state| {
+        Ok(slot.load()?.map(|Saved { state, .. }| {
             Waiting::SignIn(ExpectedSignIn {
                 id: slot.id,
                 signer,
@@ -275,9 +275,12 @@ impl Signers {
     }
 }
 
-fn draw_handle(algorithm: Algorithm, board: &mut impl Board) -> Handle {
+/// The request is mixed in because resumed memory may bring back the generator too.
+fn draw_handle(algorithm: Algorithm, client_data_hash: &[u8], board: &mut impl Board) -> Handle {
     let mut seed = Zeroizing::new([0; 32]);
     board.random(&mut *seed);
+    let hash = Sha256::new_with_prefix(seed.as_slice()).chain_update(client_data_hash);
+    hash.finalize_into((&mut *seed).into());
     Handle { algorithm, seed }
 }
 
@@ -297,8 +300,6 @@ struct Slot<'a, B: Board> {
     place: Place,
     label: Label,
     last_read: Option<State>,
-    /// What was read with `last_read`.
-    lineage: Option<Lineage>,
 }
 
 /// Where a credential's record is.
@@ -325,18 +326,32 @@ impl<'a, B: Board> Slot<'a, B> {
             place,
             label,
             last_read: None,
-            lineage: None,
         }
+    }
+}
+
+impl<B: Board> Device for Slot<'_, B> {
+    type Error = Ctap2StatusCode;
+
+    #[inline(never)]
+    fn load(&mut self) -> CtapResult<Option<Saved>> {
+        let found = match self.place {
+            Place::At(key) => self.env.flash.record_at(key)?,
+            Place::New(_) | Place::Lost => None,
+        };
+        let found = found.filter(|found| found.record.id == self.id);
+        let saved = found.map(|found| found.record.saved);
+        self.last_read = saved.map(|saved| saved.state);
+        Ok(saved)
     }
 
     #[inline(never)]
-    fn write(&mut self, state: &State, lineage: Option<&Lineage>, cache: &Cache) -> CtapResult<()> {
+    fn save(&mut self, saved: &Saved, cache: &Cache) -> CtapResult<()> {
         let flash = &mut self.env.flash;
         let record = Record {
             id: self.id,
             suite: self.suite,
-            state: *state,
-            lineage: lineage.copied(),
+            saved: *saved,
             label: self.label.clone(),
             shallow_cache: cache.export(Part::Shallow),
             stamp: flash.next_stamp(),
@@ -352,47 +367,12 @@ impl<'a, B: Board> Slot<'a, B> {
         }
         Ok(())
     }
-}
-
-impl<B: Board> Device for Slot<'_, B> {
-    type Error = Ctap2StatusCode;
-
-    #[inline(never)]
-    fn load(&mut self) -> CtapResult<Option<State>> {
-        let found = match self.place {
-            Place::At(key) => self.env.flash.record_at(key)?,
-            Place::New(_) | Place::Lost => None,
-        };
-        let record = found
-            .map(|found| found.record)
-            .filter(|record| record.id == self.id);
-        self.last_read = record.as_ref().map(|record| record.state);
-        self.lineage = record.and_then(|record| record.lineage);
-        Ok(self.last_read)
-    }
-
-    fn save(&mut self, state: &State, cache: &Cache) -> CtapResult<()> {
-        self.write(state, None, cache)
-    }
 
     fn run(&mut self) -> Run {
         match self.env.snapshots.allow(self.suite) {
             true => self.env.run,
             false => Run::Never,
         }
-    }
-
-    fn load_lineage(&mut self) -> CtapResult<Option<Lineage>> {
-        Ok(self.lineage)
-    }
-
-    fn save_with_lineage(
-        &mut self,
-        state: &State,
-        lineage: &Lineage,
-        cache: &Cache,
-    ) -> CtapResult<()> {
-        self.write(state, Some(lineage), cache)
     }
 
     fn random(&mut self, bytes: &mut [u8]) {

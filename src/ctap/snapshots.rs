@@ -1,8 +1,6 @@
-//! What a key does about being put back to an earlier state without noticing.
+//! What vouches that a key's store has not been put back.
 
-use pq_sig::{Run, Suite};
-
-use crate::board::Board;
+use pq_sig::Suite;
 
 /// Which snapshots of a key may be taken and resumed. A leaf that has signed since a snapshot
 /// would sign again after it, so the more of them there may be, the fewer leaves the key uses.
@@ -12,11 +10,11 @@ pub enum Snapshots {
     /// The store is a chip's own flash.
     #[default]
     Impossible,
-    /// The store is a file, which the board reads only at the start. `sdmss-128-hash` is safe from
-    /// its snapshots, since it renews each credential's epoch once after each start.
-    Unexpected,
-    /// As `Unexpected`, but the other suites with a backup lose their positions at each start too.
-    /// Pure suites, the channel and tickets are refused, and stay as they are.
+    /// The store is a file, and its owner vouches that nothing is ever put back. Leaves sign as on
+    /// a chip, but not in an epoch from before the last start in another mode.
+    None,
+    /// The store may be put back, but the key's memory is never resumed twice. Leaves sign only in
+    /// an epoch that was made since the start. Pure suites and tickets wait unchanged.
     Disk,
     /// As `Disk`, but the running key may be saved too. Every sd-MSS signature is by a backup key,
     /// and no credential is made ahead.
@@ -32,17 +30,5 @@ impl Snapshots {
     /// Whether credentials of `suite` can sign here.
     pub(crate) fn allow(self, suite: Suite) -> bool {
         suite.params().has_backup() || !self.are_expected()
-    }
-
-    pub(crate) fn start_run(self, board: &mut impl Board) -> Run {
-        match self {
-            Self::Impossible => Run::Endless,
-            Self::Unexpected | Self::Disk => {
-                let mut random = [0; 16];
-                board.random(&mut random);
-                Run::Since(random)
-            }
-            Self::Memory => Run::Never,
-        }
     }
 }

@@ -41,8 +41,9 @@ def test_the_other_suites(newcomer, pqsk_start_server, pqsk_key):
             assert visitor.sign_in("alice") == f"Signed in on the {tier} tier."
 
 
-def test_the_hash_suite_renews_after_a_restart(newcomer, pqsk_start_server, pqsk_key):
-    visitor = newcomer
+def test_the_hash_suite_renews_after_a_restart(newcomer, pqsk_start_server, pqsk_start_key):
+    visitor, pqsk_key = newcomer, pqsk_start_key("--snapshots", "disk")
+    visitor.browser.plug_in(pqsk_key.socket)
     visitor.open(pqsk_start_server("--suite", "sdmss-128-hash").origin)
     visitor.register("alice")
     (key,) = visitor.keys()

@@ -1,7 +1,6 @@
 """Pairing and the channel: the Python host and `pqsk key`, against the real key."""
 
 import json
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -228,19 +227,12 @@ def test_power_cuts_repeat_no_key(pqsk_key):
         assert (seen.leaf, seen.index) > (before.leaf, before.index)
 
 
-def test_a_restored_store_is_paired_again_as_another_key(pqsk_key, cli, tmp_path):
+def test_a_new_identity_is_another_key(pqsk_key, cli):
     first = json.loads(cli(pqsk_key, "pair", "--json"))["fingerprint"]
-    shutil.copytree(pqsk_key.store, tmp_path / "backup")
-    cli(pqsk_key, "verify")
-    pqsk_key.unplug()
-    shutil.copytree(tmp_path / "backup", pqsk_key.store, dirs_exist_ok=True)
-    for command in ("verify", "pin set"):
-        pqsk_key.replug()
-        assert "proved no identity" in cli(pqsk_key, *command.split(), typed=PIN, fails=True)
-    paired = cli(pqsk_key, "pair")
+    paired = cli(pqsk_key, "pair", "--new-identity")
     assert first not in paired
     assert "lists 2 keys" in paired
-    cli(pqsk_key, "verify")
+    assert first not in cli(pqsk_key, "verify")
 
 
 def test_nothing_goes_to_another_key_unless_asked(pqsk_key, pqsk_start_key, cli, tmp_path):

@@ -151,7 +151,7 @@ post login/start '{"userVerification": "required"}' '"userVerification":"require
 post register/start '{"username": "a", "residentKey": "preferred"}' '"residentKey":"preferred"'
 kit/bin/python - <<'PYTHON'
 from pqsk.testing import Key, Site, User
-with Key("--as-copy") as key:
+with Key() as key:
     user = User(key, site := Site("http://localhost:3000"))
     user.post("/api/password", {})
     start = user.post("/api/register/start", {"addKey": True})

@@ -3,13 +3,12 @@
 import json
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from fido2.ctap import CtapError
@@ -17,6 +16,8 @@ from fido2.ctap2 import ClientPin
 
 from desk import DEFAULT, ES256, PATIENCE, PURE, register, sign, unplug
 from pqsk.testing.browser import Hidraw, MissingTool
+from pqsk.testing.browser._screen import Screen
+from pqsk.testing.browser._tools import find_tool
 
 
 def test_credentials_are_listed_and_deleted(desk):
@@ -132,10 +133,9 @@ def test_json_cannot_drive_a_terminal(desk):
     assert json.dumps(name) in json.dumps(json.loads(text))
 
 
-def test_the_unit_names_the_store_and_the_anchors(desk):
-    desk.env["XDG_STATE_HOME"] = '/a b/5%/$x"'
-    assert r' --anchors "/a b/5%%/$$x\"/pqsk/anchors" ' in desk.run("setup", "systemd")
-    assert f' --store "{desk.home}/.local/share/pqsk/key" ' in desk.run("setup", "systemd")
+def test_the_unit_names_the_store_and_the_mode(desk):
+    desk.env["XDG_DATA_HOME"] = '/a b/5%/$x"'
+    assert r' --store "/a b/5%%/$$x\"/pqsk/key" --snapshots none ' in desk.run("setup", "systemd")
 
 
 @pytest.mark.parametrize("command", ["key setup udev", "params", "completions bash"])
@@ -156,7 +156,7 @@ def test_a_terminal_prompt_names_the_site_and_ignores_typing_ahead(desk):
     ctap = desk.ctap()
     with ThreadPoolExecutor() as pool:
         made = pool.submit(register, ctap, DEFAULT)
-        terminal.answer('Register with example.com as "alice"? [y/N] ', "y\ny")
+        terminal.answer('Register with example.com as "alice" (post-quantum)? [y/N] ', "y\ny")
         allowed = made.result(PATIENCE)
         desk.manage("info")
         signed = pool.submit(sign, ctap, allowed)
@@ -166,14 +166,39 @@ def test_a_terminal_prompt_names_the_site_and_ignores_typing_ahead(desk):
 
 def test_a_desktop_asks_in_dialogs(desk):
     desk.run("passphrase", "--store", "store", typed="open sesame\n")
-    desk.dialogs("echo open sesame; test ! -e deny")
+    desk.dialogs("test $2 = --entry && echo open sesame || . ./answer")
     desk.plug_in()
     ctap = desk.ctap()
+    (desk.home / "answer").write_text("echo Allow; exit 1")
     allowed = register(ctap, DEFAULT)
-    (desk.home / "deny").touch()
-    with pytest.raises(CtapError, match="OPERATION_DENIED"):
-        sign(ctap, allowed)
+    for answer, error in ("exit 0", "OPERATION_DENIED"), ("exit 255", "USER_ACTION_TIMEOUT"):
+        (desk.home / "answer").write_text(answer)
+        with pytest.raises(CtapError, match=error):
+            sign(ctap, allowed)
     assert "--no-markup --text=Sign in to example.com?" in (desk.home / "asked").read_text()
+
+
+def test_the_real_dialog_takes_any_name_and_no_stray_enter(desk):
+    try:
+        find_tool("zenity", package="zenity")
+        screen = desk.stack.enter_context(closing(Screen(desk.home)))
+    except MissingTool as missing:
+        pytest.skip(str(missing))
+    desk.env |= screen.environment | {"LANG": "C", "GSK_RENDERER": "cairo"}
+    desk.plug_in()
+    ctap = desk.ctap()
+    with ThreadPoolExecutor() as pool:
+        for keys in ["Return"], ["Escape"], None:
+            made = pool.submit(register, ctap, ES256, "zoë")
+            allow = screen.find_button("Allow")
+            if keys:
+                find = ["search", "--sync", "--onlyvisible", "--name", "pqsk security key"]
+                command = ["xdotool", *find, "windowfocus", "--sync", "key", *keys]
+                subprocess.run(command, env=desk.env, timeout=PATIENCE, check=False)
+                assert made.exception(PATIENCE).code == CtapError.ERR.OPERATION_DENIED
+            else:
+                screen.press(allow)
+                assert made.result(PATIENCE)
 
 
 def test_a_key_that_cannot_work_says_why(desk):
@@ -185,7 +210,6 @@ def test_a_key_that_cannot_work_says_why(desk):
     desk.plug_in("--touch", "auto")
     assert "in use" in desk.run("run", "--store", "store", fails=True)
     assert "in use" in desk.manage("run", "--store", "typo", fails=True)
-    assert "no key's store" in desk.run("move", "--store", "typo", "--abandon", fails=True)
     assert not (desk.home / "typo").exists()
 
 
@@ -197,63 +221,7 @@ def test_a_passphrase_file_opens_the_store_however_it_was_saved(desk, saved):
     desk.plug_in("--touch", "auto", "--passphrase-file", "secret")
 
 
-def test_a_copy_explains_itself_and_a_move_does_not_need_to(desk):
-    key = desk.plug_in("--touch", "auto")
-    pure = register(desk.ctap(), PURE)
-    assert "in use" in desk.run("move", "--store", "store", "--to", "moved", fails=True)
-    assert unplug(key) == ""
-    assert not desk.socket.exists()
-
-    shutil.copytree(desk.home / "store", desk.home / "copy")
-    key = desk.plug_in("--touch", "auto", "--as-copy", store="copy")
-    assert sign(desk.ctap(), pure) == b"\xfd"
-    said = unplug(key)
-    assert "copied or restored" in said
-    assert "sdmss-128-pure credential for example.com cannot sign" in said
-
-    ticket = json.loads(desk.run("move", "--store", "moved", "--expect", "--json"))["ticket"]
-    assert "--yes" in desk.run("move", "--store", "store", "--ticket", ticket, fails=True)
-    desk.run("move", "--store", "store", "--ticket", ticket, "--yes")
-    shutil.copy(desk.home / "store/flash", desk.home / "moved")
-    assert "retired" in desk.run("run", "--store", "store", fails=True)
-    key = desk.plug_in("--touch", "auto", store="moved")
-    assert len(sign(desk.ctap(), pure)) > 1
-    assert unplug(key) == ""
-
-
-def test_a_slip_with_folders_costs_no_credential(desk):
-    key = desk.plug_in("--touch", "auto")
-    pure = register(desk.ctap(), PURE)
-    unplug(key)
-    store = desk.home / "store"
-    renamed = store.rename(desk.home / "renamed")
-    assert "put the store back" in desk.run("passphrase", "--store", renamed, typed="x", fails=True)
-    renamed.rename(store)
-
-    (desk.home / "link").symlink_to(store)
-    for inside in ("store/sub", "link/sub/deeper", "missing/../store/sub"):
-        assert "inside" in desk.run("move", "--store", "store", "--to", inside, fails=True)
-    assert list(store.iterdir()) == [store / "flash"]
-    desk.run("move", "--store", "store", "--to", "store/../store2")
-    desk.plug_in("--touch", "auto", store="store2")
-    assert len(sign(desk.ctap(), pure)) > 1
-
-
-def test_a_marked_copy_takes_a_passphrase_once_it_is_paired(desk):
-    unplug(desk.plug_in("--touch", "auto"))
-    desk.run("move", "--store", "store", "--to", "lost")
-    desk.run("move", "--store", "store", "--abandon", "--yes")
-    said = desk.run("passphrase", "--store", "store", typed="x", fails=True)
-    assert "pqsk key pair" in said
-    key = desk.plug_in("--touch", "auto")
-    desk.manage("pair")
-    said += unplug(key)
-    assert "copied or restored" in said
-    assert "put the store back" not in said
-    desk.run("passphrase", "--store", "store", typed="x")
-
-
-def test_a_killed_key_never_repeats_a_leaf_or_takes_itself_for_a_copy(desk):
+def test_a_killed_key_never_repeats_a_leaf(desk):
     delays = random.Random(5)
     key = desk.plug_in("--touch", "auto")
     pure = register(desk.ctap(), PURE)

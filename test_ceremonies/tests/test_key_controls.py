@@ -1,6 +1,5 @@
-"""Touches that are refused, late or cancelled, pulled plugs, power cuts and restored stores."""
+"""Touches that are refused, late or cancelled, pulled plugs and power cuts."""
 
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from queue import Queue
@@ -11,8 +10,7 @@ from fido2.ctap import STATUS
 from fido2.ctap2 import Ctap2
 from fido2.hid import CTAPHID
 
-from pqsk import Reason, open_socket
-from pqsk.server import RetryError
+from pqsk import open_socket
 from pqsk.testing import Key
 from support import ERR, Site, client, refused
 
@@ -132,41 +130,6 @@ def test_a_power_cut_loses_at_most_a_leaf_and_never_looks_like_a_restore(pqsk_ke
         assert (verified.tier, verified.new_epoch) == ("shallow", None), f"step {step}"
         assert verified.leaf - last in ((2,) if step == 6 else (1, 2))
         last = verified.leaf
-
-
-@pytest.fixture
-def restore(pqsk_key, tmp_path):
-    """Signs once behind the server's back, and then puts back the store from before."""
-
-    def restore(site, credential):
-        pqsk_key.unplug()
-        shutil.copytree(pqsk_key.store, tmp_path / "backup")
-        pqsk_key.plug_in()
-        site.lose(credential, 1)
-        pqsk_key.unplug()
-        shutil.copytree(tmp_path / "backup", pqsk_key.store, dirs_exist_ok=True)
-        pqsk_key.plug_in()
-
-    return restore
-
-
-def test_a_restored_key_moves_to_a_new_epoch_rather_than_sign_twice(site, restore):
-    credential = site.register(discoverable=True)
-    restore(site, credential)
-    assert site.sign(None)[1].response.signature == b"\xfc"
-    verified = site.sign_in(credential)
-    assert (verified.tier, verified.new_epoch) == ("backup", Reason.STATE_LOST)
-    assert site.sign_in(credential).leaf == 0
-
-
-def test_a_restored_pure_credential_retires_and_can_be_replaced(pqsk_key, restore):
-    site = Site(pqsk_key, "sdmss-128-pure")
-    credential = site.register(discoverable=True)
-    restore(site, credential)
-    assert site.sign(None)[1].response.signature == b"\xfd"
-    with pytest.raises(RetryError, check=lambda error: "retired" in error.detail):
-        site.sign_in(credential)
-    assert site.sign_in(site.register(discoverable=True, credentials=[credential])).leaf == 0
 
 
 def test_a_key_has_no_controls_unless_it_was_started_for_testing(pqsk_bin):

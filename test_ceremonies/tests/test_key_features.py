@@ -35,7 +35,10 @@ def test_the_key_lists_its_algorithms_and_has_room_for_a_hint(sd_mss):
     left_out = (
         {ALGORITHMS["sdmss-128-hash"]} if ".tbf" in os.getenv("PQSK_KEY_COMMAND", "") else set()
     )
-    assert {entry["alg"] for entry in info.algorithms} == set(ALGORITHMS.values()) - left_out
+    assert (
+        set(Ctap2(sd_mss.key.device).send_cbor(0x50, {1: 1})[11])
+        == set(ALGORITHMS.values()) - left_out
+    )
     [hinted] = sd_mss.begin(sd_mss.register())[0].allow_credentials
     assert len(hinted.id) <= info.max_cred_id_length
 

@@ -56,13 +56,12 @@ def test_a_terminal_confirms_a_further_key(desk):
 def test_a_key_that_went_back_stays_refused_until_it_is_paired_anew(desk):
     key = desk.plug_in(*AUTO)
     fingerprint = pair(desk)
-    files = [desk.home / "store/flash", *(desk.home / ".local/state/pqsk/anchors").iterdir()]
-    snapshot = {file: file.read_bytes() for file in files}
+    flash = desk.home / "store/flash"
+    snapshot = flash.read_bytes()
     for _ in range(2):
         desk.manage("verify")
     unplug(key)
-    for file, contents in snapshot.items():
-        file.write_bytes(contents)
+    flash.write_bytes(snapshot)
 
     desk.plug_in(*AUTO)
     for command in ["verify"] * 5 + ["pin set"]:

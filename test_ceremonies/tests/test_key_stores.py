@@ -1,8 +1,7 @@
-"""The software key's store in daily use: wrong starts, archives and passphrases."""
+"""The software key's store in daily use: damage, archives and passphrases."""
 
 import json
 import os
-import shutil
 import subprocess
 import threading
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 from fido2.ctap2 import ClientPin
 
-from desk import DEFAULT, ES256, PATIENCE, PURE, register, sign, unplug
+from desk import DEFAULT, ES256, PURE, register, sign, unplug
 
 AUTO = ("--touch", "auto")
 NEEDS_HINT, RETIRED = b"\xfc", b"\xfd"
@@ -30,69 +29,6 @@ def still_signs(desk, credential):
     key = desk.plug_in(*AUTO)
     signature = sign(desk.ctap(), credential)
     return unplug(key) == "" and len(signature) > 1
-
-
-def test_a_missing_store_is_not_replaced_unless_asked(desk, pure):
-    store, aside = desk.home / "store", desk.home / "aside"
-    store.rename(aside)
-    said = desk.run("run", "--store", "store", *AUTO, fails=True)
-    assert "missing" in said
-    assert "--afresh" in said
-    assert not store.exists()
-    aside.rename(store)
-    assert still_signs(desk, pure)
-
-    shutil.rmtree(store)
-    desk.plug_in(*AUTO, "--afresh")
-    register(desk.ctap(), DEFAULT)
-
-
-def test_other_anchors_retire_nothing_without_consent(desk, pure):
-    key = desk.plug_in(*AUTO)
-    register(desk.ctap(), PURE, "bob\x1b[2J", discoverable=True)
-    register(desk.ctap(), DEFAULT, "carol")
-    unplug(key)
-    before = (desk.home / "store/flash").read_bytes()
-
-    desk.env["XDG_STATE_HOME"] = str(desk.home / "other")
-    said = desk.run("run", "--store", "store", *AUTO, typed="y\n", fails=True)
-    assert 'example.com, as "alice" (sdmss-128-pure)' in said
-    assert r'example.com, as "bob\u{1b}[2J" (sdmss-128-pure)' in said
-    assert "carol" not in said
-    assert "--as-copy" in said
-
-    terminal, key = desk.in_terminal("run", "--store", "store")
-    terminal.answer("Go on with the copy? [y/N] ", "")
-    assert key.wait(PATIENCE) == 1
-    assert (desk.home / "store/flash").read_bytes() == before
-    del desk.env["XDG_STATE_HOME"]
-    assert still_signs(desk, pure)
-
-    terminal, key = desk.in_terminal("run", "--store", "store", "--anchors", "other", *AUTO)
-    terminal.answer("[y/N] ", "y")
-    terminal.expect("ready")
-    assert sign(desk.ctap(), pure) == RETIRED
-
-
-def test_a_desktop_asks_for_that_consent_in_a_dialog(desk, pure):
-    desk.dialogs("test -e allow")
-    other = ("--anchors", "other")
-    key = desk.spawn("run", "--store", "store", *other, stdin=subprocess.DEVNULL)
-    assert key.wait(PATIENCE) == 1
-    assert 'example.com, as "alice"' in (desk.home / "asked").read_text()
-    (desk.home / "allow").touch()
-    desk.plug_in(*other)
-    assert sign(desk.ctap(), pure) == RETIRED
-
-
-def test_a_copy_that_loses_nothing_starts_unasked(desk, pure):
-    shutil.copytree(desk.home / "store", desk.home / "copy")
-    key = desk.plug_in(*AUTO, "--as-copy", store="copy")
-    register(desk.ctap(), DEFAULT)
-    unplug(key)
-    # Its pure credential is retired already.
-    shutil.copytree(desk.home / "copy", desk.home / "again")
-    assert "copied or restored" in unplug(desk.plug_in(*AUTO, store="again"))
 
 
 def test_a_file_cut_short_is_mended(desk, pure):
@@ -117,7 +53,7 @@ def test_the_key_runs_without_flags(desk):
     assert "pqsk key setup udev" in unplug(key)
 
 
-def test_an_archive_of_a_running_key_comes_up_as_a_copy(desk, pure):
+def test_an_archive_of_a_running_key_has_no_position(desk, pure):
     key = desk.plug_in(*AUTO)
     ctap = desk.ctap()
     default, classical = register(ctap, DEFAULT), register(ctap, ES256)
@@ -159,7 +95,6 @@ def test_an_archive_of_a_running_key_comes_up_as_a_copy(desk, pure):
     assert "proved no identity" in desk.manage("verify", fails=True)
     listed = desk.manage("credentials", "list", "--no-channel", "--json", typed="1234\n")
     assert [(c["user"], c["position"]) for c in json.loads(listed)] == [("carol", None)]
-    assert "copied or restored" in unplug(key)
 
 
 def test_an_archive_replaces_only_an_archive_and_only_if_asked(desk, pure):

@@ -231,7 +231,6 @@ def test_a_suspended_clone_signs_in_once_it_is_cleared(pqsk_bin, pqsk_key, pqsk_
     server = pqsk_start_server("--on-clone", "suspend")
     database, user = f"sqlite:{server.database}", User(pqsk_key, server)
     user.register()
-    # The store and its anchor go back together, as a restored virtual machine's would.
     files = [path for path in pqsk_key.store.parent.rglob("*") if path.is_file()]
     snapshot = {path: path.read_bytes() for path in files}
     user.sign_in()

@@ -209,15 +209,15 @@ def test_a_power_cut_at_each_step_of_the_write_releases_no_ticket_twice(operator
     assert [spend(pqsk_key, folder) for _ in range(left + 1)] == [*range(8 - left, 8), None]
 
 
-def test_a_restored_store_has_no_tickets(operator, pqsk_key):
-    folder = operator.init()
-    operator.provision(pqsk_key, folder, 0)
-    copy = shutil.copytree(pqsk_key.store, operator.folder / "store")
-    assert spend(pqsk_key, folder) == 0
-    pqsk_key.unplug()
-    shutil.copytree(copy, pqsk_key.store, dirs_exist_ok=True)
-    pqsk_key.plug_in()
-    assert (operator.left(pqsk_key), spend(pqsk_key, folder)) == ([0], None)
+def test_tickets_wait_unharmed_while_restores_are_expected(operator, pqsk_start_key, monkeypatch):
+    monkeypatch.setenv("PQSK_SNAPSHOTS", "none")
+    key, folder = pqsk_start_key(), operator.init()
+    operator.provision(key, folder, 0)
+    for mode, ticket in ("memory", None), ("disk", None), ("none", 0):
+        monkeypatch.setenv("PQSK_SNAPSHOTS", mode)
+        key.replug()
+        assert spend(key, folder) == ticket
+    assert "--snapshots none" in key.output
 
 
 def test_a_key_from_an_archive_has_no_tickets(operator, pqsk_key):

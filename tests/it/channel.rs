@@ -235,14 +235,15 @@ fn a_spent_seed_is_gone_from_flash_even_after_a_cut() {
 }
 
 #[test]
-fn among_snapshots_the_identity_signs_nothing_and_is_kept() {
+fn the_identity_survives_every_mode_until_a_host_asks_for_another() {
     let mut key = TestKey::new(40);
-    let (_, seen) = pair(&mut key);
-    key.config.snapshots = Snapshots::Disk;
-    key.replug().unwrap();
-    assert_eq!(verify(&mut key, seen).err(), status(0x30));
-    assert_eq!(connect(&mut key, Trust::FirstUse, &[]).err(), status(0x30));
-    key.config.snapshots = Snapshots::Unexpected;
-    key.replug().unwrap();
-    verify(&mut key, seen).unwrap();
+    let (_, mut seen) = pair(&mut key);
+    for snapshots in [Snapshots::Memory, Snapshots::None, Snapshots::Disk] {
+        key.config.snapshots = snapshots;
+        key.replug().unwrap();
+        seen = verify(&mut key, seen).unwrap().1;
+    }
+    let (_, new) = connect(&mut key, Trust::NewIdentity, &[]).unwrap();
+    assert_eq!(key.board().last_prompt, Some((Action::NewIdentity, None)));
+    assert_ne!(new.fingerprint(), seen.fingerprint());
 }

@@ -113,11 +113,7 @@ fn ctap_types_decodes_the_classical_traffic() -> Result<(), Error> {
         (info.max_msg_size, info.max_cred_id_length),
         (Some(7609), Some(285))
     );
-    assert_eq!(
-        info.algorithms.unwrap().0.len(),
-        2,
-        "it keeps the two that it knows"
-    );
+    assert!(info.algorithms.is_none());
 
     for (algorithm, user) in [(ES256, b"a"), (EDDSA, b"b")] {
         let request = Registration::offering(&[algorithm]);

@@ -14,15 +14,18 @@ fn enumerated_key(key: &mut TestKey) -> Value {
 }
 
 #[test]
-fn get_info_offers_every_algorithm_and_room_for_a_hint() {
+fn the_status_lists_every_algorithm_and_get_info_has_room_for_a_hint() {
     let mut key = TestKey::new(1);
     key.config.max_message_len = 2048;
     key.replug().unwrap();
     let info = key.call(0x04, None).unwrap();
-    let algorithms = field(&info, 0x0A).unwrap().extract_array().unwrap();
-    let algorithms: Vec<_> = algorithms.iter().map(|entry| int(entry, "alg")).collect();
     assert_eq!(
-        algorithms,
+        field(&info, 0x0A),
+        None,
+        "Firefox 140 would fall back to U2F"
+    );
+    assert_eq!(
+        algorithms(&mut key),
         [
             -65601, -65602, -65603, -65604, -65605, -65606, ML_DSA_44, ES256, EDDSA
         ]

@@ -1,7 +1,7 @@
 //! Restarts and rollbacks that the board does not notice.
 
 use pq_sig::{Marker, Reason, Suite, Tier};
-use pqsk_ctap::testing::{Error, Registration, SignIn, TestFlash, TestKey, field};
+use pqsk_ctap::testing::{Error, Registration, SignIn, TestFlash, TestKey};
 use pqsk_ctap::{Config, Snapshots};
 
 use crate::support::*;
@@ -16,12 +16,8 @@ fn key_among(snapshots: Snapshots) -> TestKey {
 
 #[test]
 fn a_disk_that_is_put_back_again_and_again_spends_no_leaf_twice() {
-    for (snapshots, suite) in [
-        (Snapshots::Unexpected, HASH),
-        (Snapshots::Disk, HASH),
-        (Snapshots::Disk, Suite::DEFAULT),
-    ] {
-        let (mut key, mut ledger) = (key_among(snapshots), Ledger::default());
+    for suite in [HASH, Suite::DEFAULT] {
+        let (mut key, mut ledger) = (key_among(Snapshots::Disk), Ledger::default());
         let mut credential = key.register(&Registration::of(suite)).unwrap();
         for round in 0..12 {
             let disk = key.flash.image();
@@ -33,19 +29,52 @@ fn a_disk_that_is_put_back_again_and_again_spends_no_leaf_twice() {
             }
             key.flash = TestFlash::from_image(&disk);
             key.replug().unwrap();
-            let tiers = [(); 2].map(|()| ledger.sign_in(&mut key, &mut credential).unwrap().tier);
-            assert_eq!(
-                tiers,
-                [Tier::Backup, Tier::Shallow],
-                "{suite}, round {round}"
-            );
+            let verified = ledger.sign_in(&mut key, &mut credential).unwrap();
+            assert_eq!(verified.tier, Tier::Backup, "{suite}, round {round}");
+            // Version 1 has leaves again only once the site's lead has given it a new epoch.
+            let next = ledger.sign_in(&mut key, &mut credential).unwrap().tier;
+            assert_eq!(next == Tier::Shallow, verified.new_epoch.is_some());
         }
     }
 }
 
 #[test]
+fn a_store_that_another_mode_has_used_starts_an_epoch_under_none() {
+    for other in [Snapshots::Disk, Snapshots::Memory] {
+        let (mut key, mut ledger) = (key_among(Snapshots::None), Ledger::default());
+        let mut credential = key.register(&Registration::of(Suite::DEFAULT)).unwrap();
+        key.replug().unwrap();
+        let disk = key.flash.image();
+        assert_eq!(ledger.lose(&mut key, &credential).unwrap().leaf, Some(0));
+        key.flash = TestFlash::from_image(&disk);
+        for snapshots in [other, Snapshots::None] {
+            key.config.snapshots = snapshots;
+            key.replug().unwrap();
+        }
+        let [first, second] = [(); 2].map(|()| ledger.sign_in(&mut key, &mut credential).unwrap());
+        assert_eq!(
+            (first.new_epoch, second.tier),
+            (Some(Reason::StateLost), Tier::Shallow)
+        );
+    }
+}
+
+#[test]
+fn resumed_memory_gives_two_sites_two_seeds() {
+    let [first, second] = [1, 2].map(|request| {
+        let mut key = key_among(Snapshots::Memory);
+        // The client's generator differs, and the key's does not.
+        (0..request).for_each(|_| drop(key.assertion(&SignIn::at(SITE))));
+        key.register(&Registration::offering(&[ML_DSA_44]))
+            .unwrap()
+            .cose_key
+    });
+    assert_ne!(first, second);
+}
+
+#[test]
 fn restarts_with_several_accounts_raise_no_warning() {
-    let mut key = key_among(Snapshots::Unexpected);
+    let mut key = key_among(Snapshots::Disk);
     let [mut rare, mut daily] = [b"a", b"b"].map(|user| {
         key.register(&Registration::of(HASH).discoverable(user))
             .unwrap()
@@ -75,8 +104,8 @@ fn resumable_memory_uses_no_leaf_and_no_pool() {
         for _ in 0..3 {
             let verified = key.sign_in(&mut credential).unwrap();
             assert_eq!(
-                (verified.tier, verified.new_epoch),
-                (Tier::Backup, Some(Reason::StateLost))
+                (verified.tier, verified.new_epoch.is_some()),
+                (Tier::Backup, suite == HASH)
             );
         }
     }
@@ -99,23 +128,16 @@ fn among_snapshots_a_pure_suite_is_refused_and_not_frozen() {
             key.register(&Registration::of(PURE)).err(),
             Some(Error::Status(0x26))
         );
-        let offered = field(&key.call(0x04, None).unwrap(), 0x0A)
-            .unwrap()
-            .extract_array()
-            .unwrap();
-        let offered = Vec::from_iter(offered.iter().map(|entry| int(entry, "alg")));
+        let offered = algorithms(&mut key);
         assert_eq!(offered, [-65601, -65603, -65606, ML_DSA_44, ES256, EDDSA]);
         let mut replacement = Registration::offering(&[-65602, -65606]);
         replacement.exclude = vec![pure.id.clone()];
-        // A discoverable one would be overwritten, though it can still sign.
-        assert_eq!(key.register(&replacement).err(), Some(CREDENTIAL_EXCLUDED));
-        replacement.exclude.clear();
         assert_eq!(
             int(&key.register(&replacement).unwrap().cose_key, 3),
             -65606
         );
 
-        key.config.snapshots = Snapshots::Unexpected;
+        key.config.snapshots = Snapshots::None;
         key.replug().unwrap();
         assert_eq!(key.sign_in(&mut pure).unwrap().leaf, Some(0));
     }

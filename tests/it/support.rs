@@ -56,6 +56,14 @@ pub fn int(map: &Value, key: impl Into<Value>) -> i64 {
     field(map, key).unwrap().extract_integer().unwrap()
 }
 
+/// What the key says, in its vendor status, that it can register.
+pub fn algorithms(key: &mut TestKey) -> Vec<i64> {
+    let list = field(&key.vendor(None, 1, &[]).unwrap(), 11).unwrap();
+    let list = list.extract_array().unwrap().into_iter();
+    list.map(|number| number.extract_integer().unwrap())
+        .collect()
+}
+
 pub fn bytes(map: &Value, key: impl Into<Value>) -> Vec<u8> {
     field(map, key).unwrap().extract_byte_string().unwrap()
 }

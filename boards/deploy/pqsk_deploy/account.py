@@ -21,7 +21,8 @@ SITE = "pqsk.invalid"
 
 def offered(ctap: Ctap2) -> list[str]:
     """The names among `ALGORITHMS` that a key offers. The Tock image leaves some out."""
-    numbers = {algorithm["alg"] for algorithm in ctap.info.algorithms or []}
+    # Firmware that has no list in getInfo has it in its vendor status.
+    numbers = [entry["alg"] for entry in ctap.info.algorithms] or ctap.send_cbor(0x50, {1: 1})[11]
     return [name for name, number in ALGORITHMS.items() if number in numbers]
 
 

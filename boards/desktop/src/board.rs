@@ -40,22 +40,21 @@ pub(crate) struct Desktop {
 
 impl Desktop {
     pub(crate) fn boot(
-        store: OpenStore,
+        mut store: OpenStore,
         bus: Bus,
         mut button: Box<dyn Button>,
         snapshots: Snapshots,
     ) -> Result<Authenticator<Self>, Error> {
         let mut config = Config::default();
-        let restored = store.copied.is_some();
-        config.restored = restored;
+        config.restored = std::mem::take(&mut store.is_marked_as_copy);
         config.snapshots = snapshots;
-        if let Some(why) = store.copied {
-            button.tell(&format!(
-                "This store was copied or restored ({why}), so its positions count as lost. \
+        let restored = config.restored;
+        if restored {
+            button.tell(
+                "This store is marked as copied or restored, so its positions count as lost. \
                  Credentials with a backup tier recover at their next sign-in; those of a pure suite \
-                 cannot sign again. Any identity and attestation tickets are discarded.{}",
-                why.way_back()
-            ));
+                 cannot sign again. Any identity and attestation tickets are discarded.",
+            );
         }
         let store = Rc::new(RefCell::new(store));
         let flash = Flash::new(store.clone());
@@ -72,10 +71,8 @@ impl Desktop {
             failure: None,
         };
         let mut key = Authenticator::new(board, flash, config).map_err(Error::Contents)?;
-        let boot = &mut key.board().changed_at_boot;
-        // A store that only looks like a copy, say because its folder was renamed, can still be
-        // put back. No leaf signs without a later commit, which carries the boot's changes too.
-        if boot.take() == Some(true) && !restored {
+        // Committed here, where a failure can still be returned with its cause.
+        if key.board().changed_at_boot.take() == Some(true) || restored {
             store.borrow_mut().commit()?;
         }
         Ok(key)
@@ -174,34 +171,38 @@ impl Board for Desktop {
     }
 
     fn observe(&mut self, event: &Event<'_>) {
-        let Event::Refused {
-            site,
-            suite,
-            marker,
-        } = event
-        else {
-            return;
-        };
         const AGAIN: &str = "Sign in another way, and register the key again";
-        let (cause, advice) = match marker {
-            Marker::Retired if self.snapshots >= Snapshots::Disk => (
-                "a pure suite is not safe among snapshots, so --snapshots refuses it",
-                "If the disk was never put back, start without that option. Otherwise sign in \
-                 another way, remove this credential there, and register the key again",
+        const VOUCH: &str =
+            "If this key's store is never copied or put back, start the key with --snapshots none";
+        let notice = match event {
+            Event::PureSuiteWithheld => {
+                format!("A site asks for a pure suite, which a restore would make unsafe. {VOUCH}.")
+            }
+            Event::TicketWithheld => format!(
+                "No attestation ticket was used, as a restore would make that unsafe. {VOUCH}."
             ),
-            Marker::Retired => (
-                "its position was lost, as happens when a store is copied or restored",
-                AGAIN,
-            ),
-            Marker::Exhausted => (
-                "too many of its signatures in a row never reached the site",
-                AGAIN,
-            ),
+            Event::Refused {
+                site,
+                suite,
+                marker,
+            } => {
+                let why = match marker {
+                    Marker::Retired if self.snapshots >= Snapshots::Disk => format!(
+                        "a restore would make a pure suite unsafe. {VOUCH}. Otherwise: {AGAIN}"
+                    ),
+                    Marker::Retired => format!("its position was lost. {AGAIN}"),
+                    Marker::Exhausted => format!(
+                        "too many of its signatures in a row never reached the site. {AGAIN}"
+                    ),
+                    _ => return,
+                };
+                format!(
+                    "The {suite} credential for {} cannot sign: {why}.",
+                    printable(site)
+                )
+            }
             _ => return,
         };
-        self.button.tell(&format!(
-            "The {suite} credential for {} cannot sign: {cause}. {advice}.",
-            printable(site)
-        ));
+        self.button.tell(&notice);
     }
 }

@@ -8,15 +8,17 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use pqsk_durable::{Disk, RealDisk};
 use serde_json::json;
 
 use crate::bus::Line;
-use crate::store::{Disk, RealDisk};
 use crate::touch::{Button, Reply};
 
 const MAX_LINE_LEN: usize = 4096;
 /// A commit is three writes, each followed by a sync. A write may come in several pieces.
-const COMMIT_STEPS: u64 = 6;
+const COMMIT_STEPS: u64 = 4;
+/// A cut from step `COMMIT_STEPS` to this one loses only the response.
+const LAST_STEP: u64 = 6;
 const SECTOR_LEN: usize = 512;
 
 #[derive(Clone)]
@@ -109,9 +111,10 @@ impl Script {
                     .collect::<Result<_, _>>()?;
             }
             ["cut", step] => {
-                let step = step.parse().ok().filter(|&step: &u64| step <= COMMIT_STEPS);
-                let step = step.ok_or(format!("the step must be from 0 to {COMMIT_STEPS}"))?;
-                self.cut_at = Some(self.steps.next_multiple_of(COMMIT_STEPS) + step);
+                let step = step.parse().ok().filter(|&step: &u64| step <= LAST_STEP);
+                let step = step.ok_or(format!("the step must be from 0 to {LAST_STEP}"))?;
+                self.cut_at =
+                    Some(self.steps.next_multiple_of(COMMIT_STEPS) + step.min(COMMIT_STEPS));
             }
             ["flags", changes @ ..] => self.forced = forced(changes)?,
             _ => {

@@ -3,8 +3,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Copied, Irreplaceable, text};
-
 /// A failure of the software key or its store. Each message names the fix, where there is one.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -28,28 +26,13 @@ pub enum Error {
     /// The folder holds no store.
     #[error("there is no key's store in {0}")]
     NoStore(PathBuf),
-    /// The folder has had a store, which is not there now.
-    #[error(
-        "the key's store is missing from {0}, where this machine last used it. Put it back, or \
-         mount its disk: nothing has been changed. To start afresh there, pass --afresh; the old \
-         store then counts as a copy, whose credentials of pure suites never sign again"
-    )]
-    Missing(PathBuf),
     /// Neither copy in the store's file passes its checksum.
     #[error("{0} is damaged, or is not a key's store; it has been left as it is")]
     Damaged(PathBuf),
     /// The file is no archive, or fails its checksum.
     #[error("{0} is not a key's archive, or is damaged; it has been left as it is")]
     NotArchive(PathBuf),
-    /// The store counts as a copy, and [`Options::protect_credentials`](crate::Options) was set.
-    #[error(
-        "this store counts as a copy ({0}). Going on with it would retire these credentials for \
-         good:\n{list}\n{way_back}",
-        list = text::list(.1),
-        way_back = .0.way_back().trim_start()
-    )]
-    WouldRetire(Copied, Vec<Irreplaceable>),
-    /// The store, its anchor or an archive has a later format.
+    /// The store or an archive has a later format.
     #[error("{path} has format version {found}, which is newer than this pqsk; upgrade pqsk")]
     Newer {
         /// The file.
@@ -72,44 +55,15 @@ pub enum Error {
     /// A passphrase was given for a store that has none.
     #[error("the store is not encrypted; `pqsk key passphrase` encrypts it")]
     NotEncrypted,
-    /// There is no home directory in which to keep the anchor.
-    #[error("cannot tell where to keep the store's anchor; set XDG_STATE_HOME or pass --anchors")]
-    NoAnchorFolder,
-    /// The anchor would be copied along with the store.
-    #[error("the anchors in {0} would be copied with the store; keep them outside its folder")]
-    AnchorInStore(PathBuf),
-    /// The store was moved, and this is not the place that expects it.
+    /// An earlier release moved the store elsewhere.
     #[error(
-        "the store in {0} was retired by a move, and starts only once, in the folder that issued \
-         its move token; if the moved store is lost, `pqsk key move --abandon` revives this one as a copy"
+        "the store in {0} was retired by a move; run the one that it moved to. If that is lost, \
+         `pqsk key backup` and `pqsk key restore` make a new store from this one"
     )]
     Retired(PathBuf),
-    /// The folder has issued a move token, and the store has not arrived.
-    #[error(
-        "{0} expects a moved store; copy the retired store's file `flash` into it, or call the \
-         move off with `pqsk key move --abandon`"
-    )]
-    Expecting(PathBuf),
-    /// The destination of a move or a restore is taken.
+    /// The destination of a restore is taken.
     #[error("{0} already holds a store; choose an empty folder")]
     Occupied(PathBuf),
-    /// The destination of a move would be deleted along with the retired source.
-    #[error("{0} is inside the store that it would replace; move to a folder outside it")]
-    InsideSource(PathBuf),
-    /// The store is not current, so it can be neither moved nor given another passphrase.
-    #[error(
-        "this store counts as a copy ({0}), so it was left as it is.{way_back} To go on with the \
-         copy, whose credentials of pure suites never sign again, first run the key and pair it \
-         with `pqsk key pair`",
-        way_back = .0.way_back()
-    )]
-    NotCurrent(Copied),
-    /// No move involves this folder.
-    #[error("{0} is neither retired nor expecting a store, so there is no move to abandon")]
-    NotMoving(PathBuf),
-    /// A move token does not match its check digits.
-    #[error("the move token is mistyped or incomplete; copy it from `pqsk key move --expect`")]
-    BadTicket,
     /// The kernel offers no UHID.
     #[error(
         "/dev/uhid is missing; run `sudo modprobe uhid` (Linux only), and install the rule that `pqsk key setup udev` prints"

@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
+use pqsk_durable::{Disk, RealDisk};
+
 use crate::board::Desktop;
 use crate::bus::socket::{self, Listener};
 use crate::bus::uhid::Uhid;
 use crate::bus::{Bus, Line};
 use crate::control::Control;
 use crate::error::cannot;
-use crate::store::{Disk, RealDisk};
 use crate::touch::Button;
 use crate::{Error, Snapshots, Store, Touch};
 
@@ -26,7 +27,6 @@ pub struct Options {
     uhid: bool,
     touch: Touch,
     control: Option<PathBuf>,
-    protect_credentials: bool,
     snapshots: Snapshots,
 }
 
@@ -39,8 +39,7 @@ impl Options {
             uhid: false,
             touch: Touch::default(),
             control: None,
-            protect_credentials: false,
-            snapshots: Snapshots::Unexpected,
+            snapshots: Snapshots::Memory,
         }
     }
 
@@ -65,19 +64,11 @@ impl Options {
         self
     }
 
-    /// Fails with [`Error::WouldRetire`], having written nothing, if the store counts as a copy
-    /// and has credentials that only the original can use. Otherwise the key only says so.
-    #[must_use]
-    pub fn protect_credentials(mut self) -> Self {
-        self.protect_credentials = true;
-        self
-    }
-
-    /// Says which snapshots of this computer may be resumed. The default, and the least that a file
-    /// allows, is [`Snapshots::Unexpected`].
+    /// Says which snapshots of this computer may be resumed. The default is
+    /// [`Snapshots::Memory`], which assumes nothing. The least that a file allows is `None`.
     #[must_use]
     pub fn snapshots(mut self, snapshots: Snapshots) -> Self {
-        self.snapshots = snapshots.max(Snapshots::Unexpected);
+        self.snapshots = snapshots.max(Snapshots::None);
         self
     }
 
@@ -165,7 +156,6 @@ fn run(options: Options, bus: Bus, ready: &mpsc::Sender<()>) -> Result<(), Error
         uhid,
         touch,
         control,
-        protect_credentials,
         snapshots,
     } = options;
     // The sockets open last, as they may lie in the store, but a taken one must not leave a store.
@@ -180,9 +170,6 @@ fn run(options: Options, bus: Bus, ready: &mpsc::Sender<()>) -> Result<(), Error
         None => touch.check().map(|()| Box::new(RealDisk))?,
     };
     let opened = store.open(disk)?;
-    if protect_credentials {
-        opened.check_harmless()?;
-    }
     // Only now, since a button in the terminal reads standard input for good.
     let button: Box<dyn Button> = match &control {
         Some((_, control)) => Box::new(control.clone()),

@@ -7,7 +7,7 @@
 //! use pqsk_desktop::{Key, Options, Store, Touch, client::Client};
 //!
 //! let dir = tempfile::tempdir()?;
-//! let store = Store::new(dir.path().join("store")).anchors(dir.path().join("anchors"));
+//! let store = Store::new(dir.path().join("store"));
 //! let socket = dir.path().join("key.sock");
 //! let _key = Key::start(Options::new(store).socket(&socket).touch(Touch::Auto))?;
 //!
@@ -31,6 +31,6 @@ pub use key::{Key, Options, Plug};
 pub use pqsk_client as client;
 pub use pqsk_ctap::Snapshots;
 pub use pqsk_ctap::archive::Irreplaceable;
-pub use store::{Archive, Copied, Store, Ticket};
+pub use store::{Archive, Store};
 pub use text::printable;
-pub use touch::{Touch, ask_consent, error_dialog, passphrase_dialog};
+pub use touch::{Touch, error_dialog, passphrase_dialog};

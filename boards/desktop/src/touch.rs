@@ -80,7 +80,10 @@ pub(crate) fn question(prompt: &Prompt<'_>) -> String {
         .map(|user| format!(" as \"{}\"", shortened(user, 64)));
     let user = user.unwrap_or_default();
     match prompt.action {
-        Action::Register => format!("Register with {site}{user}"),
+        Action::Register if prompt.post_quantum => {
+            format!("Register with {site}{user} (post-quantum)")
+        }
+        Action::Register => format!("Register with {site}{user} (not post-quantum)"),
         Action::SignIn => format!("Sign in to {site}{user}"),
         action => format!("Allow a program to {action}"),
     }
@@ -183,15 +186,17 @@ fn stdin_is_redirected() -> bool {
 #[derive(Default)]
 struct Dialog {
     question: Option<Window>,
+    reply: Option<Reply>,
     notice: Option<Window>,
 }
 
-/// The dialog takes the focus, so a stray Enter must not approve.
+/// The dialog takes the focus, and in some versions Enter always presses its OK button. So only an
+/// extra button approves, which zenity reports by printing its label.
 const QUESTION: [&str; 4] = [
     "--question",
-    "--default-cancel",
-    "--ok-label=Allow",
-    "--cancel-label=Deny",
+    "--ok-label=Deny",
+    "--cancel-label=Close",
+    "--extra-button=Allow",
 ];
 
 /// A dialog that closes when it is dropped.
@@ -203,6 +208,8 @@ impl Window {
             .args(arguments)
             .arg("--no-markup")
             .arg(format!("--text={text}"))
+            // Otherwise these share their exit status with a failure to open the display.
+            .envs([("ZENITY_CANCEL", "0"), ("ZENITY_ESC", "0")])
             .spawn();
         child
             .inspect_err(|error| say(&format!("cannot run zenity: {error}\n")))
@@ -210,9 +217,17 @@ impl Window {
             .map(Self)
     }
 
-    /// Waits until the dialog is closed, and says whether that was with its first button.
-    fn wait(mut self) -> bool {
-        self.0.wait().is_ok_and(|status| status.success())
+    /// What the user answered, once the dialog has closed.
+    fn reply(&mut self) -> io::Result<Option<Reply>> {
+        let Some(status) = self.0.try_wait()? else {
+            return Ok(None);
+        };
+        let pressed = self.0.stdout.take().map(io::read_to_string).transpose()?;
+        match pressed.as_deref().map(str::trim) {
+            Some("Allow") => Ok(Some(Reply::Accept)),
+            _ if status.success() => Ok(Some(Reply::Deny)),
+            _ => Err(io::Error::other(format!("zenity ended with {status}"))),
+        }
     }
 }
 
@@ -226,14 +241,22 @@ impl Drop for Window {
 impl Button for Dialog {
     fn ask(&mut self, question: &str) {
         self.question = Window::open(&QUESTION, &format!("{question}?"));
+        self.reply = None;
     }
 
     fn reply(&mut self) -> Option<Reply> {
-        match self.question.as_mut().map(|window| window.0.try_wait()) {
-            Some(Ok(None)) => None,
-            Some(Ok(Some(status))) if status.success() => Some(Reply::Accept),
-            _ => Some(Reply::Deny),
+        if self.reply.is_none() {
+            // A dialog that fails is no refusal. Nobody was asked, so the prompt expires.
+            let reply = self
+                .question
+                .as_mut()
+                .map_or(Ok(Some(Reply::Timeout)), Window::reply);
+            self.reply = reply.unwrap_or_else(|error| {
+                say(&format!("cannot ask for a touch: {error}\n"));
+                Some(Reply::Timeout)
+            });
         }
+        self.reply
     }
 
     fn dismiss(&mut self) {
@@ -257,29 +280,20 @@ pub fn passphrase_dialog() -> Option<Zeroizing<String>> {
     if !is_unattended() {
         return None;
     }
-    let output = zenity().args(arguments).stdout(Stdio::piped()).output();
+    let output = zenity().args(arguments).output();
     let output = output.ok().filter(|output| output.status.success())?;
     let mut passphrase = Zeroizing::new(String::from_utf8(output.stdout).ok()?);
     passphrase.pop();
     Some(passphrase)
 }
 
-/// Asks a question that neither a script nor [`Touch::Auto`] may answer: in the terminal, or else
-/// in a desktop dialog. `None` if there is nobody to ask.
-pub fn ask_consent(question: &str) -> Option<bool> {
-    if has_terminal() {
-        say(&format!("{question} [y/N] "));
-        let mut line = Vec::new();
-        return Some(io::stdin().lock().read_until(b'\n', &mut line).is_ok() && is_yes(&line));
-    }
-    is_unattended().then(|| Window::open(&QUESTION, question).is_some_and(Window::wait))
-}
-
 /// Shows an error until it is dismissed, if the desktop started this program and so nobody reads
 /// its output. Returns whether it did.
 pub fn error_dialog(message: &str) -> bool {
     let window = is_unattended().then(|| Window::open(&["--error", "--timeout=60"], message));
-    window.flatten().map(Window::wait).is_some()
+    window
+        .flatten()
+        .is_some_and(|mut window| window.0.wait().is_ok())
 }
 
 /// Whether a dialog is the only way to the user.
@@ -298,7 +312,9 @@ fn zenity() -> Command {
     let mut command = Command::new("zenity");
     command
         .arg("--title=pqsk security key")
+        // In any locale but one of UTF-8, zenity refuses a name that is not ASCII.
+        .env("LC_ALL", "C.UTF-8")
         .stdin(Stdio::null())
-        .stdout(Stdio::null());
+        .stdout(Stdio::piped());
     command
 }

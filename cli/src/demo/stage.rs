@@ -29,10 +29,9 @@ impl Stage {
         // Relative names fit in a socket's address and in a URL, whatever the folder is called.
         std::env::set_current_dir(&folder)?;
         let socket = PathBuf::from("key.sock");
-        let store = Store::new("store").anchors("anchors");
+        let store = Store::new("store");
         let options = Options::new(store).socket(&socket).touch(Touch::Auto);
-        let key =
-            Key::start(options.snapshots(Snapshots::Unexpected)).context("cannot start the key")?;
+        let key = Key::start(options.snapshots(Snapshots::None)).context("cannot start the key")?;
 
         let runtime = Runtime::new()?;
         let (address, origin) = runtime

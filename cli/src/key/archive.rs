@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use pqsk_desktop::{Archive, Error, Irreplaceable};
+use pqsk_desktop::{Archive, Error, Irreplaceable, printable};
 use serde_json::json;
 
 use super::input::{self, Consent};
@@ -63,7 +63,10 @@ pub(super) fn backup(args: &Backup) -> Result<()> {
     );
     if !lost.is_empty() {
         text += "\nThese would not survive, so keep another way to sign in there:";
-        text.extend(lost.iter().map(|credential| format!("\n  {credential}")));
+        text.extend(lost.iter().map(|one| {
+            let (site, user) = (printable(&one.site), printable(&one.user));
+            format!("\n  {site}, as \"{user}\" ({})", one.suite)
+        }));
     }
     let json = json!({ "ok": true, "would_not_survive": entries });
     report(args.json, &json, &text)
@@ -91,7 +94,7 @@ pub(super) fn restore(args: &Restore) -> Result<()> {
         false => "Like the original, it is not encrypted",
     };
     let text = format!(
-        "Restored to {}, as a copy. {protection}.\n\
+        "Restored to {}. {protection}.\n\
          Run the key, and sign in to each site once with your user name.",
         folder.display()
     );

@@ -50,8 +50,6 @@ enum Command {
     Backup(archive::Backup),
     /// Create the software key's store from an archive
     Restore(archive::Restore),
-    /// Carry the software key's store to another folder or machine, and retire the source
-    Move(store::Move),
     /// Print a file that a Linux desktop needs for the software key
     Setup(run::Setup),
 }
@@ -70,7 +68,6 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Command::Passphrase(args) => store::passphrase(&args),
         Command::Backup(args) => archive::backup(&args),
         Command::Restore(args) => archive::restore(&args),
-        Command::Move(args) => store::relocate(args),
         Command::Setup(args) => run::setup(&args),
     }
 }

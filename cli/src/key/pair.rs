@@ -45,6 +45,9 @@ pub(super) struct Pair {
     /// Pair only with the key that has this fingerprint, as `verify` shows it where it is paired
     #[arg(long)]
     fingerprint: Option<Fingerprint>,
+    /// Have the key destroy its identity and make a new one, as after its store was stolen
+    #[arg(long, conflicts_with = "fingerprint")]
+    new_identity: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -54,7 +57,10 @@ pub(super) fn pair(args: &Pair) -> Result<()> {
     let before = known.keys().len();
     let name = args.name.as_deref().unwrap_or_default();
     let key = target.connect()?;
-    let key = key.meet(&known, args.fingerprint, progress())?;
+    let key = match args.new_identity {
+        true => key.meet_anew(&known, progress())?,
+        false => key.meet(&known, args.fingerprint, progress())?,
+    };
     let fingerprint = key.fingerprint();
     let is_new = known.keys().all(|(other, _)| other != fingerprint);
     let was_refused = key.was_refused();

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use pqsk_desktop::{Error, Key, Options, Snapshots, Store, Touch};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -30,9 +30,6 @@ pub(super) struct Args {
     /// How the key gets a touch
     #[arg(long, value_enum, default_value_t = TouchArg::Prompt)]
     touch: TouchArg,
-    /// If the store counts as a copy, go on without asking, even if that retires credentials
-    #[arg(long)]
-    as_copy: bool,
     #[command(flatten)]
     disk: Disk,
     /// For tests: take scripted touches and power cuts from this socket, in place of --touch
@@ -42,15 +39,16 @@ pub(super) struct Args {
 
 #[derive(clap::Args)]
 struct Disk {
-    /// Stay safe when snapshots of this computer are put back; pure suites are then refused
+    /// What may be put back to an earlier state, by a restore, a copy or a snapshot
     #[arg(
         long,
         value_enum,
         value_name = "KIND",
         env = "PQSK_SNAPSHOTS",
-        ignore_case = true
+        ignore_case = true,
+        default_value = "memory"
     )]
-    snapshots: Option<SnapshotsArg>,
+    snapshots: SnapshotsArg,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -63,12 +61,12 @@ enum TouchArg {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum SnapshotsArg {
-    /// Nothing is ever put back: for demos, tests and the pure suites
-    None,
-    /// Of its disk: each credential recovers with a backup signature after each start
-    Disk,
-    /// Of its memory too, as a virtual machine's: every signature is a backup signature
+    /// Anything, even a running machine: every signature is a backup signature
     Memory,
+    /// Only files: one-time keys sign if they were made since the key started
+    Disk,
+    /// Nothing, ever: as on a board. For demos, tests, the pure suites and tickets
+    None,
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
@@ -93,21 +91,7 @@ fn serve(args: &Args) -> Result<()> {
 fn start(args: &Args, cable: &Cable) -> Result<Key> {
     let mut tries = 1..PASSPHRASE_TRIES;
     loop {
-        let options = options(args, cable)?;
-        let first = match args.as_copy {
-            true => options.clone(),
-            false => options.clone().protect_credentials(),
-        };
-        match Key::start(first) {
-            Err(loss @ Error::WouldRetire(..)) => {
-                return match pqsk_desktop::ask_consent(&format!(
-                    "Careful: {loss}\nGo on with the copy?"
-                )) {
-                    Some(true) => Ok(Key::start(options)?),
-                    Some(false) => bail!("nothing was changed"),
-                    None => bail!("{loss}\nTo go on with the copy, pass --as-copy."),
-                };
-            }
+        match Key::start(options(args, cable)?) {
             // A dialog that just closed would look like a key that had started.
             Err(Error::WrongPassphrase)
                 if args.store.passphrase_file().is_none()
@@ -124,9 +108,9 @@ fn options(args: &Args, cable: &Cable) -> Result<Options> {
         TouchArg::Auto => Touch::Auto,
     });
     options = options.snapshots(match args.disk.snapshots {
-        None | Some(SnapshotsArg::None) => Snapshots::Unexpected,
-        Some(SnapshotsArg::Disk) => Snapshots::Disk,
-        Some(SnapshotsArg::Memory) => Snapshots::Memory,
+        SnapshotsArg::Memory => Snapshots::Memory,
+        SnapshotsArg::Disk => Snapshots::Disk,
+        SnapshotsArg::None => Snapshots::None,
     });
     if cable.uhid {
         options = options.uhid();
@@ -190,20 +174,17 @@ pub(super) fn setup(args: &Setup) -> Result<()> {
         SetupFile::Systemd => {
             let unit = include_str!("../../../boards/desktop/linux/pqsk-key.service");
             // systemd expands variables in arguments, but not in the program's path.
-            let anchors = quoted(&Store::default_anchors()?)?.replace('$', "$$");
             let store = Store::default_folder().context("there is no home folder")?;
             let store = quoted(&store)?.replace('$', "$$");
             let snapshots = match args.disk.snapshots {
-                None => "",
-                Some(SnapshotsArg::None) => " --snapshots none",
-                Some(SnapshotsArg::Disk) => " --snapshots disk",
-                Some(SnapshotsArg::Memory) => " --snapshots memory",
+                SnapshotsArg::Memory => "",
+                SnapshotsArg::Disk => " --snapshots disk",
+                SnapshotsArg::None => " --snapshots none",
             };
             let unit = unit
                 .replace(" --uhid --socket", &format!("{snapshots} --uhid --socket"))
                 .replace("%h/.cargo/bin/pqsk", &quoted(&std::env::current_exe()?)?)
-                .replace("%h/.local/share/pqsk/key", &store)
-                .replace("%h/.local/state/pqsk/anchors", &anchors);
+                .replace("%h/.local/share/pqsk/key", &store);
             print(unit.trim_end())
         }
     }

@@ -1,14 +1,13 @@
-//! `pqsk key passphrase` and `pqsk key move`, which work on a software key that is not running.
+//! Where the software key's store is, and `pqsk key passphrase`.
 
 use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use pqsk_desktop::{Store, Ticket};
-use serde_json::json;
+use pqsk_desktop::Store;
 
-use super::input::{self, Consent, Secret};
-use super::{done, print, report};
+use super::input::{self, Secret};
+use super::print;
 
 /// The name under which systemd hands a service the passphrase that it keeps encrypted.
 const CREDENTIAL: &str = "pqsk-passphrase";
@@ -18,15 +17,9 @@ pub(super) struct StoreArgs {
     /// The folder with the key's secrets [default: $XDG_DATA_HOME/pqsk/key]
     #[arg(long = "store", value_name = "DIR")]
     pub(super) folder: Option<PathBuf>,
-    /// The folder with the anchor that notices a restore [default: $XDG_STATE_HOME/pqsk/anchors]
-    #[arg(long, value_name = "DIR")]
-    anchors: Option<PathBuf>,
     /// Read the store's passphrase from the first line of this file
     #[arg(long, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
-    /// Give up a store that has gone from this folder, so that another can take its place
-    #[arg(long)]
-    afresh: bool,
 }
 
 impl StoreArgs {
@@ -37,11 +30,7 @@ impl StoreArgs {
 
     /// The store, without its passphrase.
     pub(super) fn locked(&self) -> Result<Store> {
-        let mut store = Store::new(self.folder()?);
-        if let Some(folder) = &self.anchors {
-            store = store.anchors(folder);
-        }
-        Ok(if self.afresh { store.afresh() } else { store })
+        Ok(Store::new(self.folder()?))
     }
 
     /// The store, with its passphrase if it needs one.
@@ -97,87 +86,5 @@ pub(super) fn passphrase(args: &Passphrase) -> Result<()> {
     match existed {
         true => print("The store is encrypted with the new passphrase."),
         false => print(&format!("Created an encrypted store in {folder}.")),
-    }
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "\
-To move to another machine:
-  1. There:  pqsk key move --store NEW --expect          prints a move token
-  2. Here:   pqsk key move --store OLD --ticket TOKEN    retires OLD
-  3. Copy OLD/flash into NEW by any means, and run the key there.")]
-pub(super) struct Move {
-    #[command(flatten)]
-    store: StoreArgs,
-    #[command(flatten)]
-    step: Step,
-    #[command(flatten)]
-    consent: Consent,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-struct Step {
-    /// Move the store to this folder on the same machine
-    #[arg(long, value_name = "DIR")]
-    to: Option<PathBuf>,
-    /// Make the empty --store expect a moved store, and print its move token
-    #[arg(long)]
-    expect: bool,
-    /// Retire the store, so that it starts only in the folder that printed this move token
-    #[arg(long, value_name = "TOKEN")]
-    ticket: Option<Ticket>,
-    /// Call a move off: stop expecting, or revive a retired store without its positions
-    #[arg(long)]
-    abandon: bool,
-}
-
-pub(super) fn relocate(args: Move) -> Result<()> {
-    let store = args.store.unlocked()?;
-    let folder = args.store.folder()?;
-    let folder = folder.display();
-    match args.step {
-        Step { to: Some(to), .. } => {
-            store.move_to(&to)?;
-            done(
-                args.json,
-                &format!(
-                    "Moved to {}. The retired {folder} still holds your secrets, so delete it.",
-                    to.display()
-                ),
-            )
-        }
-        Step {
-            ticket: Some(ticket),
-            ..
-        } => {
-            args.consent.confirm(&format!(
-                "Retire {folder}, so that it never starts here again?"
-            ))?;
-            store.retire(ticket)?;
-            done(
-                args.json,
-                &format!(
-                    "Retired. Copy {folder}/flash into the folder that printed the token, run the \
-                 key there, and then delete {folder}."
-                ),
-            )
-        }
-        Step { expect: true, .. } => {
-            let ticket = store.expect_move()?.to_string();
-            report(args.json, &json!({ "ticket": ticket }), &ticket)
-        }
-        Step { .. } => {
-            if store.exists() {
-                args.consent.confirm(&format!(
-                    "Revive {folder} as a copy, whose credentials of pure suites never sign again?"
-                ))?;
-            }
-            store.abandon_move()?;
-            done(args.json, "The move is called off.")
-        }
     }
 }

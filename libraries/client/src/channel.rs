@@ -76,6 +76,15 @@ impl Client {
         })
     }
 
+    /// As [`Client::meet`], but the key first destroys its identity and makes a new one.
+    pub fn meet_anew(
+        self,
+        known: &KnownKeys,
+        waiting: impl FnMut(Waiting),
+    ) -> Result<Candidate, Error> {
+        self.handshake(Trust::NewIdentity, known, waiting)
+    }
+
     /// Opens the channel, after a touch, if this key is one of those that are `known`.
     ///
     /// The client that comes back sends everything inside it. After an error there is no client,

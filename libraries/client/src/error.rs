@@ -80,6 +80,11 @@ pub enum Error {
         "this key has already spent all these tickets, or lost them in a restore; they must go on no other key"
     )]
     SpentTickets,
+    /// A ticket would sign twice if this key's store were put back.
+    #[error(
+        "a software key takes tickets only with `--snapshots none`, which vouches that its store is never put back"
+    )]
+    ExpectsSnapshots,
     /// The key has no room for more tickets.
     #[error("the key is full, or has unspent tickets for 8 other sites")]
     NoRoomForTickets,
@@ -91,7 +96,7 @@ pub enum Error {
     UnknownKey(Fingerprint, PathBuf),
     /// The key would not begin a handshake.
     #[error(
-        "the device refuses the channel, as a key run with --snapshots does. An impostor can \
+        "the device refuses the channel, as an old key run with --snapshots does. An impostor can \
          refuse too: unless you know why, do not give it your PIN"
     )]
     ChannelRefused,

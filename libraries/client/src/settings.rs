@@ -1,7 +1,7 @@
 //! What a key says of itself, its settings, and its reset.
 
 use pq_sig::Suite;
-use pqsk_ctap::VENDOR;
+use pqsk_ctap::{MAX_ID_LEN, VENDOR};
 use serde::Serialize;
 use sk_cbor::{Value, cbor_array_vec, cbor_map_options};
 
@@ -35,6 +35,8 @@ pub struct Info {
     pub pin: PinInfo,
     /// Whether every request needs the PIN.
     pub always_uv: bool,
+    /// Whether its store may be put back, so that it uses neither pure suites nor tickets.
+    pub expects_snapshots: bool,
     /// Its space and wear, which only a pqsk key reports.
     pub storage: Option<StorageInfo>,
     /// Its attestation tickets, by issuer, if it is a key that takes them.
@@ -87,6 +89,10 @@ impl Client {
             let tickets = status.optional::<Vec<Map>>(10);
             let tickets = tickets.map(|all| all.into_iter().map(Tickets::parse).collect());
             described.info.tickets = tickets.transpose()?;
+            if let Some(algorithms) = status.optional::<Vec<i64>>(11) {
+                described.info.algorithms = algorithms.into_iter().map(algorithm_name).collect();
+            }
+            described.info.expects_snapshots = status.optional(12) == Some(true);
             described.info.storage = Some(Self::storage(status)?);
         }
         Ok(described.info)
@@ -157,7 +163,7 @@ impl Client {
             .filter_map(|mut entry| entry.optional("alg"))
             .collect();
         Ok(Described {
-            is_pqsk: algorithms.contains(&Suite::DEFAULT.algorithm().into()),
+            is_pqsk: answer.optional(8) == Some(MAX_ID_LEN as u64),
             pin_protocols: answer.optional(6).unwrap_or_default(),
             info: Info {
                 versions: answer.required(1, "versions")?,
@@ -172,6 +178,7 @@ impl Client {
                     must_change: answer.optional(12) == Some(true),
                 },
                 always_uv: option("alwaysUv"),
+                expects_snapshots: false,
                 storage: None,
                 tickets: None,
             },

@@ -33,7 +33,11 @@ impl Client {
         bundle: &Bundle,
         replace: bool,
     ) -> Result<u64, Error> {
-        if self.info()?.tickets.is_none() {
+        let info = self.info()?;
+        if info.expects_snapshots {
+            return Err(Error::ExpectsSnapshots);
+        }
+        if info.tickets.is_none() {
             return Err(Error::Unsupported("attestation tickets"));
         }
         let argument = Zeroizing::new([&[replace.into()], bundle.as_bytes()].concat());

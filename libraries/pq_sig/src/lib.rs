@@ -5,18 +5,21 @@
 //! to catch up, however many were lost on the way.
 //!
 //! ```
-//! use pq_sig::{Cache, Device, Signer, State, Suite, Tier};
+//! use pq_sig::{Cache, Device, Run, Saved, Signer, Suite, Tier};
 //!
 //! /// A real device keeps its state where a power cut cannot undo it.
-//! struct Ram(Option<State>);
+//! struct Ram(Option<Saved>);
 //!
 //! impl Device for Ram {
 //!     type Error = std::convert::Infallible;
-//!     fn load(&mut self) -> Result<Option<State>, Self::Error> {
+//!     fn load(&mut self) -> Result<Option<Saved>, Self::Error> {
 //!         Ok(self.0)
 //!     }
-//!     fn save(&mut self, state: &State, _: &Cache) -> Result<(), Self::Error> {
-//!         Ok(self.0 = Some(*state))
+//!     fn save(&mut self, saved: &Saved, _: &Cache) -> Result<(), Self::Error> {
+//!         Ok(self.0 = Some(*saved))
+//!     }
+//!     fn run(&mut self) -> Run {
+//!         Run::Endless // Nobody can put this state back. Of a file, that is not true.
 //!     }
 //!     fn random(&mut self, bytes: &mut [u8]) {
 //!         rand::fill(bytes)
@@ -82,7 +85,7 @@ pub use error::{ParseError, SignError, UnknownSuite, VerifyError};
 pub use kernel::engine::{Compress, Engine};
 pub use position::{Epoch, Position, Reason};
 pub use sdmss::cache::{Cache, Part};
-pub use sdmss::device::Device;
+pub use sdmss::device::{Device, Saved};
 pub use sdmss::envelope;
 #[cfg(feature = "std")]
 pub use sdmss::estimate::Estimate;

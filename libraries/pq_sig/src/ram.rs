@@ -7,13 +7,13 @@ use zeroize::Zeroizing;
 
 #[cfg(feature = "channel")]
 use crate::channel::{self, Slot};
-use crate::{Cache, Device, State, ticket};
+use crate::{Cache, Device, Run, Saved, ticket};
 
 /// What a device holds, and its random number generator. It never fails.
 ///
 /// It holds a credential's state, the channel's two slots, or tickets in order.
 #[derive(Clone, Copy)]
-pub struct Ram<T = Option<State>>(pub T, pub fn(&mut [u8]));
+pub struct Ram<T = Option<Saved>>(pub T, pub fn(&mut [u8]));
 
 impl<T> Ram<T> {
     /// A device whose "random" bytes are always the same, so that its keys are worthless.
@@ -32,13 +32,17 @@ impl Ram<Vec<Vec<u8>>> {
 impl Device for Ram {
     type Error = Infallible;
 
-    fn load(&mut self) -> Result<Option<State>, Infallible> {
+    fn load(&mut self) -> Result<Option<Saved>, Infallible> {
         Ok(self.0)
     }
 
-    fn save(&mut self, state: &State, _: &Cache) -> Result<(), Infallible> {
-        self.0 = Some(*state);
+    fn save(&mut self, saved: &Saved, _: &Cache) -> Result<(), Infallible> {
+        self.0 = Some(*saved);
         Ok(())
+    }
+
+    fn run(&mut self) -> Run {
+        Run::Endless
     }
 
     fn random(&mut self, bytes: &mut [u8]) {

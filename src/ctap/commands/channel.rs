@@ -76,20 +76,19 @@ impl<B: Board> Authenticator<B> {
     #[inline(never)]
     fn hello(&mut self, message: &[u8]) -> Result<Vec<u8>, Refusal> {
         let hello = Hello::parse(message)?;
-        if self.env.snapshots.are_expected() {
-            // The identity's one-time keys have no way to renew themselves.
-            return Err(Ctap2StatusCode::CTAP2_ERR_NOT_ALLOWED.into());
-        }
-        let action = if hello.pairs() {
-            Action::Pair
-        } else {
-            Action::Identify
+        let action = match (hello.replaces_identity(), hello.pairs()) {
+            (true, _) => Action::NewIdentity,
+            (_, true) => Action::Pair,
+            _ => Action::Identify,
         };
         self.env.host.will_ask(action, None, None);
         let hid = ctap::Channel::MainHid(self.env.host.channel);
         check_user_presence(&mut self.env, hid)?;
 
         self.session = Session::Closed;
+        if hello.replaces_identity() {
+            self.env.flash.discard_slots()?;
+        }
         let key = self.one_time_key(hello.pairs())?;
         let mut seed = Zeroizing::new([0; 32]);
         self.env.host.board.random(&mut *seed);

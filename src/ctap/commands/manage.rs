@@ -6,16 +6,14 @@ use opensk::ctap::response::{
     AuthenticatorCredentialManagementResponse, AuthenticatorGetInfoResponse,
 };
 use opensk::ctap::status_code::CtapResult;
-use pq_sig::{HINT_LEN, ml_dsa};
-use sk_cbor::{Value, cbor_map};
+use pq_sig::ml_dsa;
 
 use crate::authenticator::Authenticator;
 use crate::board::Board;
 use crate::cbor;
-use crate::env::WRAPPED_ID_LEN;
+use crate::env::MAX_ID_LEN;
 use crate::handle::{Algorithm, Handle};
 
-const INFO_ALGORITHMS: u64 = 0x0A;
 const MANAGEMENT_PUBLIC_KEY: u64 = 0x08;
 
 impl<B: Board> Authenticator<B> {
@@ -24,20 +22,12 @@ impl<B: Board> Authenticator<B> {
         &mut self,
         mut info: AuthenticatorGetInfoResponse,
     ) -> CtapResult<Vec<u8>> {
-        info.max_credential_id_length = Some((WRAPPED_ID_LEN + HINT_LEN) as u64);
+        info.max_credential_id_length = Some(MAX_ID_LEN as u64);
         info.remaining_discoverable_credentials = Some(self.discoverable_left()?);
-        let ours = self
-            .env
-            .algorithms()
-            .map(|a| cbor_map! { "alg" => a.cose(), "type" => "public-key" });
-        let classical = info
-            .algorithms
-            .take()
-            .into_iter()
-            .flatten()
-            .map(Value::from);
-        let algorithms = Value::array(ours.chain(classical).collect());
-        cbor::success(cbor::replace(info.into(), INFO_ALGORITHMS, algorithms)?, 0)
+        // Firefox before 153 cannot parse a list with an algorithm that it does not know, and then
+        // falls back to U2F. The list is optional, and the vendor status has it.
+        info.algorithms = None;
+        cbor::success(info.into(), 0)
     }
 
     #[inline(never)]

@@ -42,6 +42,9 @@ pub const CHANNEL: u8 = 0x51;
 /// At 2,048 bytes this admits a full list of credentials, every extension and 30 algorithms.
 const BYTES_PER_ITEM: usize = 4;
 
+/// The sites with which Chromium and Firefox "register" to learn which key is touched.
+const PROBE_SITES: [&str; 2] = [".dummy", "make.me.blink"];
+
 /// For what OpenSK's source rules out, such as the response of another command.
 const INTERNAL: Ctap2StatusCode = Ctap2StatusCode::CTAP2_ERR_VENDOR_INTERNAL_ERROR;
 
@@ -112,7 +115,7 @@ impl<B: Board> Authenticator<B> {
         user: Option<&str>,
         pin_param: Option<&[u8]>,
     ) {
-        if !matches!(pin_param, Some([])) && !matches!(site, ".dummy" | "make.me.blink") {
+        if !matches!(pin_param, Some([])) && !PROBE_SITES.contains(&site) {
             self.env.host.will_ask(action, Some(site), user);
         }
     }

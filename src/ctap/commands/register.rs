@@ -14,7 +14,7 @@ use sk_cbor::{Value, cbor_map, cbor_map_options, destructure_cbor_map};
 
 use super::{INTERNAL, Request, client_data_hash};
 use crate::authenticator::Authenticator;
-use crate::board::{Action, Board};
+use crate::board::{Action, Board, Event};
 use crate::cbor;
 use crate::handle::Algorithm;
 use crate::signers::NewCredential;
@@ -86,6 +86,15 @@ impl<B: Board> Authenticator<B> {
         let choice = choose(&offered, &params.user.user_id, |number| {
             self.env.algorithms().find(|a| a.cose() == number)
         });
+        self.env.host.post_quantum = choice != Choice::Classical;
+        let is_pure =
+            |&number: &i64| Suite::from_algorithm(number).is_some_and(|s| !s.params().has_backup());
+        if choice == Choice::Classical
+            && self.env.snapshots.are_expected()
+            && offered.iter().any(is_pure)
+        {
+            self.env.host.board.observe(&Event::PureSuiteWithheld);
+        }
         self.env.customization.use_batch_attestation =
             choice == Choice::Classical && self.env.flash.is_attested()?;
         let algorithm = match choice {
@@ -100,9 +109,9 @@ impl<B: Board> Authenticator<B> {
         };
         params.pub_key_cred_params = alloc::vec![ES256_CRED_PARAM];
 
-        let mut credential = self
-            .signers
-            .new_credential(algorithm, &mut self.env.host.board);
+        let mut credential =
+            self.signers
+                .new_credential(algorithm, &client_data_hash, &mut self.env.host.board);
         self.env.host.staged = Some(credential.handle.clone());
         if self.config.work_while_asking {
             self.env.host.waiting = self.signers.expect_registration(&mut credential);
@@ -151,7 +160,7 @@ impl<B: Board> Authenticator<B> {
         }
     }
 
-    /// Drops the pure credentials that can never sign again, so that their owner can register anew.
+    /// Drops the pure credentials that cannot sign, so that their owner can register anew.
     fn without_retired(
         &mut self,
         site: &str,
@@ -160,7 +169,7 @@ impl<B: Board> Authenticator<B> {
         let mut kept = Vec::new();
         for descriptor in list {
             match self.env.handle(site, &descriptor.key_id)? {
-                Some(handle) if self.env.is_retired(&handle)? => {}
+                Some(handle) if self.env.cannot_sign(&handle)? => {}
                 _ => kept.push(descriptor),
             }
         }

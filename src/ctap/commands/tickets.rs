@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use super::INTERNAL;
 use crate::authenticator::Authenticator;
-use crate::board::{Action, Board};
+use crate::board::{Action, Board, Event};
 use crate::cbor;
 use crate::store::Drawer;
 
@@ -26,14 +26,15 @@ impl<B: Board> Authenticator<B> {
         auth_data: &[u8],
         client_data_hash: &[u8],
     ) -> CtapResult<Option<PackedAttestationStatement>> {
-        if self.env.snapshots.are_expected() {
-            // A rollback would bring back a ticket that has signed.
-            return Ok(None);
-        }
         let mut drawers = self.env.flash.drawers()?.into_iter();
         let Some(drawer) = drawers.find(|d| auth_data.starts_with(d.issuer.rp_id_hash())) else {
             return Ok(None);
         };
+        if self.env.snapshots.are_expected() {
+            // A rollback would bring back a ticket that has signed.
+            self.env.host.board.observe(&Event::TicketWithheld);
+            return Ok(None);
+        }
         let message = [auth_data, client_data_hash].concat();
         match ticket::attest(&drawer.issuer, &mut Opened(self, &drawer), &message) {
             Ok(sig) => Ok(Some(PackedAttestationStatement {

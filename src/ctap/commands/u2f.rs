@@ -4,7 +4,9 @@ use alloc::vec::Vec;
 
 use opensk::ctap::apdu::{Apdu, ApduStatusCode};
 use opensk::ctap::hid::{ChannelID, CtapHidCommand, Message};
+use sha2::{Digest, Sha256};
 
+use super::PROBE_SITES;
 use crate::authenticator::Authenticator;
 use crate::board::{Action, Answer, Board, Prompt};
 
@@ -97,15 +99,13 @@ impl<B: Board> Authenticator<B> {
 
     /// Starts or continues asking about `apdu`.
     fn is_touched(&mut self, apdu: &Apdu) -> bool {
-        let action = if apdu.header.ins == REGISTER {
-            Action::Register
-        } else {
-            Action::SignIn
+        let application = apdu.data.get(APPLICATION).unwrap_or_default();
+        let action = match apdu.header.ins {
+            REGISTER if is_probe(application) => Action::Select,
+            REGISTER => Action::Register,
+            _ => Action::SignIn,
         };
-        let subject = (
-            action,
-            apdu.data.get(APPLICATION).unwrap_or_default().to_vec(),
-        );
+        let subject = (action, application.to_vec());
         if self
             .u2f_prompt
             .as_ref()
@@ -119,6 +119,7 @@ impl<B: Board> Authenticator<B> {
                 action,
                 site: None,
                 user: None,
+                post_quantum: false,
             });
             U2fPrompt {
                 subject,
@@ -143,6 +144,14 @@ impl<B: Board> Authenticator<B> {
         }
         false
     }
+}
+
+/// A client that only wants a touch sends one byte repeated, or the hash of a made-up site.
+fn is_probe(application: &[u8]) -> bool {
+    application.iter().all(|&byte| byte == application[0])
+        || PROBE_SITES
+            .iter()
+            .any(|site| Sha256::digest(site)[..] == *application)
 }
 
 fn refusal(status: ApduStatusCode) -> Vec<u8> {

@@ -8,6 +8,7 @@ use opensk::ctap::data_formats::{
     CredentialManagementSubCommand, CredentialManagementSubCommandParameters, PinUvAuthProtocol,
     extract_byte_string, extract_map, extract_unsigned, ok_or_missing,
 };
+use opensk::ctap::response::ResponseData;
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
 use opensk::ctap::{Channel, cbor_read, check_user_presence};
 use sha2::{Digest, Sha256};
@@ -109,8 +110,19 @@ impl<B: Board> Authenticator<B> {
             .map(drop)
     }
 
-    fn status(&self) -> CtapResult<Vec<u8>> {
+    fn status(&mut self) -> CtapResult<Vec<u8>> {
         let space = self.env.flash.space()?;
+        let ResponseData::AuthenticatorGetInfo(info) =
+            self.process(Command::AuthenticatorGetInfo)?
+        else {
+            return Err(INTERNAL);
+        };
+        let classical = info
+            .algorithms
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.alg as i64);
+        let algorithms = self.env.algorithms().map(Algorithm::cose).chain(classical);
         let body = cbor_map! {
             1 => space.pinned_limit_bytes as u64,
             2 => space.pinned_free_bytes as u64,
@@ -121,6 +133,8 @@ impl<B: Board> Authenticator<B> {
             7 => space.discoverable_left as u64,
             8 => VERSION,
             9 => self.env.flash.is_attested()?,
+            11 => Value::array(algorithms.map(Value::from).collect()),
+            12 => self.env.snapshots.are_expected(),
         };
         #[cfg(feature = "tickets")]
         let body = cbor::replace(body, 10, self.tickets_left()?)?;
@@ -236,14 +250,14 @@ fn non_discoverable_entry(found: &Found) -> CtapResult<Value> {
 }
 
 fn with_position(entry: Value, found: &Found) -> CtapResult<Value> {
-    let position = found.record.state.position();
+    let position = found.record.saved.state.position();
     let mut entry = extract_map(entry)?;
     entry.extend(extract_map(cbor_map! {
         7 => &found.record.id[..],
         8 => &position.epoch.0[..],
         9 => position.shallow,
         10 => position.deep,
-        11 => found.record.state.is_frozen(),
+        11 => found.record.saved.state.is_frozen(),
     })?);
     Ok(Value::map(entry))
 }

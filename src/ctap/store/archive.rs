@@ -2,7 +2,6 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
 
 use opensk::api::persist::{Persist, keys};
 use opensk::ctap::status_code::CtapResult;
@@ -48,14 +47,6 @@ pub struct Irreplaceable {
     pub user: String,
 }
 
-/// Escapes the site's text, so that it is safe to show.
-impl fmt::Display for Irreplaceable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { suite, site, user } = self;
-        write!(f, "{}, as {user:?} ({suite})", site.escape_debug())
-    }
-}
-
 /// Lists the credentials that need this very store.
 pub fn irreplaceable(storage: impl Storage) -> Result<Vec<Irreplaceable>, OpenError> {
     Ok(Flash::open(storage)?
@@ -91,7 +82,7 @@ impl<S: Storage> Flash<S> {
             let (key, value) = entry?;
             if let Some(record) = Record::decode(key, &value)
                 && !record.suite.params().has_backup()
-                && !record.state.is_frozen()
+                && !record.saved.state.is_frozen()
             {
                 let (site, user) = match discoverable.iter().find(|(.., id)| *id == record.id) {
                     Some((site, user, _)) => (site.clone(), user.clone()),

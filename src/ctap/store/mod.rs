@@ -4,7 +4,8 @@
 //! |---|---|---|
 //! | 1 to 4 | OpenSK's attestation key, certificate and AAGUID | keeps them |
 //! | 5 to 12 | the identity and the batch of the channel | keeps them |
-//! | 13 to 18 | nothing yet | keeps them |
+//! | 13 | the lasting run of a store in a file | keeps it |
+//! | 14 to 18 | nothing yet | keeps them |
 //! | 19 | the version of the format | keeps it |
 //! | 21 to 99 | attestation tickets | keeps them |
 //! | 100 to 999 | deep caches | erases them |
@@ -44,6 +45,7 @@ pub(crate) use self::tickets::Drawer;
 use crate::board::Fault;
 
 const SLOTS: Range<usize> = 5..13;
+const LASTING_RUN: usize = 13;
 const FORMAT: usize = 19;
 /// The last keys that a reset keeps. Of OpenSK's, only 20 is among them, and we never write it.
 const TICKETS: Range<usize> = 21..100;
@@ -149,6 +151,16 @@ impl<S: Storage> Flash<S> {
 
     pub(crate) fn has_failed(&self) -> bool {
         self.failed
+    }
+
+    /// The name of the run that outlasts restarts. It is empty if there is none just now.
+    pub(crate) fn lasting_run(&self) -> CtapResult<Option<Vec<u8>>> {
+        self.read(LASTING_RUN)
+    }
+
+    pub(crate) fn set_lasting_run(&mut self, value: &[u8]) -> CtapResult<()> {
+        let key = LASTING_RUN;
+        self.apply(&[Update::Insert { key, value }])
     }
 
     /// Refuses a newer store, and marks any other as this version's.

@@ -96,9 +96,9 @@ impl<S: Storage> Flash<S> {
     pub(crate) fn lose_positions(&mut self) -> CtapResult<()> {
         for key in self.keys_in(RECORDS)? {
             match self.record_at(key)?.map(|found| found.record) {
-                Some(record) if !record.suite.params().has_backup() => {
-                    let state = record.state.frozen();
-                    self.replace_record(key, &Record { state, ..record })?;
+                Some(mut record) if !record.suite.params().has_backup() => {
+                    record.saved.state = record.saved.state.frozen();
+                    self.replace_record(key, &record)?;
                 }
                 _ => self.remove_record(key)?,
             }
@@ -106,14 +106,15 @@ impl<S: Storage> Flash<S> {
         Ok(())
     }
 
-    /// Gives up the positions that have a backup to recover with, but no run to go stale by.
-    pub(crate) fn lose_unrenewable(&mut self) -> CtapResult<()> {
+    /// Makes each version 1 record forget its run, so that it starts an epoch at its next use.
+    /// Otherwise it would stay in its epoch, on the backup tier.
+    pub(crate) fn disclaim_epochs(&mut self) -> CtapResult<()> {
         for key in self.keys_in(RECORDS)? {
-            let params = self
-                .record_at(key)?
-                .map(|found| found.record.suite.params());
-            if params.is_some_and(|params| params.has_backup() && !params.has_hash_backup()) {
-                self.remove_record(key)?;
+            if let Some(Found { mut record, .. }) = self.record_at(key)?
+                && !record.suite.params().has_hash_backup()
+            {
+                record.saved = record.saved.state.into();
+                self.replace_record(key, &record)?;
             }
         }
         Ok(())

@@ -5,8 +5,8 @@
 //! body  = record ID (16) ‖ algorithm tag ‖ u32 stamp ‖ state [‖ lineage] ‖ u8 length of site ‖ site ‖ user
 //! ```
 //!
-//! A record of `sdmss-128-hash` has the lineage, and is version 2. All else is version 1, so an
-//! earlier release refuses a store only if that holds such a record.
+//! A record of `sdmss-128-hash`, or one that names a run, has the lineage and is version 2. All
+//! else is version 1, so an earlier release refuses a store only if that holds such a record.
 //!
 //! The checksum covers the store key and everything before it. The cache has its own MAC, so
 //! damage there costs a few leaves and not the position. Every later version must keep the first
@@ -15,7 +15,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use pq_sig::{Lineage, State, Suite};
+use pq_sig::{Lineage, Saved, State, Suite};
 use sha2::{Digest, Sha256};
 
 use crate::handle::{Algorithm, RecordId};
@@ -33,8 +33,7 @@ const MAX_USER_LEN: usize = 32;
 pub(crate) struct Record {
     pub(crate) id: RecordId,
     pub(crate) suite: Suite,
-    pub(crate) state: State,
-    pub(crate) lineage: Option<Lineage>,
+    pub(crate) saved: Saved,
     pub(crate) label: Label,
     pub(crate) shallow_cache: Vec<u8>,
     /// When it was written: the least recent is evicted first.
@@ -43,12 +42,14 @@ pub(crate) struct Record {
 
 impl Record {
     pub(super) fn encode(&self, key: usize) -> Vec<u8> {
-        let lineage = self.lineage.as_ref().map(Lineage::to_bytes);
+        let Saved { state, lineage } = self.saved;
+        let is_needed = self.suite.params().has_hash_backup() || lineage != Lineage::default();
+        let lineage = is_needed.then(|| lineage.to_bytes());
         let body = [
             &self.id[..],
             &[Algorithm::SdMss(self.suite).tag()],
             &self.stamp.to_be_bytes(),
-            &self.state.to_bytes(),
+            &state.to_bytes(),
             lineage.as_slice().as_flattened(),
             &[self.label.site.len() as u8],
             self.label.site.as_bytes(),
@@ -81,8 +82,10 @@ impl Record {
         Some(Self {
             id,
             suite,
-            state: State::from_bytes(state).ok()?,
-            lineage: Lineage::from_bytes(lineage).ok(),
+            saved: Saved {
+                state: State::from_bytes(state).ok()?,
+                lineage: Lineage::from_bytes(lineage).unwrap_or_default(),
+            },
             label: Label::new(str::from_utf8(site).ok()?, str::from_utf8(user).ok()?),
             shallow_cache: shallow_cache.to_vec(),
             stamp: u32::from_be_bytes(stamp),

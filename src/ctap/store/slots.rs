@@ -49,7 +49,7 @@ impl<S: Storage> Flash<S> {
         self.apply(&updates.collect::<Vec<_>>())
     }
 
-    /// For a store that was copied or restored, whose leaves and keys may have been used since.
+    /// Destroys the identity and its batch.
     pub(crate) fn discard_slots(&mut self) -> CtapResult<()> {
         let keys = self.keys_in(SLOTS)?.into_iter();
         self.apply(

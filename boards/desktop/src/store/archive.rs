@@ -14,10 +14,11 @@ use pqsk_durable::{self as disk, RealDisk};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
+use super::Store;
 use super::cipher::Cipher;
 use super::flash::{ERASED, Flash};
-use super::format::{Intact, MAX_PAGES, PAGE_LEN, Standing, field};
-use super::{OpenStore, Store};
+use super::format::{Intact, MAX_PAGES, PAGE_LEN, field};
+use super::open::{Home, OpenStore};
 use crate::Error;
 use crate::error::cannot;
 
@@ -103,7 +104,7 @@ impl Store {
         Ok((Archive { bytes, path }, left_behind))
     }
 
-    /// Creates this store from an archive, as a copy. If the archived store was encrypted, this
+    /// Creates this store from an archive. If the archived store was encrypted, this
     /// one is too, under the archive's `passphrase`.
     pub fn restore(&self, archive: &Archive, passphrase: &str) -> Result<(), Error> {
         let (head, body) = archive.bytes.split_at(HEAD_LEN);
@@ -113,10 +114,10 @@ impl Store {
         let cipher = Cipher::decrypt(&normalized(passphrase), head, used, &archive.path)?;
         let cipher = (head[WAS_ENCRYPTED] != 0).then_some(cipher);
 
-        let home = self.enter_empty()?;
-        if home.anchor.ticket().is_some() {
-            return Err(Error::Expecting(self.folder.clone()));
+        let home = Home::enter(&self.folder);
+        if self.exists() {
+            return Err(Error::Occupied(self.folder.clone()));
         }
-        OpenStore::create(home, Box::new(RealDisk), cipher, flash, Standing::Stale).map(drop)
+        OpenStore::create(home?, Box::new(RealDisk), cipher, flash).map(drop)
     }
 }

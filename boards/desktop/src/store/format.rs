@@ -8,7 +8,6 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::anchor::Token;
 use super::cipher::Cipher;
 use crate::Error;
 
@@ -17,46 +16,33 @@ pub(super) const MAX_PAGES: usize = 64;
 pub(super) const MAX_FILE_LEN: usize = 2 * (1 + MAX_PAGES) * PAGE_LEN;
 
 const SIGNATURE: &[u8; 8] = b"pqsk-key";
-const CURRENT_VERSION: u16 = 1;
+const CURRENT_VERSION: u16 = 2;
 
 const MAGIC: Range<usize> = 0..8;
 const VERSION: Range<usize> = 8..10;
 const STANDING: usize = 10;
 const ENCRYPTED: usize = 11;
-const OLD_TOKEN: Range<usize> = 12..28;
-const NEW_TOKEN: Range<usize> = 28..44;
-const CIPHER_END: usize = NEW_TOKEN.end + Cipher::FIELDS_LEN;
+/// The 32 bytes before the cipher's fields are zero. Version 1 has random ones there.
+const CIPHER_END: usize = 44 + Cipher::FIELDS_LEN;
 const CHECKSUM: Range<usize> = PAGE_LEN - 32..PAGE_LEN;
 
 /// What the store says of its own positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
-    /// They are current, if the anchor agrees.
     Live = 0,
-    /// They are not to be used, whatever the anchor says.
-    Stale = 1,
-    /// They belong to the folder that issued the new token for a move.
+    /// An earlier release found it to be a copy, so they are stale.
+    Copy = 1,
+    /// An earlier release moved them to another store.
     Retired = 2,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Header {
-    pub(super) standing: Standing,
-    /// The anchor's token before this commit.
-    pub(super) old: Token,
-    /// The anchor's token after it.
-    pub(super) new: Token,
-}
-
 /// Encodes one copy into `copy`, which is a page longer than `flash`.
-pub(super) fn seal(header: Header, cipher: Option<&Cipher>, flash: &[u8], copy: &mut [u8]) {
+pub(super) fn seal(standing: Standing, cipher: Option<&Cipher>, flash: &[u8], copy: &mut [u8]) {
     let (page, body) = copy.split_at_mut(PAGE_LEN);
     page.fill(0);
     page[MAGIC].copy_from_slice(SIGNATURE);
     page[VERSION].copy_from_slice(&CURRENT_VERSION.to_be_bytes());
-    page[STANDING] = header.standing as u8;
-    page[OLD_TOKEN].copy_from_slice(&header.old);
-    page[NEW_TOKEN].copy_from_slice(&header.new);
+    page[STANDING] = standing as u8;
     body.copy_from_slice(flash);
     if let Some(cipher) = cipher {
         page[ENCRYPTED] = 1;
@@ -69,7 +55,7 @@ pub(super) fn seal(header: Header, cipher: Option<&Cipher>, flash: &[u8], copy: 
 /// A copy that has passed its checksum, in a version that we read.
 pub(super) struct Intact<'a> {
     pub(super) bytes: &'a [u8],
-    pub(super) header: Header,
+    pub(super) standing: Standing,
     path: &'a Path,
 }
 
@@ -92,14 +78,13 @@ impl<'a> Intact<'a> {
             });
         }
         let bytes = intact.ok_or_else(damaged)?;
-        let standing = [Standing::Live, Standing::Stale, Standing::Retired]
+        let standing = [Standing::Live, Standing::Copy, Standing::Retired]
             .into_iter()
             .find(|&standing| standing as u8 == bytes[STANDING])
             .ok_or_else(damaged)?;
-        let (old, new) = (field(bytes, OLD_TOKEN), field(bytes, NEW_TOKEN));
         Ok(Self {
             bytes,
-            header: Header { standing, old, new },
+            standing,
             path,
         })
     }

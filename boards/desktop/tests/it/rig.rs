@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use pq_sig::{Marker, Record, Suite, Tier};
 use pqsk_desktop::client::{self, Client, Credential};
-use pqsk_desktop::{Key, Options, Store};
+use pqsk_desktop::{Key, Options, Snapshots, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -18,20 +18,21 @@ pub const PIN: &str = "1234";
 pub const HASH: [u8; 32] = [7; 32];
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Each rig is a machine of its own, as far as anchors go.
 pub struct Rig {
     pub key: Option<Key>,
     pub store: Store,
+    pub snapshots: Snapshots,
     dir: TempDir,
 }
 
 impl Rig {
     pub fn unplugged() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let store = Store::new(dir.path().join("store")).anchors(dir.path().join("anchors"));
+        let store = Store::new(dir.path().join("store"));
         Self {
             key: None,
             store,
+            snapshots: Snapshots::None,
             dir,
         }
     }
@@ -54,7 +55,9 @@ impl Rig {
 
     pub fn replug(&mut self) {
         self.key = None;
-        let options = Options::new(self.store.clone()).socket(self.path("key.sock"));
+        let options = Options::new(self.store.clone())
+            .snapshots(self.snapshots)
+            .socket(self.path("key.sock"));
         self.key = Some(Key::start(options.test_control(self.path("control.sock"))).unwrap());
     }
 

@@ -40,6 +40,7 @@ fn a_prompt_shows_hostile_names_as_text() {
         "{prompt}"
     );
     assert!(!prompt.contains(&"x".repeat(64)));
+    assert!(prompt.ends_with(" (not post-quantum)"));
 }
 
 #[test]

@@ -106,18 +106,14 @@ struct Tree {
 }
 
 impl Tree {
-    /// Derives each key from `once` and has the device's identity sign the root.
+    /// Derives each key from `once` and has `signer` sign the root.
     fn generate<D: Device>(
         device: &mut D,
+        signer: identity::State,
         size: BatchSize,
         seed: Value,
         mut once: impl FnMut(u32) -> Once,
     ) -> Result<Self, SignError<D::Error>> {
-        let signer = identity::State::load(&mut Stored(device, Slot::Identity))?;
-        let signer = signer.ok_or(SignError::NoKey)?;
-        if signer.is_used_up() {
-            return Err(SignError::UsedUp);
-        }
         let (hasher, window) = (Hasher::new(&seed), size.window());
         let mut leaves = Vec::with_capacity(N << size.height);
         for index in window.leaves() {
@@ -152,6 +148,9 @@ impl Tree {
 }
 
 /// A batch whose seeds form a one-way chain. It lives in its device's [`Slot::Batch`].
+///
+/// It is derived from the secret of the leaf that signs it. So a leaf that goes back signs the same
+/// message again, as long as the device keeps to one [`BatchSize`].
 pub struct SequentialBatch {
     tree: Tree,
     next: u32,
@@ -192,6 +191,17 @@ impl SequentialBatch {
         Self::take_from(current.filter(is_its_own), device, size)
     }
 
+    /// For an identity that has signed random batches, and may have gone back since: passes over
+    /// the leaves before number 512. Returns `false` if it is past them, and so must be replaced.
+    pub fn leave_random_batches<D: Device>(device: &mut D) -> Result<bool, SignError<D::Error>> {
+        let storage = &mut Stored(device, Slot::Identity);
+        let Some(mut identity) = identity::State::load(storage)? else {
+            return Ok(true);
+        };
+        let is_kept = identity.skip_to(512);
+        identity.save(storage).map(|()| is_kept)
+    }
+
     /// The device's batch, if it has a key left.
     fn load<D: Device>(device: &mut D) -> Result<Option<Self>, SignError<D::Error>> {
         let batch = crate::storage::load(&mut Stored(device, Slot::Batch), Self::read)?;
@@ -211,10 +221,11 @@ impl SequentialBatch {
     }
 
     fn generate<D: Device>(device: &mut D, size: BatchSize) -> Result<Self, SignError<D::Error>> {
-        let (seed, generator) = split_seed(&fresh_seed(device));
+        let signer = identity_of(device)?;
+        let (seed, generator) = split_seed(&signer.batch_seed());
         let mut chain = generator.clone();
         Ok(Self {
-            tree: Tree::generate(device, size, seed, |_| chain.draw())?,
+            tree: Tree::generate(device, signer, size, seed, |_| chain.draw())?,
             next: 0,
             generator,
         })
@@ -251,7 +262,7 @@ impl SequentialBatch {
 /// A batch whose keys are derived by index, for workers that share it in memory.
 ///
 /// Its one secret opens every key, so there is no forward secrecy until it is dropped. It is never
-/// stored, and so a restart cannot repeat a key.
+/// stored, and so a restart cannot repeat a key. It is random, so its device must never go back.
 pub struct ParallelBatch {
     tree: Tree,
     secret: Generator,
@@ -264,7 +275,8 @@ impl ParallelBatch {
         size: BatchSize,
     ) -> Result<Self, SignError<D::Error>> {
         let (seed, secret) = split_seed(&fresh_seed(device));
-        let tree = Tree::generate(device, size, seed, |index| derive(&secret, index))?;
+        let signer = identity_of(device)?;
+        let tree = Tree::generate(device, signer, size, seed, |index| derive(&secret, index))?;
         Ok(Self { tree, secret })
     }
 
@@ -272,6 +284,15 @@ impl ParallelBatch {
     pub fn key(&self, index: u32) -> Option<OneTimeKey> {
         let key = || self.tree.key(index, derive(&self.secret, index));
         self.tree.has(index).then(key)
+    }
+}
+
+/// The device's identity, if it has a leaf left.
+fn identity_of<D: Device>(device: &mut D) -> Result<identity::State, SignError<D::Error>> {
+    match identity::State::load(&mut Stored(device, Slot::Identity))? {
+        None => Err(SignError::NoKey),
+        Some(state) if state.is_used_up() => Err(SignError::UsedUp),
+        Some(state) => Ok(state),
     }
 }
 

@@ -17,7 +17,7 @@ pub enum Slot {
 
 /// A [`Storage`] for each [`Slot`], and randomness.
 ///
-/// If the slots may have been copied or rolled back, empty both.
+/// The slots may be copied or rolled back, if only [`SequentialBatch`](super::SequentialBatch) uses them.
 pub trait Device {
     /// Why the device failed, or cancelled the work.
     type Error;

@@ -16,6 +16,8 @@ use crate::reader::Reader;
 pub enum Trust<'a> {
     /// Whichever answers, in order to pair with it. It makes an identity if it has none.
     FirstUse,
+    /// As `FirstUse`, but the key first destroys any identity that it has.
+    NewIdentity,
     /// Those whose identities have these fingerprints.
     Pinned(&'a [[u8; 32]]),
 }
@@ -96,8 +98,12 @@ pub fn connect_in_any_order<E: From<Error>>(
     mut exchange: impl FnMut(Step, &[u8]) -> Result<Vec<u8>, E>,
 ) -> Result<(Channel, Seen), E> {
     let share = Share::new(random);
-    let pairs = matches!(trust, Trust::FirstUse);
-    let hello = [&[VERSION, pairs.into()], share.point().as_bytes()].concat();
+    let pairs = match trust {
+        Trust::Pinned(_) => 0,
+        Trust::FirstUse => 1,
+        Trust::NewIdentity => 2,
+    };
+    let hello = [&[VERSION, pairs], share.point().as_bytes()].concat();
     let offer_bytes = exchange(Step::Hello, &hello)?;
 
     let offer = Offer::check(&offer_bytes)?;

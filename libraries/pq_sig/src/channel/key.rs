@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use super::schedule::{Schedule, Share, VERSION, read_point};
 use super::{Channel, Error, OneTimeKey, kem};
+use crate::error::ParseError;
 use crate::identity::PublicKey;
 use crate::identity::generator::Once;
 use crate::reader::Reader;
@@ -11,7 +12,7 @@ use crate::reader::Reader;
 /// A host's first message, checked before anyone is asked for a touch or any key is spent.
 pub struct Hello<'a> {
     bytes: &'a [u8],
-    pairs: bool,
+    pair: u8,
     point: p256::PublicKey,
 }
 
@@ -20,19 +21,21 @@ impl<'a> Hello<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
         let mut reader = Reader::new(bytes);
         reader.version(VERSION)?;
-        let pairs = reader.flag("pair")?;
+        let pair = reader.byte()?;
+        ParseError::require(pair <= 2, "pair", "0, 1 or 2", pair)?;
         let point = read_point(&mut reader)?;
         reader.finish()?;
-        Ok(Self {
-            bytes,
-            pairs,
-            point,
-        })
+        Ok(Self { bytes, pair, point })
     }
 
     /// Whether the host wants to pair, and so asks for an identity to be made if there is none.
     pub fn pairs(&self) -> bool {
-        self.pairs
+        self.pair != 0
+    }
+
+    /// Whether it asks for a new identity even if there is one.
+    pub fn replaces_identity(&self) -> bool {
+        self.pair == 2
     }
 
     /// Answers with `key` and a P-256 key from fresh `random` bytes. Returns the offer to send.

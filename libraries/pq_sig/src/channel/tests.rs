@@ -379,3 +379,28 @@ fn a_version_1_batch_opens_a_channel() {
     );
     assert_eq!(done.unwrap().messages[3].len(), 54);
 }
+
+/// Were this to change, an identity that goes back across the upgrade would sign two messages.
+#[test]
+fn a_leaf_always_signs_the_same_batch() {
+    let mut first = Key::new(20);
+    let storage = &mut first.slots[Slot::Identity as usize];
+    identity::generate(storage, Params::DEFAULT, &[7; 32]).unwrap();
+    let mut second = Key::new(21);
+    second.slots = first.slots.clone();
+    let [first, second] = [first, second].map(|mut key| key.take().unwrap());
+    assert_eq!(first.certificate, second.certificate);
+    assert_eq!(hex::encode(first.batch.to_bytes()), "051e5163c5812b2a660c7dd69f7af99b4122e85e041a6dd075159d112d8d4aa63e");
+}
+
+#[test]
+fn an_identity_with_random_batches_skips_to_leaf_512_once() {
+    let mut key = Key::new(22);
+    let seen = pair(&mut key).seen;
+    key.slots[Slot::Batch as usize] = None;
+    assert_eq!(SequentialBatch::leave_random_batches(&mut key), Ok(true));
+    let pinned = Trust::Pinned(&[seen.fingerprint()]);
+    let now = handshake(&mut key, pinned, &[seen]).unwrap().seen;
+    assert_eq!(now.to_bytes()[33..37], 512u32.to_be_bytes());
+    assert_eq!(SequentialBatch::leave_random_batches(&mut key), Ok(false));
+}

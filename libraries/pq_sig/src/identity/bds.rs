@@ -76,6 +76,12 @@ impl Bds {
         Ok((bds, tails[usize::from(params.height)]))
     }
 
+    /// The secret of leaf `next`.
+    #[cfg(feature = "channel")]
+    pub(super) fn peek(&self) -> Once {
+        self.generator.clone().draw()
+    }
+
     /// Moves on from leaf `next`, and returns that leaf's secret and path.
     pub(super) fn spend(&mut self, tree: &impl Tree) -> (Once, Vec<Value>) {
         let (once, path) = (self.generator.draw(), self.path.clone());

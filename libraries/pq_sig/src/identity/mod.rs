@@ -100,6 +100,20 @@ impl State {
         self.bds.next >= 1 << self.key.height
     }
 
+    /// A secret that belongs to the next leaf, and is erased with it.
+    #[cfg(feature = "channel")]
+    pub(crate) fn batch_seed(&self) -> generator::Once {
+        kdf(&*self.bds.peek(), "batch", &[])
+    }
+
+    /// Erases the leaves before `leaf`. Returns `false` if the key has come that far already.
+    #[cfg(feature = "channel")]
+    pub(crate) fn skip_to(&mut self, leaf: u32) -> bool {
+        let (skipped, hashes) = (self.bds.next..leaf, Hashes::new(&self.key.seed));
+        skipped.clone().for_each(|_| drop(self.bds.spend(&hashes)));
+        !skipped.is_empty()
+    }
+
     /// Consumes the state, so that the only way to a second signature is through `storage`.
     pub(crate) fn sign<S: Storage>(
         mut self,

@@ -1,4 +1,4 @@
-//! What a version 2 credential keeps beside its state: who made its epoch, and what came before.
+//! What a credential keeps beside its state: who made its epoch, and what came before.
 
 use crate::error::ParseError;
 use crate::position::Epoch;
@@ -19,14 +19,14 @@ pub enum Run {
     /// For ever, as a board's flash can.
     Endless,
     /// Since it drew these random bytes, as a program can at each start if it then keeps the
-    /// states in RAM. A version 1 state names no run, so the device must still vouch for that.
+    /// states in RAM.
     Since([u8; 16]),
     /// Not at all, as when memory may be saved and resumed. Every state of every suite is stale.
     Never,
 }
 
-/// What a credential with a [hash-based backup](crate::Params::has_hash_backup) keeps beside its
-/// [`State`](crate::State). The default is that of a first epoch in an [endless](Run::Endless) run.
+/// What a credential with a backup keeps beside its [`State`](crate::State). Version 1 uses only the
+/// run. The default is that of a first epoch in an [endless](Run::Endless) run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Lineage {
     /// The run that made the epoch.

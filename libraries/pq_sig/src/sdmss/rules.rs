@@ -2,22 +2,15 @@
 //!
 //! `assurance/proof` proves the guarantees of a model of this table, and a test holds the two equal.
 
+use super::device::Saved;
 use super::lineage::{Lineage, Run};
 use super::params::Params;
-use super::state::State;
 use crate::answer::Marker;
 use crate::position::{Epoch, Position, Reason};
 
 /// A stale state renews without a hint only while fewer epochs than this are unconfirmed. Each such
 /// renewal may go unseen, and the verifier's epoch must stay among those that the key remembers.
 const UNHINTED_RENEWALS: u8 = 8;
-
-/// What a device holds of a credential. Only version 2 has use for the lineage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Saved {
-    pub(super) state: State,
-    pub(super) lineage: Lineage,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
@@ -29,6 +22,9 @@ pub(super) enum Action {
     Spend(Saved, Leaf),
     /// Announce the current position under a backup key.
     Backup(Saved),
+    /// Pass the next shallow leaf unused, and announce that under the backup key. The verifier can
+    /// then tell two copies of the state apart, as it could by a leaf.
+    Skip(Saved),
     /// Start afresh, and announce that under a backup key.
     NewEpoch {
         parent: Epoch,
@@ -60,27 +56,36 @@ pub(super) fn decide(
     let retired = Action::Refuse(Marker::Retired);
     let needs_hint = if_backup(Action::Refuse(Marker::NeedsHint), retired);
 
-    // Version 1 cannot renew an epoch, so there a stale state counts as missing.
-    let Some(mut saved) = saved.filter(|_| renews || run != Run::Never) else {
+    // Only version 2 remembers the epochs that it has left.
+    let child = |lineage: Lineage, left, renewed| match renews {
+        true => lineage.child(run, left, renewed),
+        false => Lineage::first(run),
+    };
+
+    // A pure suite has nothing but leaves, so it waits unchanged for a run that vouches for them.
+    let Some(mut saved) = saved.filter(|_| params.has_backup() || run != Run::Never) else {
         // Rows 2 and 4: only a hint can say which epoch to leave.
         return hint.map_or(needs_hint, |Position { epoch, .. }| {
             let new_epoch = Action::NewEpoch {
                 parent: epoch,
                 reason: Reason::StateLost,
-                lineage: Lineage::default().child(run, epoch, false),
+                lineage: child(Lineage::default(), epoch, false),
             };
             if_backup(new_epoch, retired)
         });
     };
     let (state, key) = (saved.state, saved.state.position);
-    let is_stale = renews && (run == Run::Never || !saved.lineage.is_of(run));
+    let is_stale = params.has_backup() && (run == Run::Never || !saved.lineage.is_of(run));
+    // A leaf of an epoch that no run answers for may have signed twice, and must not stay trusted.
+    let is_unclaimed = is_stale && !renews && saved.lineage.is_of(Run::Endless);
+    let skips = is_stale && !renews && !is_unclaimed;
     if hint.is_some_and(|hint| hint.epoch == key.epoch) {
         saved.lineage.unconfirmed = 0;
     }
     let leave = |parent, reason, renewed| Action::NewEpoch {
         parent,
         reason,
-        lineage: saved.lineage.child(run, key.epoch, renewed),
+        lineage: child(saved.lineage, key.epoch, renewed),
     };
     let renew = |parent| leave(parent, Reason::StateLost, true);
     let shallow = |renewed, with_root| Action::Spend(saved, Leaf::Shallow { renewed, with_root });
@@ -91,7 +96,9 @@ pub(super) fn decide(
     let Some(hint) = hint else {
         return if !is_stale {
             shallow(params.shallow_leaves(), true) // Row 3: tell any verifier all that it may lack.
-        } else if saved.lineage.unconfirmed < UNHINTED_RENEWALS {
+        } else if skips {
+            Action::Skip(saved) // Row 3a: any verifier in this epoch, or its parent, can follow.
+        } else if is_unclaimed || saved.lineage.unconfirmed < UNHINTED_RENEWALS {
             renew(key.epoch) // Row 2a: the verifier is most likely in this epoch.
         } else {
             needs_hint // Row 2: it has guessed often enough, so ask where the verifier is.
@@ -105,7 +112,12 @@ pub(super) fn decide(
     let warn = |reason| if_backup(leave(hint.epoch, reason, false), freeze);
     if hint.epoch != key.epoch {
         return if hint.epoch == state.parent {
-            if_backup(Action::Backup(saved), freeze) // Row 5: it missed the change of epoch.
+            // Row 5: it missed the change of epoch.
+            match (skips, is_unclaimed) {
+                (true, _) => Action::Skip(saved),
+                (_, true) => renew(hint.epoch),
+                _ => if_backup(Action::Backup(saved), freeze),
+            }
         } else if renews && saved.lineage.has_left(hint.epoch) {
             renew(hint.epoch) // Row 5a: an old tab, or a verifier that missed several changes.
         } else {
@@ -117,7 +129,9 @@ pub(super) fn decide(
     }
 
     let (shallow_lost, deep_lost) = (key.shallow - hint.shallow, key.deep - hint.deep);
-    if is_stale {
+    if skips {
+        Action::Skip(saved) // Row 7b: no leaf may sign, and the backup key outlives epochs.
+    } else if is_stale {
         renew(hint.epoch) // Row 7a: an earlier run may have spent more leaves than were saved.
     } else if shallow_lost < params.shallow_leaves() {
         shallow(shallow_lost + 1, deep_lost != 0) // Row 8: it still holds the next shallow leaf.

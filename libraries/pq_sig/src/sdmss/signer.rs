@@ -16,13 +16,13 @@ use zeroize::Zeroizing;
 use self::spending::{Spending, Unfolded};
 use super::backup::{Body, Kind, hash, hybrid};
 use super::cache::{Cache, Part};
-use super::device::Device;
+use super::device::{Device, Saved};
 use super::hint::{HINT_LEN, HintKey};
 use super::lineage::Lineage;
 use super::one_time::{Announcement, OneTime};
 use super::params::Params;
 use super::record::{Record, window};
-use super::rules::{self, Action, Leaf, Saved};
+use super::rules::{self, Action, Leaf};
 use super::secrets::Seed;
 use super::state::State;
 use crate::answer::{Marker, Tier};
@@ -30,6 +30,7 @@ use crate::error::SignError;
 use crate::hash::Node;
 use crate::leaves::{Effort, Keys};
 use crate::position::{Epoch, Position};
+use crate::reader::COUNTER_LIMIT;
 use crate::wots::Points;
 
 /// The private side of one credential.
@@ -116,16 +117,19 @@ impl Signer {
             .unwrap_or_else(|| Epoch(random(device)));
         let state = State::start_of(epoch, Epoch::default(), None);
         let record = self.record(state.position, device)?;
-        let lineage = Lineage::first(device.run());
+        let lineage = match self.params.has_backup() {
+            true => Lineage::first(device.run()),
+            false => Lineage::default(),
+        };
         self.commit(device, Saved { state, lineage })?;
         Ok(record)
     }
 
     /// The public key at the saved position, unless the device has none.
     pub fn public_key<D: Device>(&mut self, device: &mut D) -> Outcome<Option<Record>, D> {
-        let state = device.load().map_err(SignError::Device)?;
-        state
-            .map(|state| self.record(state.position, device))
+        let saved = device.load().map_err(SignError::Device)?;
+        saved
+            .map(|saved| self.record(saved.state.position, device))
             .transpose()
     }
 
@@ -140,7 +144,7 @@ impl Signer {
         client_data_hash: &[u8; 32],
     ) -> Outcome<Signature, D> {
         let unfolded = self.unfolded.take();
-        let saved = self.load(device).map_err(SignError::Device)?;
+        let saved = device.load().map_err(SignError::Device)?;
         let hint = hint.and_then(|hint| self.authenticate(hint));
         let message = [auth_data, client_data_hash];
         match rules::decide(self.params, device.run(), saved, hint) {
@@ -148,6 +152,13 @@ impl Signer {
             Action::Freeze(frozen) => self.commit(device, frozen).map(|_| Marker::Retired.into()),
             Action::Spend(saved, leaf) => self.spend(device, saved, leaf, unfolded, message),
             Action::Backup(saved) => self.sign_backup(device, &saved, message),
+            Action::Skip(mut saved) => {
+                saved.state.position.shallow += 1;
+                if saved.state.position.shallow >= COUNTER_LIMIT {
+                    return Err(SignError::CounterLimit);
+                }
+                self.move_and_sign_backup(device, &saved, message)
+            }
             Action::NewEpoch {
                 parent,
                 reason,
@@ -155,10 +166,7 @@ impl Signer {
             } => {
                 let epoch = self.seed.epoch(&random(device), client_data_hash);
                 let state = State::start_of(epoch, parent, Some(reason));
-                let saved = Saved { state, lineage };
-                self.cover_public_key(state.position, device)?;
-                self.commit(device, saved)?;
-                self.sign_backup(device, &saved, message)
+                self.move_and_sign_backup(device, &Saved { state, lineage }, message)
             }
         }
     }
@@ -175,14 +183,6 @@ impl Signer {
             leaves: window(self.shallow_window(position), &[]),
             root,
         })
-    }
-
-    fn load<D: Device>(&self, device: &mut D) -> Result<Option<Saved>, D::Error> {
-        let Some(state) = device.load()? else {
-            return Ok(None);
-        };
-        let lineage = device.load_lineage()?.unwrap_or_default();
-        Ok(Some(Saved { state, lineage }))
     }
 
     /// The position in `hint`, if this key has been there.
@@ -289,6 +289,17 @@ impl Signer {
         }
     }
 
+    fn move_and_sign_backup<D: Device>(
+        &mut self,
+        device: &mut D,
+        saved: &Saved,
+        message: [&[u8]; 2],
+    ) -> Outcome<Signature, D> {
+        self.cover_public_key(saved.state.position, device)?;
+        self.commit(device, *saved)?;
+        self.sign_backup(device, saved, message)
+    }
+
     /// Announces `saved`, which is durable, under the backup key that its verifier holds.
     fn sign_backup<D: Device>(
         &mut self,
@@ -355,18 +366,15 @@ impl Signer {
     }
 
     fn commit<D: Device>(&mut self, device: &mut D, saved: Saved) -> Outcome<Committed, D> {
-        let Saved { state, lineage } = saved;
-        self.cache.trim(state.position);
-        match self.params.has_hash_backup() {
-            true => device.save_with_lineage(&state, &lineage, &self.cache),
-            false => device.save(&state, &self.cache),
-        }
-        .map_err(SignError::Device)?;
+        self.cache.trim(saved.state.position);
+        device
+            .save(&saved, &self.cache)
+            .map_err(SignError::Device)?;
         self.cache.mark_saved();
-        if device.load().map_err(SignError::Device)? != Some(state) {
+        if device.load().map_err(SignError::Device)? != Some(saved) {
             return Err(SignError::NotDurable);
         }
-        Ok(Committed(state))
+        Ok(Committed(saved.state))
     }
 
     fn enter<E>(&mut self, epoch: Epoch) -> Result<(), SignError<E>> {

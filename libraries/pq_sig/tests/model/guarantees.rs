@@ -3,7 +3,7 @@
 use pq_sig::{Position, Tier};
 use stateright::Property;
 
-use crate::real::{Hint, Id, Power, Real, Saved};
+use crate::real::{Hint, Id, Mode, Power, Real, Saved};
 use crate::world::{Scenario, Trouble, World, epoch};
 
 pub const LIMIT_6: &str = "6: a leaf signs twice while it is still trusted";
@@ -12,11 +12,10 @@ pub const LIMIT_6: &str = "6: a leaf signs twice while it is still trusted";
 pub fn of(scenario: &Scenario) -> Vec<Property<Scenario>> {
     let allows = |troubles: &[Trouble]| troubles.iter().any(|trouble| scenario.allows(*trouble));
     let has_backup = scenario.real().params.has_backup();
-    // Copies harm only version 1.
     let is_version_1 = !scenario.real().params.has_hash_backup();
-    let is_copied =
-        is_version_1 && allows(&[Trouble::SeenRollback, Trouble::Rollback, Trouble::Clone]);
-    let is_unseen = is_version_1 && allows(&[Trouble::Rollback, Trouble::Clone]);
+    // Copies do harm only where something vouched that there would be none.
+    let is_unseen = allows(&[Trouble::Rollback, Trouble::Clone, Trouble::BrokenPromise]);
+    let is_copied = is_unseen || allows(&[Trouble::SeenRollback]);
     let forgets = allows(&[Trouble::LazyVerifier, Trouble::RestoredDatabase]);
     let keeps_state = !is_copied && !allows(&[Trouble::Eviction]);
     let (always, sometimes) = (
@@ -82,6 +81,10 @@ pub fn of(scenario: &Scenario) -> Vec<Property<Scenario>> {
             always("9: no false warning of a clone", |_, world| !world.warned),
         ),
         (
+            has_backup && is_version_1,
+            always("10: without leaves, s rises all the same", always_advances),
+        ),
+        (
             true,
             always("a forged hint counts as none", ignores_forged_hints),
         ),
@@ -130,11 +133,19 @@ fn distance(from: Position, to: Position) -> Option<(i64, i64)> {
 
 fn recovers(scenario: &Scenario, world: &World) -> bool {
     let real = &mut scenario.real();
+    let is_version_1 = !real.params.has_hash_backup();
     world.keys.iter().all(|&key| {
+        let (record, world) = (world.record, &mut world.clone());
         let mut next = |last: Option<(Option<Saved>, Id, Tier)>| {
+            world.entropy += 1;
             last.and_then(|(key, record, _)| ceremony(real, world, key, record, Hint::Of(record)))
         };
-        let mut last = next(Some((key, world.record, Tier::Backup)));
+        let mut last = next(Some((key, record, Tier::Backup)));
+        // Where no leaf may sign, the next verifies on the backup tier.
+        let stays = |key: Saved| key.mode == Mode::Memory || is_version_1 && key.is_stale();
+        if last.is_some_and(|(key, ..)| key.is_some_and(stays)) {
+            return matches!(next(last), Some((_, _, Tier::Backup)));
+        }
         // A stale key that has only repeated its change of epoch must still renew.
         if last.is_some_and(|(key, ..)| key.is_some_and(Saved::is_stale)) {
             last = next(last);
@@ -193,6 +204,24 @@ fn hints_are_cheap(scenario: &Scenario, world: &World) -> bool {
         matches!(spent, None | Some((0, 0) | (1, 0) | (0, 1)))
             && (may_renew || epoch(twice) == epoch(once))
     })
+}
+
+fn always_advances(scenario: &Scenario, world: &World) -> bool {
+    let (real, key) = (&mut scenario.real(), world.keys[0]);
+    let Some(before) = key.filter(|key| key.is_stale() && key.names_a_run()) else {
+        return true;
+    };
+    let is_in_step = matches!(lead(real, key, world.record), Some((0.., 0..)));
+    [Hint::None, Hint::Of(world.record)]
+        .into_iter()
+        .all(|hint| {
+            let after = real
+                .sign(key, hint, Power::On, world.entropy)
+                .state
+                .unwrap();
+            let moved = distance(before.position(), after.position());
+            moved == Some((1, 0)) || moved.is_none() && !is_in_step
+        })
 }
 
 fn ignores_forged_hints(scenario: &Scenario, world: &World) -> bool {

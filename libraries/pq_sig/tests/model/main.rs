@@ -85,7 +85,15 @@ fn the_hash_suite_among_losses_and_restarts() {
 }
 
 #[test]
-fn the_hash_suite_among_rollbacks_of_the_whole_disk_and_clones() {
-    explore(HASH, &[Rollback], 4, 2);
-    explore(HASH, &[Clone, Restart], 3, 2);
+fn restores_resumed_memory_and_copies_in_every_mix_of_modes() {
+    explore(NARROW, &[Modes], 3, 1);
+    explore(NARROW, &[Modes], 2, 3);
+    explore(HASH, &[Modes], 3, 1);
+    explore(HASH, &[Modes], 2, 2);
+}
+
+#[test]
+fn a_restore_under_none() {
+    explore(NARROW, &[Modes, BrokenPromise], 2, 1);
+    explore(HASH, &[Modes, BrokenPromise], 2, 1);
 }

@@ -6,6 +6,10 @@ use pq_sig::*;
 
 const SEED: [u8; 32] = [1; 32];
 const MESSAGE: [u8; 32] = [2; 32];
+/// All earlier runs share one name, which keeps the states few.
+const EARLIER_RUN: [u8; 16] = [1; 16];
+const THIS_RUN: [u8; 16] = [2; 16];
+const NO_RUN: [u8; 16] = [0; 16];
 
 /// An index into the records or the signatures seen so far.
 pub type Id = usize;
@@ -16,7 +20,19 @@ pub type Leaf = (Epoch, Tier, u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Saved {
     pub state: State,
-    lineage: Option<Lineage>,
+    lineage: Lineage,
+    /// How the key that holds it was started.
+    pub mode: Mode,
+}
+
+/// A board, or one of the software key's values of `--snapshots`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Mode {
+    #[default]
+    Board,
+    None,
+    Disk,
+    Memory,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,19 +94,42 @@ impl Saved {
         self.state.position()
     }
 
-    /// This, as a later run finds it. All earlier runs share one name, which keeps the states few.
-    pub fn after_a_restart(self) -> Self {
-        let renamed = |lineage: Lineage| {
-            Lineage::from_bytes(&[&[1; 16], &lineage.to_bytes()[16..]].concat()).unwrap()
+    /// This, as a key that starts in `mode` finds it.
+    pub fn started(self, mode: Mode) -> Self {
+        let run = match (self.mode, mode) {
+            (Mode::None, Mode::None) => return self,
+            (_, Mode::None) => NO_RUN,
+            _ if !self.names_a_run() => NO_RUN,
+            _ => EARLIER_RUN,
         };
-        Self {
-            lineage: self.lineage.map(renamed),
-            ..self
-        }
+        self.with(run, mode)
+    }
+
+    /// This, as if a key in `mode` had just made it.
+    pub fn made_in(self, mode: Mode) -> Self {
+        self.with(THIS_RUN, mode)
     }
 
     pub fn is_stale(self) -> bool {
-        self.lineage.is_some() && self == self.after_a_restart()
+        self.mode == Mode::Memory || self.mode != Mode::Board && !self.is_of(THIS_RUN)
+    }
+
+    pub fn names_a_run(self) -> bool {
+        !self.is_of(NO_RUN)
+    }
+
+    fn is_of(self, run: [u8; 16]) -> bool {
+        self.lineage.to_bytes().starts_with(&run)
+    }
+
+    fn with(self, run: [u8; 16], mode: Mode) -> Self {
+        let bytes = [&run, &self.lineage.to_bytes()[16..]].concat();
+        let lineage = Lineage::from_bytes(&bytes).unwrap();
+        Self {
+            lineage,
+            mode,
+            ..self
+        }
     }
 }
 
@@ -296,39 +335,51 @@ impl Flash {
         Self::new(
             Some(Saved {
                 state,
-                lineage: None,
+                lineage: Lineage::default(),
+                mode: Mode::Board,
             }),
             0,
         )
     }
 
-    fn write(&mut self, state: State, lineage: Option<Lineage>) -> Result<(), ()> {
-        if matches!(self.power, Power::On | Power::CutAfterWrite) {
-            self.state = Some(Saved { state, lineage });
-        }
-        matches!(self.power, Power::On | Power::WriteDropped)
-            .then_some(())
-            .ok_or(())
+    fn mode(&self) -> Mode {
+        self.state.map(|saved| saved.mode).unwrap_or_default()
     }
 }
 
 impl Device for Flash {
     type Error = ();
 
-    fn load(&mut self) -> Result<Option<State>, ()> {
-        Ok(self.state.map(|saved| saved.state))
+    fn load(&mut self) -> Result<Option<pq_sig::Saved>, ()> {
+        Ok(self
+            .state
+            .map(|Saved { state, lineage, .. }| pq_sig::Saved { state, lineage }))
     }
 
-    fn load_lineage(&mut self) -> Result<Option<Lineage>, ()> {
-        Ok(self.state.and_then(|saved| saved.lineage))
+    fn save(
+        &mut self,
+        &pq_sig::Saved { state, lineage }: &pq_sig::Saved,
+        _: &Cache,
+    ) -> Result<(), ()> {
+        if matches!(self.power, Power::On | Power::CutAfterWrite) {
+            let mode = self.mode();
+            self.state = Some(Saved {
+                state,
+                lineage,
+                mode,
+            });
+        }
+        matches!(self.power, Power::On | Power::WriteDropped)
+            .then_some(())
+            .ok_or(())
     }
 
-    fn save(&mut self, state: &State, _: &Cache) -> Result<(), ()> {
-        self.write(*state, None)
-    }
-
-    fn save_with_lineage(&mut self, state: &State, lineage: &Lineage, _: &Cache) -> Result<(), ()> {
-        self.write(*state, Some(*lineage))
+    fn run(&mut self) -> Run {
+        match self.mode() {
+            Mode::Board => Run::Endless,
+            Mode::None | Mode::Disk => Run::Since(THIS_RUN),
+            Mode::Memory => Run::Never,
+        }
     }
 
     fn random(&mut self, bytes: &mut [u8]) {

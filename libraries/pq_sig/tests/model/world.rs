@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 use pq_sig::{Epoch, Params, Position};
 use stateright::{Model, Property};
 
-use crate::real::{Answer, Hint, Id, Leaf, Power, Real, Saved};
+use crate::real::{Answer, Hint, Id, Leaf, Mode, Power, Real, Saved};
 
 const TABS: usize = 3;
 
@@ -15,7 +15,7 @@ const TABS: usize = 3;
 pub enum Trouble {
     PowerCuts,
     Eviction,
-    /// A new run of the software key. A rollback or a clone starts one too.
+    /// A new run of the software key, under `disk`.
     Restart,
     LazyVerifier,
     RestoredDatabase,
@@ -23,6 +23,11 @@ pub enum Trouble {
     SeenRollback,
     Rollback,
     Clone,
+    /// Any mix of modes, from a record of any mode or of none. A store is put back or copied into
+    /// any mode, but not from `none` into `none`. Under `memory` it is put back without a start.
+    Modes,
+    /// As well as that, from `none` into `none`.
+    BrokenPromise,
 }
 
 pub struct Scenario {
@@ -80,10 +85,12 @@ pub enum Event {
         lazily: bool,
     },
     Evict,
-    Restart,
+    Restart(Mode),
     CopyKey,
-    RollBack,
-    Clone,
+    RollBack(Mode),
+    /// The running key goes back, with its memory.
+    Resume,
+    Clone(Mode),
     CopyDatabase,
     RestoreDatabase,
 }
@@ -149,29 +156,52 @@ impl Scenario {
         }
     }
 
+    fn starts(&self, world: &World, events: &mut Vec<Event>) {
+        let copy = world.key_copy.flatten();
+        for mode in [Mode::None, Mode::Disk, Mode::Memory] {
+            let may_start = |saved: Saved| {
+                (saved.mode, mode) != (Mode::None, Mode::None)
+                    || self.allows(Trouble::BrokenPromise)
+            };
+            events.push(Event::Restart(mode));
+            events.extend(copy.is_some_and(may_start).then_some(Event::RollBack(mode)));
+            let may_clone = world.keys.len() == 1 && world.keys[0].is_some_and(may_start);
+            events.extend(may_clone.then_some(Event::Clone(mode)));
+        }
+        events.extend(
+            copy.is_some_and(|copy| copy.mode == Mode::Memory)
+                .then_some(Event::Resume),
+        );
+    }
+
     fn faults(&self, world: &World, events: &mut Vec<Event>) {
         let is_seen =
             world.keys[0].map(|state| state.position()) == Some(self.real().position(world.record));
-        let may_copy = [Trouble::SeenRollback, Trouble::Rollback]
+        let may_copy = [Trouble::SeenRollback, Trouble::Rollback, Trouble::Modes]
             .iter()
             .any(|t| self.allows(*t));
         let may_roll_back = self.allows(Trouble::Rollback) || is_seen;
+        if self.allows(Trouble::Modes) {
+            self.starts(world, events);
+        }
         let possible = [
             (
                 Event::Evict,
                 self.allows(Trouble::Eviction) && world.keys[0].is_some(),
             ),
             (
-                Event::Restart,
+                Event::Restart(Mode::Disk),
                 self.allows(Trouble::Restart) && world.keys[0].is_some_and(|key| !key.is_stale()),
             ),
             (Event::CopyKey, may_copy && world.key_copy.is_none()),
             (
-                Event::RollBack,
-                may_roll_back && world.key_copy.is_some_and(|copy| copy != world.keys[0]),
+                Event::RollBack(Mode::Board),
+                may_roll_back
+                    && !self.allows(Trouble::Modes)
+                    && world.key_copy.is_some_and(|copy| copy != world.keys[0]),
             ),
             (
-                Event::Clone,
+                Event::Clone(Mode::Board),
                 self.allows(Trouble::Clone) && world.keys.len() == 1,
             ),
             (
@@ -196,8 +226,13 @@ impl Model for Scenario {
     type Action = Event;
 
     fn init_states(&self) -> Vec<World> {
-        vec![World {
-            keys: vec![Some(self.real().first_state)],
+        let first = self.real().first_state;
+        let mut keys = vec![first];
+        if self.allows(Trouble::Modes) {
+            keys.extend([Mode::None, Mode::Disk, Mode::Memory].map(|mode| first.made_in(mode)));
+        }
+        let world = |key| World {
+            keys: vec![Some(key)],
             record: 0,
             tabs: Vec::new(),
             key_copy: None,
@@ -210,7 +245,8 @@ impl Model for Scenario {
             left: BTreeSet::new(),
             moved_back: false,
             warned: false,
-        }]
+        };
+        keys.into_iter().map(world).collect()
     }
 
     fn actions(&self, world: &World, events: &mut Vec<Event>) {
@@ -263,9 +299,10 @@ impl Model for Scenario {
             }
             Event::Evict => next.keys[0] = None,
             Event::CopyKey => next.key_copy = Some(world.keys[0]),
-            Event::Restart => next.keys[0] = restarted(world.keys[0]),
-            Event::RollBack => next.keys[0] = restarted(next.key_copy.take()?),
-            Event::Clone => next.keys.push(restarted(world.keys[0])),
+            Event::Restart(mode) => next.keys[0] = started(world.keys[0], mode),
+            Event::RollBack(mode) => next.keys[0] = started(next.key_copy.take()?, mode),
+            Event::Resume => next.keys[0] = next.key_copy.take()?,
+            Event::Clone(mode) => next.keys.push(started(world.keys[0], mode)),
             Event::CopyDatabase => next.database_copy = Some(world.record),
             Event::RestoreDatabase => {
                 next.record = next.database_copy.take()?;
@@ -274,7 +311,12 @@ impl Model for Scenario {
         }
         next.faults -= u8::from(matches!(
             event,
-            Event::Evict | Event::Restart | Event::RollBack | Event::Clone | Event::RestoreDatabase
+            Event::Evict
+                | Event::Restart(_)
+                | Event::RollBack(_)
+                | Event::Resume
+                | Event::Clone(_)
+                | Event::RestoreDatabase
         ));
         if next.touches == 0 {
             next.tabs.retain(|tab| matches!(tab, Tab::Signed(_)));
@@ -320,8 +362,8 @@ impl World {
     }
 }
 
-fn restarted(key: Option<Saved>) -> Option<Saved> {
-    key.map(Saved::after_a_restart)
+fn started(key: Option<Saved>, mode: Mode) -> Option<Saved> {
+    key.map(|saved| saved.started(mode))
 }
 
 pub fn epoch(state: Option<Saved>) -> Option<Epoch> {

@@ -39,11 +39,9 @@ class Key:
         self, *options: str, command: Sequence[str] | None = None, controls: bool = False
     ) -> None:
         self.has_controls = controls or not command
-        # A test that restores the store means to, and nobody is there to be asked.
-        consent = [] if "--as-copy" in options else ["--as-copy"]
-        if "PQSK_SNAPSHOTS" not in os.environ and not any("--snapshots" in o for o in options):
-            consent += ["--snapshots", "none"]
-        command = command or [find_binary(), "key", "run", *consent]
+        has_mode = "PQSK_SNAPSHOTS" in os.environ or any("--snapshots" in o for o in options)
+        mode = [] if has_mode else ["--snapshots", "none"]
+        command = command or [find_binary(), "key", "run", *mode]
         # Not under pytest's tmp_path, which can outgrow the 108 bytes of a socket's address.
         self._folder = Path(tempfile.mkdtemp(prefix="pqsk-key-"))
         self.socket = self._folder / "socket"
@@ -126,7 +124,7 @@ class Key:
     def cut_power(self, step: int = 0) -> None:
         """Loses power during the next write of the store. `replug` brings the key back.
 
-        :param step: From 0, which tears the first write, to 6, which loses only the response.
+        :param step: From 0, which tears the first write, to 4, which loses only the response.
         """
         self._control(f"cut {step}")
 

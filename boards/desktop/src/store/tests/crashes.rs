@@ -14,10 +14,10 @@ use rand::{RngExt, SeedableRng};
 use super::*;
 
 const SECTOR_LEN: usize = 512;
-pub(super) const COMMIT_STEPS: usize = 6;
+const COMMIT_STEPS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Mishap {
+enum Mishap {
     /// The process dies before the step. The cache survives, and is still unsynced.
     Killed,
     /// A write stops part of the way. A sync fails and, as on Linux, the cache forgets that its
@@ -25,7 +25,7 @@ pub(super) enum Mishap {
     Failed(io::ErrorKind),
 }
 
-pub(super) const MISHAPS: [Mishap; 3] = [
+const MISHAPS: [Mishap; 3] = [
     Mishap::Killed,
     Mishap::Failed(io::ErrorKind::StorageFull),
     Mishap::Failed(io::ErrorKind::Other),
@@ -46,7 +46,7 @@ struct Model {
 }
 
 #[derive(Clone)]
-pub(super) struct FaultyDisk(Arc<Mutex<Model>>);
+struct FaultyDisk(Arc<Mutex<Model>>);
 
 impl Model {
     fn step(&mut self) -> Option<Mishap> {
@@ -105,7 +105,7 @@ impl Disk for FaultyDisk {
 }
 
 impl FaultyDisk {
-    pub(super) fn new(seed: u64) -> Self {
+    fn new(seed: u64) -> Self {
         let rng = StdRng::seed_from_u64(seed);
         Self(Arc::new(Mutex::new(Model {
             rng,
@@ -114,34 +114,27 @@ impl FaultyDisk {
         })))
     }
 
-    pub(super) fn plan(&self, plan: Option<(usize, Mishap)>) -> Box<dyn Disk> {
+    fn plan(&self, plan: Option<(usize, Mishap)>) -> Box<dyn Disk> {
         self.0.lock().unwrap().plan = plan;
         Box::new(self.clone())
     }
 
     /// Replaces the cache with one of the states that the platter may be in.
-    pub(super) fn cut_power(&self, store: &Store) {
+    fn cut_power(&self, store: &Store) {
         let Model { rng, sectors, .. } = &mut *self.0.lock().unwrap();
-        let folders = [&store.folder, store.anchors.as_ref().unwrap()];
         // Picking only at random would almost never lose, or keep, a whole write.
         let newest = *[0.0, 0.5, 1.0].choose(rng).unwrap();
-        for folder in folders {
-            for entry in fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .map(Result::unwrap)
-            {
-                let file = File::options().write(true).open(entry.path()).unwrap();
-                let inode = file.metadata().unwrap().ino();
-                for (&(_, at), sector) in sectors.range((inode, 0)..(inode + 1, 0)) {
-                    let (last, older) = sector.candidates.split_last().unwrap();
-                    let kept = if rng.random_bool(newest) {
-                        None
-                    } else {
-                        older.choose(rng)
-                    };
-                    RealDisk.write(&file, at, kept.unwrap_or(last)).unwrap();
-                }
+        for entry in fs::read_dir(&store.folder).unwrap().map(Result::unwrap) {
+            let file = File::options().write(true).open(entry.path()).unwrap();
+            let inode = file.metadata().unwrap().ino();
+            for (&(_, at), sector) in sectors.range((inode, 0)..(inode + 1, 0)) {
+                let (last, older) = sector.candidates.split_last().unwrap();
+                let kept = if rng.random_bool(newest) {
+                    None
+                } else {
+                    older.choose(rng)
+                };
+                RealDisk.write(&file, at, kept.unwrap_or(last)).unwrap();
             }
         }
         sectors.clear();
@@ -152,7 +145,6 @@ impl FaultyDisk {
 fn live(store: &Store, disk: Box<dyn Disk>, released: &mut u8) -> Result<(), Error> {
     let mut open = store.open(disk)?;
     let mark = open.flash[0];
-    assert_eq!(open.copied, None, "a crash looks like a restore");
     assert!(
         mark >= *released,
         "mark {mark} after {released} was released"
@@ -190,7 +182,7 @@ fn each_failed_step_is_reported_and_survived() {
 }
 
 #[test]
-fn no_run_of_mishaps_loses_a_released_commit_or_looks_like_a_restore() {
+fn no_run_of_mishaps_loses_a_released_commit() {
     for seed in 0..10 {
         let machine = Machine::new();
         let store = machine.filled("key", 0);
@@ -232,7 +224,6 @@ fn a_small_change_writes_only_its_pages_and_survives_each_mishap() {
 
         disk.cut_power(&store);
         let after = open(&store).unwrap();
-        assert_eq!(after.copied, None, "step {step}");
         assert!(*after.flash.last().unwrap() >= released.into());
     }
 }
@@ -249,46 +240,12 @@ fn a_file_overwritten_while_the_key_runs_is_whole_after_its_next_commit() {
 }
 
 #[test]
-fn a_crash_while_a_store_is_created_or_arrives_costs_nothing() {
+fn a_crash_while_a_store_is_created_costs_nothing() {
     for (step, mishap) in (0..COMMIT_STEPS).flat_map(|step| MISHAPS.map(|m| (step, m))) {
         let machine = Machine::new();
-        let (fresh, moved) = (machine.store("fresh"), machine.store("moved"));
-        let source = machine.filled("source", 7);
-        source.retire(moved.expect_move().unwrap()).unwrap();
-        put(&moved, &bytes(&source));
-
-        for (store, mark) in [(fresh, 0xFF), (moved, 7)] {
-            let disk = FaultyDisk::new(step as u64);
-            assert!(store.open(disk.plan(Some((step, mishap)))).is_err());
-            disk.cut_power(&store);
-            let open = open(&store).unwrap();
-            assert_eq!((open.flash[0], open.copied), (mark, None), "step {step}");
-        }
-    }
-}
-
-#[test]
-fn a_crash_while_a_store_retires_leaves_its_positions_in_one_place() {
-    // Retiring writes the anchor once more than a commit does.
-    for (step, mishap) in (0..COMMIT_STEPS + 2).flat_map(|step| MISHAPS.map(|m| (step, m))) {
-        let machine = Machine::new();
-        let (source, destination) = (machine.filled("source", 7), machine.store("moved"));
-        let (before, token) = (bytes(&source), destination.expect_move().unwrap());
-        let disk = FaultyDisk::new(step as u64);
-        let mut leaving = source.open(disk.plan(None)).unwrap();
-        disk.plan(Some((step, mishap)));
-        assert!(leaving.retire(token.0).is_err());
-        drop(leaving);
-        disk.cut_power(&source);
-
-        // The user carries off whatever is there, and puts the old file back.
-        let is_current = |store| open(store).is_ok_and(|open| open.copied.is_none());
-        put(&destination, &bytes(&source));
-        put(&source, &before);
-        let stayed = is_current(&source);
-        if !is_current(&destination) {
-            put(&destination, &bytes(&source));
-        }
-        assert_ne!(stayed, is_current(&destination), "step {step}");
+        let (store, disk) = (machine.store("key"), FaultyDisk::new(step as u64));
+        assert!(store.open(disk.plan(Some((step, mishap)))).is_err());
+        disk.cut_power(&store);
+        assert_eq!(state(&store), ERASED, "step {step}");
     }
 }

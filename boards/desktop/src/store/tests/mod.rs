@@ -1,9 +1,9 @@
-//! The store on real files: copies, moves, damage and passphrases.
+//! The store on real files: damage, marks and passphrases.
 
 mod crashes;
-mod handling;
 
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use tempfile::TempDir;
 
@@ -21,17 +21,17 @@ impl Machine {
     }
 
     fn store(&self, name: &str) -> Store {
-        Store::new(self.0.path().join(name)).anchors(self.0.path().join("anchors"))
+        Store::new(self.0.path().join(name))
     }
 
     /// A store whose flash is filled with `mark`.
     fn filled(&self, name: &str, mark: u8) -> Store {
         let store = self.store(name);
         let (home, flash) = (
-            store.enter().unwrap(),
+            Home::enter(&store.folder).unwrap(),
             vec![ERASED; PAGES * PAGE_LEN].into(),
         );
-        OpenStore::create(home, Box::new(RealDisk), None, flash, Standing::Live).unwrap();
+        OpenStore::create(home, Box::new(RealDisk), None, flash).unwrap();
         fill(&store, mark);
         store
     }
@@ -47,10 +47,10 @@ fn fill(store: &Store, mark: u8) {
     open.commit().unwrap();
 }
 
-fn state(store: &Store) -> (u8, Option<Copied>) {
+fn state(store: &Store) -> u8 {
     let open = open(store).unwrap();
     assert!(open.flash.iter().all(|&byte| byte == open.flash[0]));
-    (open.flash[0], open.copied)
+    open.flash[0]
 }
 
 fn file(store: &Store) -> PathBuf {
@@ -68,15 +68,15 @@ fn put(store: &Store, bytes: &[u8]) {
 }
 
 #[test]
-fn a_restart_keeps_the_store_current_and_unchanged() {
+fn a_restart_keeps_the_store_unchanged() {
     let machine = Machine::new();
     let store = machine.filled("key", 1);
     let before = bytes(&store);
-    assert_eq!(state(&store), (1, None));
+    assert_eq!(state(&store), 1);
     assert_eq!(bytes(&store), before);
 
     std::os::unix::fs::symlink(&store.folder, machine.0.path().join("link")).unwrap();
-    assert_eq!(state(&machine.store("link")), (1, None));
+    assert_eq!(state(&machine.store("link")), 1);
 }
 
 #[test]
@@ -93,115 +93,19 @@ fn the_store_is_private_and_has_one_holder() {
         [0, 0]
     );
     assert!(matches!(open(&store), Err(Error::InUse(_))));
-    let other_anchors = store.clone().anchors(machine.0.path().join("other"));
-    assert!(matches!(open(&other_anchors), Err(Error::InUse(_))));
 }
 
 #[test]
 fn unsafe_places_are_refused() {
     let machine = Machine::new();
-    let store = machine
-        .store("key")
-        .anchors(machine.0.path().join("key/anchors"));
-    assert!(matches!(open(&store), Err(Error::AnchorInStore(_))));
-
-    // The folder now has other contents, so its mode is not ours to change.
+    let store = machine.store("key");
+    // The folder has other contents, so its mode is not ours to change.
+    fs::create_dir_all(store.folder.join("other")).unwrap();
     fs::set_permissions(&store.folder, fs::Permissions::from_mode(0o777)).unwrap();
     assert!(matches!(
         open(&machine.store("key")),
         Err(Error::NotPrivate(_))
     ));
-}
-
-#[test]
-fn every_kind_of_copy_is_noticed() {
-    let machine = Machine::new();
-    let store = machine.filled("key", 1);
-    let old = bytes(&store);
-    fill(&store, 2);
-    let new = bytes(&store);
-
-    put(&store, &old);
-    assert_eq!(state(&store), (1, Some(Copied::OtherCommit)));
-    put(&store, &new);
-    assert_eq!(
-        state(&store),
-        (2, None),
-        "looking at a copy must not cost the original"
-    );
-
-    let elsewhere = machine.store("elsewhere");
-    put(&elsewhere, &new);
-    assert_eq!(state(&elsewhere), (2, Some(Copied::NoAnchor)));
-
-    fs::rename(file(&elsewhere), file(&store)).unwrap();
-    assert_eq!(state(&store), (2, Some(Copied::OtherFile)));
-    fill(&store, 3);
-    assert_eq!(state(&store), (3, None));
-}
-
-#[test]
-fn a_moved_store_copied_back_over_its_source_is_a_copy() {
-    for by_first_release in [false, true] {
-        let machine = Machine::new();
-        let (a, b) = (machine.filled("a", 1), machine.store("b"));
-        a.move_to(&b.folder).unwrap();
-        if by_first_release {
-            let mut source = a.load(a.enter().unwrap(), Box::new(RealDisk)).unwrap();
-            let mut header = Intact::find(&bytes(&a), &file(&a)).unwrap().header;
-            header.standing = Standing::Live;
-            let anchor = &mut source.home.anchor;
-            anchor.set(&mut RealDisk, &source.file, header).unwrap();
-        }
-        let arrived = bytes(&b);
-        fill(&b, 2);
-        put(&a, &arrived);
-        assert_eq!(state(&a), (1, Some(Copied::OtherCommit)));
-    }
-}
-
-#[test]
-fn a_used_copy_put_back_over_its_original_is_a_copy() {
-    let machine = Machine::new();
-    let (a, b) = (machine.filled("a", 1), machine.store("b"));
-    put(&b, &bytes(&a));
-    fill(&b, 2);
-    put(&a, &bytes(&b));
-    assert_eq!(state(&a), (2, Some(Copied::OtherCommit)));
-    assert_eq!(state(&b), (2, None));
-}
-
-#[test]
-fn nothing_takes_the_place_of_a_missing_store_unless_asked() {
-    let machine = Machine::new();
-    let (store, other) = (machine.filled("key", 1), machine.filled("other", 2));
-    let aside = machine.0.path().join("aside");
-    fs::rename(&store.folder, &aside).unwrap();
-    for is_mount_point in [false, true] {
-        if is_mount_point {
-            fs::create_dir(&store.folder).unwrap();
-        }
-        for attempt in [
-            open(&store).map(drop),
-            store.change_passphrase(Some("new")),
-            store.expect_move().map(drop),
-            other.move_to(&store.folder),
-        ] {
-            assert!(matches!(attempt, Err(Error::Missing(_))), "{attempt:?}");
-        }
-        assert_eq!(store.folder.exists(), is_mount_point);
-    }
-    fs::rename(&aside, &store.folder).unwrap();
-    assert_eq!(state(&store.clone().afresh()), (1, None));
-
-    fs::remove_dir_all(&store.folder).unwrap();
-    assert_eq!(state(&store.clone().afresh()), (0xFF, None));
-
-    // A store that moved away is not missing.
-    other.move_to(&aside).unwrap();
-    fs::remove_dir_all(&other.folder).unwrap();
-    machine.store("aside").move_to(&other.folder).unwrap();
-    assert_eq!(state(&other), (2, None));
 }
 
 #[test]
@@ -225,7 +129,7 @@ fn a_file_cut_short_is_mended_while_its_first_copy_is_whole() {
     let whole = bytes(&store);
     for kept in [0, 1, PAGE_LEN, PAGE_LEN + 1, 2 * PAGE_LEN, COPY_LEN - 1] {
         put(&store, &whole[..COPY_LEN + kept]);
-        assert_eq!(state(&store), (1, None), "{kept} bytes of the second copy");
+        assert_eq!(state(&store), 1, "{kept} bytes of the second copy");
         assert_eq!(bytes(&store), whole);
     }
     put(&store, &whole[..COPY_LEN - 1]);
@@ -240,7 +144,6 @@ fn a_running_key_stops_when_its_file_is_replaced() {
     let old = bytes(&store);
     fs::remove_dir_all(&store.folder).unwrap();
     put(&store, &old);
-    assert!(matches!(open(&store), Err(Error::InUse(_))));
     assert!(matches!(running.commit(), Err(Error::Replaced(_))));
 }
 
@@ -257,7 +160,7 @@ fn damage_to_one_copy_is_mended_and_never_reveals_an_older_state() {
         let mut damaged = whole.clone();
         damaged[copy + at] ^= 0x04;
         put(&store, &damaged);
-        assert_eq!(state(&store), (2, None), "byte {}", copy + at);
+        assert_eq!(state(&store), 2, "byte {}", copy + at);
         assert_eq!(bytes(&store), whole);
     }
 }
@@ -269,7 +172,7 @@ fn a_ruined_or_newer_file_is_refused_and_left_alone() {
     let whole = bytes(&store);
     let changed = |at: usize| {
         let mut bytes = whole.clone();
-        (bytes[at], bytes[COPY_LEN + at]) = (2, 2);
+        (bytes[at], bytes[COPY_LEN + at]) = (3, 3);
         bytes
     };
     for ruined in [
@@ -283,7 +186,7 @@ fn a_ruined_or_newer_file_is_refused_and_left_alone() {
         assert_eq!(bytes(&store), ruined);
     }
     put(&store, &changed(9));
-    assert!(matches!(open(&store), Err(Error::Newer { found: 2, .. })));
+    assert!(matches!(open(&store), Err(Error::Newer { found: 3, .. })));
 }
 
 #[test]
@@ -313,88 +216,21 @@ fn a_passphrase_hides_the_flash_in_both_copies() {
         .passphrase("cafe\u{301}")
         .change_passphrase(None)
         .unwrap();
-    assert_eq!(state(&store), (b'x', None));
+    assert_eq!(state(&store), b'x');
 }
 
 #[test]
-fn neither_a_new_passphrase_nor_a_move_makes_a_copy_current() {
+fn the_marks_of_an_earlier_release_are_honoured() {
     let machine = Machine::new();
-    let copy = machine.store("copy");
-    put(&copy, &bytes(&machine.filled("key", 1)));
-    assert!(matches!(
-        copy.change_passphrase(None),
-        Err(Error::NotCurrent(_))
-    ));
-    assert_eq!(state(&copy), (1, Some(Copied::NoAnchor)));
-    assert!(matches!(
-        copy.move_to(machine.0.path().join("new")),
-        Err(Error::NotCurrent(_))
-    ));
-}
-
-#[test]
-fn a_moved_store_arrives_once_and_only_where_it_is_expected() {
-    let (here, there) = (Machine::new(), Machine::new());
-    let (source, destination) = (here.filled("key", 1), there.store("key"));
-    let before = bytes(&source);
-    let ticket = destination.expect_move().unwrap();
-    assert_eq!(destination.expect_move().unwrap(), ticket);
-    assert!(matches!(open(&destination), Err(Error::Expecting(_))));
-
-    source.retire(ticket).unwrap();
-    let retired = bytes(&source);
-    let bystander = there.store("other");
-    bystander.expect_move().unwrap();
-    put(&bystander, &retired);
-    assert!(matches!(open(&source), Err(Error::Retired(_))));
-    assert!(matches!(source.retire(ticket), Err(Error::Retired(_))));
-    assert!(matches!(open(&bystander), Err(Error::Retired(_))));
-
-    put(&destination, &retired);
-    assert_eq!(state(&destination), (1, None));
-    put(&destination, &retired);
-    assert!(matches!(open(&destination), Err(Error::Retired(_))));
-    put(&source, &before);
-    assert_eq!(state(&source), (1, Some(Copied::OtherCommit)));
-}
-
-#[test]
-fn a_local_move_keeps_the_positions_and_an_abandoned_one_does_not() {
-    let machine = Machine::new();
-    let (source, taken) = (machine.filled("key", 1), machine.filled("taken", 2));
-    assert!(matches!(
-        source.move_to(&taken.folder),
-        Err(Error::Occupied(_))
-    ));
-    assert!(matches!(source.abandon_move(), Err(Error::NotMoving(_))));
-
-    source.move_to(machine.0.path().join("new")).unwrap();
-    assert_eq!(state(&machine.store("new")), (1, None));
-    source.abandon_move().unwrap();
-    assert_eq!(state(&source), (1, Some(Copied::Marked)));
-
-    let waiting = machine.store("waiting");
-    waiting.expect_move().unwrap();
-    waiting.abandon_move().unwrap();
-    assert_eq!(state(&waiting), (0xFF, None));
-}
-
-#[test]
-fn a_ticket_survives_pasting_but_not_a_typo() {
-    let ticket = Machine::new().store("key").expect_move().unwrap();
-    let text = ticket.to_string();
-    assert_eq!(
-        format!(" {}\r\n", text.to_uppercase())
-            .parse::<Ticket>()
-            .unwrap(),
-        ticket
-    );
-    let typo = format!(
-        "{}{}",
-        if text.starts_with('0') { '1' } else { '0' },
-        &text[1..]
-    );
-    for bad in [&typo, &text[2..], ""] {
-        assert!(matches!(bad.parse::<Ticket>(), Err(Error::BadTicket)));
-    }
+    let store = machine.store("key");
+    let mark = |standing| {
+        let mut copy = vec![0; COPY_LEN];
+        format::seal(standing, None, &[1; PAGES * PAGE_LEN], &mut copy);
+        put(&store, &copy.repeat(2));
+    };
+    mark(format::Standing::Retired);
+    assert!(matches!(open(&store), Err(Error::Retired(_))));
+    mark(format::Standing::Copy);
+    store.change_passphrase(None).unwrap();
+    assert!(open(&store).unwrap().is_marked_as_copy);
 }

@@ -10,8 +10,8 @@ use super::{Signer, Spending, Unfolded};
 use crate::position::Epoch;
 use crate::sdmss::cache::Part;
 use crate::sdmss::hint::HINT_LEN;
-use crate::sdmss::lineage::{Lineage, Run};
-use crate::sdmss::rules::{self, Action, Saved};
+use crate::sdmss::lineage::Run;
+use crate::sdmss::rules::{self, Action};
 use crate::sdmss::state::State;
 use crate::wots::Points;
 
@@ -50,12 +50,8 @@ impl Signer {
     pub fn prepare_signature(&mut self, state: &State, hint: Option<&[u8; HINT_LEN]>) -> bool {
         let hint = hint.and_then(|hint| self.authenticate(hint));
         // If the state turns out to be stale, this work goes unused.
-        let saved = Saved {
-            state: *state,
-            lineage: Lineage::default(),
-        };
-        let Action::Spend(_, leaf) = rules::decide(self.params, Run::Endless, Some(saved), hint)
-        else {
+        let saved = Some((*state).into());
+        let Action::Spend(_, leaf) = rules::decide(self.params, Run::Endless, saved, hint) else {
             return false;
         };
         let Some(spending) = Spending::new(self.params, *state, leaf) else {

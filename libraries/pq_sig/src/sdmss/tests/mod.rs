@@ -39,7 +39,7 @@ enum Fault {
 /// A device that counts what it is asked to do.
 struct Ram {
     state: Option<State>,
-    lineage: Option<Lineage>,
+    lineage: Lineage,
     run: Run,
     cache: [Vec<u8>; 2],
     rng: StdRng,
@@ -126,7 +126,7 @@ impl Ram {
         let rng = StdRng::seed_from_u64(1);
         Self {
             state,
-            lineage: None,
+            lineage: Lineage::default(),
             run: Run::Endless,
             cache: Default::default(),
             rng,
@@ -140,16 +140,19 @@ impl Ram {
 impl Device for Ram {
     type Error = &'static str;
 
-    fn load(&mut self) -> Result<Option<State>, Self::Error> {
-        self.fail(Fault::Load, "load").map(|()| self.state)
+    fn load(&mut self) -> Result<Option<Saved>, Self::Error> {
+        self.fail(Fault::Load, "load")?;
+        let lineage = self.lineage;
+        Ok(self.state.map(|state| Saved { state, lineage }))
     }
 
-    fn save(&mut self, state: &State, cache: &Cache) -> Result<(), Self::Error> {
+    fn save(&mut self, Saved { state, lineage }: &Saved, cache: &Cache) -> Result<(), Self::Error> {
         self.fail(Fault::Save, "save")?;
         if self.fault == Some(Fault::DropWrite) {
             return Ok(());
         }
         self.state = Some(State::from_bytes(&state.to_bytes()).unwrap());
+        self.lineage = Lineage::from_bytes(&lineage.to_bytes()).unwrap();
         for part in [Part::Shallow, Part::Deep]
             .into_iter()
             .filter(|part| cache.changed(*part))
@@ -162,21 +165,6 @@ impl Device for Ram {
 
     fn run(&mut self) -> Run {
         self.run
-    }
-
-    fn load_lineage(&mut self) -> Result<Option<Lineage>, Self::Error> {
-        Ok(self.lineage)
-    }
-
-    fn save_with_lineage(
-        &mut self,
-        state: &State,
-        lineage: &Lineage,
-        cache: &Cache,
-    ) -> Result<(), Self::Error> {
-        self.save(state, cache)?;
-        self.lineage = Some(Lineage::from_bytes(&lineage.to_bytes()).unwrap());
-        Ok(())
     }
 
     fn random(&mut self, bytes: &mut [u8]) {

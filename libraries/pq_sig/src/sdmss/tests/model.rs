@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::*;
-use crate::sdmss::rules::{self, Action, Leaf, Saved};
+use crate::sdmss::rules::{self, Action, Leaf};
 
 const THIS_RUN: [u8; 16] = [1; 16];
 const EARLIER_RUN: [u8; 16] = [2; 16];
@@ -46,10 +46,10 @@ fn saved(key: &Value) -> Option<Saved> {
         reason,
         frozen: key["frozen"] == true,
     };
-    let mut lineage = Vec::from(if key["stale"] == true {
-        EARLIER_RUN
-    } else {
-        THIS_RUN
+    let mut lineage = Vec::from(match (key["stale"] == true, key["unclaimed"] == true) {
+        (true, true) => [0; 16],
+        (true, false) => EARLIER_RUN,
+        (false, _) => THIS_RUN,
     });
     lineage.extend([renewed.into(), number(&key["unconfirmed"]) as u8]);
     lineage.extend(
@@ -72,8 +72,8 @@ impl Case {
         let backup = version * u8::from(suite["has_backup"] == true);
         Self {
             params: Params::from_bytes([version, 16, hs, hd, 0x44, backup]).unwrap(),
-            // A version 1 state names no run, so only this makes it stale.
-            run: match version == 1 && key["stale"] == true {
+            // A pure state names no run, so only this makes it stale.
+            run: match backup == 0 && key["stale"] == true {
                 true => Run::Never,
                 false => Run::Since(THIS_RUN),
             },
@@ -85,8 +85,7 @@ impl Case {
 
     /// Requires what the device would hold to be what the model's key holds.
     fn assert_leaves(&self, actual: Option<Saved>) {
-        let kept =
-            |Saved { state, lineage }| (state, self.params.has_hash_backup().then_some(lineage));
+        let kept = |Saved { state, lineage }| (state, self.params.has_backup().then_some(lineage));
         assert_eq!(
             actual.map(kept),
             saved(&self.line["after"]).map(kept),
@@ -108,6 +107,10 @@ impl Case {
             Action::Spend(mut saved, Leaf::Deep { window }) => {
                 saved.state.position.deep += 1;
                 (Some(saved), [2, 0, all, 1, window])
+            }
+            Action::Skip(mut saved) => {
+                saved.state.position.shallow += 1;
+                (Some(saved), [3, 0, all, 1, 0])
             }
             Action::Backup(saved) => (Some(saved), [3, 0, all, 1, 0]),
             Action::NewEpoch {
@@ -145,7 +148,10 @@ impl Case {
         };
         let hint = self.hint.map(|at| record_at(&mut signer, at).hint([0; 12]));
         let mut device = Ram::new(self.saved.map(|saved| saved.state));
-        (device.lineage, device.run) = (self.saved.map(|saved| saved.lineage), self.run);
+        (device.lineage, device.run) = (
+            self.saved.map(|saved| saved.lineage).unwrap_or_default(),
+            self.run,
+        );
         let signature = signer
             .sign(&mut device, hint.as_ref(), &[], &[0; 32])
             .unwrap();
@@ -157,7 +163,7 @@ impl Case {
         }
         self.assert_leaves(Some(Saved {
             state,
-            lineage: device.lineage.unwrap_or_default(),
+            lineage: device.lineage,
         }));
         let verdict = |verifier: &Value| {
             let record = record_at(&mut signer, position(verifier));

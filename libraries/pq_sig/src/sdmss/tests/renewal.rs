@@ -205,17 +205,22 @@ fn a_clone_and_a_rollback_are_still_reported() {
 
 #[test]
 fn a_device_that_vouches_for_nothing_never_uses_a_leaf() {
-    for suite in [Suite::Sdmss128Hash, Suite::DEFAULT] {
-        let mut pair = Pair::new(suite.params());
-        pair.device.run = Run::Never;
-        for _ in 0..3 {
-            let expected = (
-                Tier::Backup,
-                Some(Reason::StateLost),
-                suite != Suite::DEFAULT,
-            );
-            assert_eq!(outcome(pair.sign_in_usernameless().1), expected);
-        }
+    let mut pair = pair();
+    pair.device.run = Run::Never;
+    for _ in 0..3 {
+        assert_eq!(outcome(pair.sign_in_usernameless().1), RENEWAL);
+    }
+    // Version 1 leaves an epoch that names no run, and then stays in the next.
+    let mut pair = Pair::new(Suite::DEFAULT.params());
+    pair.device.run = Run::Never;
+    for shallow in 0..3 {
+        let (touches, verified) = pair.sign_in_usernameless();
+        assert_eq!((touches, verified.tier), (1, Tier::Backup));
+        assert_eq!(
+            verified.new_epoch,
+            (shallow == 0).then_some(Reason::StateLost)
+        );
+        assert_eq!(verified.record.position().shallow, shallow);
     }
     let mut pure = Pair::new(Suite::Sdmss128Pure.params());
     pure.device.run = Run::Never;
@@ -229,11 +234,14 @@ fn a_renewal_that_is_cancelled_at_any_point_can_be_asked_again() {
     struct Impatient<'a>(&'a mut Ram, usize);
     impl Device for Impatient<'_> {
         type Error = &'static str;
-        fn load(&mut self) -> Result<Option<State>, Self::Error> {
+        fn load(&mut self) -> Result<Option<Saved>, Self::Error> {
             self.0.load()
         }
-        fn save(&mut self, state: &State, cache: &Cache) -> Result<(), Self::Error> {
-            self.0.save(state, cache)
+        fn save(&mut self, saved: &Saved, cache: &Cache) -> Result<(), Self::Error> {
+            self.0.save(saved, cache)
+        }
+        fn run(&mut self) -> Run {
+            self.0.run
         }
         fn random(&mut self, bytes: &mut [u8]) {
             self.0.random(bytes);
