@@ -14,9 +14,9 @@ use pqsk_durable::{self as disk, RealDisk};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::Store;
 use super::cipher::Cipher;
 use super::flash::{ERASED, Flash};
+use super::folder::Store;
 use super::format::{Intact, MAX_PAGES, PAGE_LEN, field};
 use super::open::{Home, OpenStore};
 use crate::Error;

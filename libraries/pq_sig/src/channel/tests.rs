@@ -390,7 +390,10 @@ fn a_leaf_always_signs_the_same_batch() {
     second.slots = first.slots.clone();
     let [first, second] = [first, second].map(|mut key| key.take().unwrap());
     assert_eq!(first.certificate, second.certificate);
-    assert_eq!(hex::encode(first.batch.to_bytes()), "051e5163c5812b2a660c7dd69f7af99b4122e85e041a6dd075159d112d8d4aa63e");
+    assert_eq!(
+        hex::encode(first.batch.to_bytes()),
+        "051e5163c5812b2a660c7dd69f7af99b4122e85e041a6dd075159d112d8d4aa63e"
+    );
 }
 
 #[test]

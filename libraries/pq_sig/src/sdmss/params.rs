@@ -4,12 +4,30 @@ use core::fmt;
 use core::ops::Range;
 use core::str::FromStr;
 
-use super::backup::Kind;
 use super::hint::HINT_KEY_LEN;
 use crate::error::{ParseError, UnknownSuite};
 use crate::position::TICKET_LEN;
 use crate::window::Window;
 use crate::wots::Wots;
+
+/// The kinds of backup key, by their number in the parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    /// ES256 and ML-DSA-44 together, for the credential's life.
+    Hybrid = 1,
+    /// An SLH-DSA key for each epoch.
+    Hash = 2,
+}
+
+impl Kind {
+    /// How much the verifier keeps of the key: a SHA-256 hash, or SLH-DSA's root.
+    fn commitment_len(self) -> usize {
+        match self {
+            Self::Hybrid => 32,
+            Self::Hash => crate::slh_dsa::N,
+        }
+    }
+}
 
 const MAX_SHALLOW_HEIGHT: u8 = 5;
 pub(super) const MAX_SHALLOW_LEAVES: usize = 1 << MAX_SHALLOW_HEIGHT;

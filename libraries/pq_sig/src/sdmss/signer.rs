@@ -14,13 +14,13 @@ use core::ops::Range;
 use zeroize::Zeroizing;
 
 use self::spending::{Spending, Unfolded};
-use super::backup::{Body, Kind, hash, hybrid};
+use super::backup::{Body, hash, hybrid};
 use super::cache::{Cache, Part};
 use super::device::{Device, Saved};
 use super::hint::{HINT_LEN, HintKey};
 use super::lineage::Lineage;
 use super::one_time::{Announcement, OneTime};
-use super::params::Params;
+use super::params::{Kind, Params};
 use super::record::{Record, window};
 use super::rules::{self, Action, Leaf};
 use super::secrets::Seed;

@@ -2,12 +2,18 @@
 
 mod crashes;
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 
+use pqsk_durable::{Disk, RealDisk};
 use tempfile::TempDir;
 
-use super::*;
+use super::flash::ERASED;
+use super::format::{self, MAX_FILE_LEN, PAGE_LEN};
+use super::open::{FILE_NAME, Home};
+use super::{OpenStore, Store};
+use crate::Error;
 
 /// A small store that is quick to write.
 const PAGES: usize = 2;

@@ -14,7 +14,6 @@ use crate::sdmss::params::Params;
 use crate::sdmss::secrets::Seed;
 use crate::{es256, ml_dsa};
 
-pub(super) const COMMITMENT_LEN: usize = 32;
 pub(super) const PROOF_LEN: usize =
     P256_KEY_LEN + ml_dsa::PUBLIC_KEY_LEN + ES256_LEN + ml_dsa::SIGNATURE_LEN;
 const P256_KEY_LEN: usize = 33;

@@ -22,15 +22,6 @@ pub(super) const HEAD: u8 = 0x80;
 /// The reason of a renewal, for which [`Reason`] has no variant of its own.
 const RENEWAL: u8 = 4;
 
-/// The kinds of backup key, by their number in the parameters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
-    /// ES256 and ML-DSA-44 together, for the credential's life.
-    Hybrid = 1,
-    /// An SLH-DSA key for each epoch.
-    Hash = 2,
-}
-
 /// What a backup signature announces.
 pub(super) struct Body<'a> {
     pub(super) state: State,
@@ -48,16 +39,6 @@ pub(super) struct Backup<'a> {
     pub(super) body: Body<'a>,
     signed: &'a [u8],
     proof: &'a [u8],
-}
-
-impl Kind {
-    /// How much the verifier keeps of the key.
-    pub(super) fn commitment_len(self) -> usize {
-        match self {
-            Self::Hybrid => hybrid::COMMITMENT_LEN,
-            Self::Hash => slh_dsa::N,
-        }
-    }
 }
 
 pub(super) fn signature_len(params: Params) -> usize {
