@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use pq_sig::ticket::{self, Bundle, Issuer, MAX_KEYS, Scheme, TICKETS_PER_KEY};
-use pqsk_desktop::client::shared::random;
+use pqsk_client::secret::random;
 use zeroize::Zeroizing;
 
 const ISSUER_FILE: &str = "issuer";

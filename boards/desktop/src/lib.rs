@@ -1,10 +1,11 @@
 //! The pqsk software key.
 //!
 //! The key is the authenticator core with a file for flash ([`Store`]), a socket or UHID for USB,
-//! and a prompt for the button ([`Touch`]). A [`client::Client`] is the other end of the cable.
+//! and a prompt for the button ([`Touch`]). A [`pqsk_client::Client`] is the other end of the cable.
 //!
 //! ```
-//! use pqsk_desktop::{Key, Options, Store, Touch, client::Client};
+//! use pqsk_desktop::{Key, Options, Store, Touch};
+//! use pqsk_client::Client;
 //!
 //! let dir = tempfile::tempdir()?;
 //! let store = Store::new(dir.path().join("store"));
@@ -24,11 +25,8 @@ mod store;
 mod text;
 mod touch;
 
-use pqsk_client::shared::{random, xdg_folder};
-
 pub use error::Error;
 pub use key::{Key, Options, Plug};
-pub use pqsk_client as client;
 pub use pqsk_ctap::Snapshots;
 pub use pqsk_ctap::archive::Irreplaceable;
 pub use store::{Archive, Store};

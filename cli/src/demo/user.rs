@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use pq_sig::{Record, Suite};
 use pqsk_browser::{Assertion, Browser};
-use pqsk_desktop::client::{Attestation, Client};
+use pqsk_client::{Attestation, Client};
 use serde_json::{Value, json};
 use ureq::http::Response;
 use ureq::{Agent, Body};

@@ -1,7 +1,7 @@
 //! `pqsk key credentials`.
 
 use anyhow::{Result, bail};
-use pqsk_desktop::client::{Client, Credential, Error};
+use pqsk_client::{Client, Credential, Error};
 use pqsk_desktop::printable;
 
 use super::input::{self, Consent};

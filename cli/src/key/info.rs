@@ -1,7 +1,7 @@
 //! `pqsk key info`.
 
 use anyhow::Result;
-use pqsk_desktop::client::{PinInfo, StorageInfo, Tickets};
+use pqsk_client::{PinInfo, StorageInfo, Tickets};
 use pqsk_desktop::printable;
 
 use super::{Target, table};

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::UTF_8;
-use pqsk_desktop::client::{Client, Token};
+use pqsk_client::{Client, Token};
 use zeroize::Zeroizing;
 
 const MAX_LINE_LEN: usize = 1024;

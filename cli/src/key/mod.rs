@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use pqsk_desktop::client::{self, Client, UsbKey};
+use pqsk_client::{self as client, Client, UsbKey};
 use pqsk_desktop::{Store, printable};
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use pqsk_desktop::client::{Client, Error, Fingerprint, KnownKeys, Waiting};
+use pqsk_client::{Client, Error, Fingerprint, KnownKeys, Waiting};
 use pqsk_desktop::printable;
 use serde_json::json;
 

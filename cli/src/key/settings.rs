@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use pqsk_desktop::client::{Client, Error};
+use pqsk_client::{Client, Error};
 use sk_cbor::Value;
 
 use super::Target;

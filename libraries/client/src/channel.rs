@@ -3,7 +3,7 @@
 use pq_sig::channel::{self, Channel, Seen, Step, Trust};
 use pqsk_ctap::CHANNEL;
 
-use crate::shared::random;
+use crate::secret::random;
 use crate::{Client, Error, Fingerprint, KnownKeys, Status, Transport, Waiting};
 
 /// A key that has proved an identity, which the user has yet to accept.

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use opensk::ctap::hid::{CtapHidCommand, HidPacketIterator, KeepaliveStatus, Message};
 use pqsk_ctap::Packet;
 
-use crate::shared::{FIRST_PACKET, channel, is_readable, message_len, random};
+use crate::report::{FIRST_PACKET, channel, is_readable, message_len};
+use crate::secret::random;
 use crate::{Error, Status, Transport, Waiting};
 
 const BROADCAST: [u8; 4] = [0xFF; 4];

@@ -10,11 +10,10 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use encoding_rs::UTF_8;
-use pqsk_durable::{create_folder, replace};
+use pqsk_durable::{create_folder, replace, xdg_folder};
 
 use crate::Error;
 use crate::history::History;
-use crate::shared::xdg_folder;
 
 const HEADER: &str = "# pqsk known keys, version ";
 const VERSION: u32 = 1;

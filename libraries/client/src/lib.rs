@@ -12,9 +12,11 @@ mod hid;
 mod history;
 mod known_keys;
 mod pin;
-mod settings;
 #[doc(hidden)]
-pub mod shared;
+pub mod report;
+#[doc(hidden)]
+pub mod secret;
+mod settings;
 mod tickets;
 mod usb;
 

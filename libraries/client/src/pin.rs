@@ -13,7 +13,7 @@ use sk_cbor::{Value, cbor_map};
 use zeroize::Zeroizing;
 
 use crate::cbor::Map;
-use crate::shared::{normalized, random};
+use crate::secret::{normalized, random};
 use crate::{Client, Error, PinInfo, Status};
 
 type Aes = <SoftwareCrypto as Crypto>::Aes256;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::shared::REPORT_DESCRIPTOR;
+use crate::report::REPORT_DESCRIPTOR;
 
 /// A FIDO key on USB.
 #[derive(Clone, Debug)]

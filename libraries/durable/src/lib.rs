@@ -252,6 +252,13 @@ pub fn resolve(path: &Path) -> Result<PathBuf, Error> {
     Ok(resolved)
 }
 
+/// The base folder that `variable` names, or else `default` under the home folder.
+pub fn xdg_folder(variable: &str, default: &str) -> Option<PathBuf> {
+    let named = std::env::var_os(variable).map(PathBuf::from);
+    let named = named.filter(|folder| folder.is_absolute());
+    named.or_else(|| Some(std::env::home_dir()?.join(default)))
+}
+
 /// Makes the names in a folder durable.
 pub fn sync_folder(path: &Path) -> Result<(), Error> {
     File::open(path)

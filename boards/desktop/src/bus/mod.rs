@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use opensk::ctap::hid::{CtapHidCommand, CtapHidError};
-use pqsk_client::shared::{FIRST_PACKET, channel};
+use pqsk_client::report::{FIRST_PACKET, channel};
 use pqsk_ctap::{Fault, Packet};
 
 /// Messages that may wait for the key. Past this their senders block, or are told that it is busy.

@@ -12,14 +12,15 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
-use pqsk_client::shared::{FIRST_PACKET, channel, is_readable, message_len};
+use pqsk_client::report::{FIRST_PACKET, channel, is_readable, message_len};
+use pqsk_client::secret::random;
 use pqsk_ctap::{MAX_MESSAGE_LEN, Packet};
 use rustix::io::FdFlags;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
 use super::{Host, Line};
+use crate::Error;
 use crate::error::cannot;
-use crate::{Error, random};
 
 const MAX_CLIENTS: usize = 256;
 /// A client that leaves its answers unread for this long is dropped, so that others are served.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use pqsk_client::shared::REPORT_DESCRIPTOR;
+use pqsk_client::report::REPORT_DESCRIPTOR;
 use pqsk_ctap::Packet;
 use rustix::io::Errno;
 

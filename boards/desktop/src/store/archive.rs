@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use pqsk_client::shared::normalized;
+use pqsk_client::secret::normalized;
 use pqsk_ctap::archive::{self, Irreplaceable};
 use pqsk_durable::{self as disk, RealDisk};
 use sha2::{Digest, Sha256};

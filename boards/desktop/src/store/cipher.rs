@@ -5,10 +5,11 @@ use std::path::Path;
 
 use argon2::{Algorithm, Argon2, Block, Params, Version};
 use chacha20poly1305::{AeadInPlace, KeyInit, XChaCha20Poly1305};
+use pqsk_client::secret::random;
 use zeroize::Zeroizing;
 
 use super::format::field;
-use crate::{Error, random};
+use crate::Error;
 
 const COSTS: Range<usize> = 0..12;
 const SALT: Range<usize> = 12..28;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use pqsk_client::shared::normalized;
+use pqsk_client::secret::normalized;
 use pqsk_durable::{self as disk, Disk, RealDisk};
 use zeroize::Zeroizing;
 
@@ -35,7 +35,7 @@ impl Store {
 
     /// The folder of the standard store, `$XDG_DATA_HOME/pqsk/key`, unless there is no home.
     pub fn default_folder() -> Option<PathBuf> {
-        crate::xdg_folder("XDG_DATA_HOME", ".local/share").map(|data| data.join("pqsk/key"))
+        disk::xdg_folder("XDG_DATA_HOME", ".local/share").map(|data| data.join("pqsk/key"))
     }
 
     /// Opens the store with this passphrase, or encrypts it with it if the store is new.

@@ -1,6 +1,6 @@
 //! The client's calls for the PIN, settings, credentials and reset.
 
-use pqsk_desktop::client::{Error, Status};
+use pqsk_client::{Error, Status};
 
 use crate::rig::{Account, PIN, Rig, suite};
 

@@ -1,7 +1,8 @@
 //! Restores, copies and power cuts, as a site sees them.
 
 use pq_sig::Tier;
-use pqsk_desktop::{Archive, Snapshots, client};
+use pqsk_client as client;
+use pqsk_desktop::{Archive, Snapshots};
 
 use crate::rig::{Account, Outcome, Rig, suite};
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use pq_sig::{Marker, Record, Suite, Tier};
-use pqsk_desktop::client::{self, Client, Credential};
+use pqsk_client::{self as client, Client, Credential};
 use pqsk_desktop::{Key, Options, Snapshots, Store};
 use serde_json::Value;
 use tempfile::TempDir;

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use pqsk_desktop::client::{Error, Status};
+use pqsk_client::{Error, Status};
 
 use crate::rig::{Account, HASH, Rig, suite};
 

@@ -11,7 +11,7 @@ use clap::{Subcommand, ValueEnum};
 use encoding_rs_io::DecodeReaderBytes;
 use humantime::format_duration;
 use pqsk_audit::{Check, Checkpoint, Progress, Report, Sealer};
-use pqsk_desktop::client::Fingerprint;
+use pqsk_client::Fingerprint;
 use pqsk_rp::Accounts;
 
 use crate::admin::{time, with_store};

@@ -1,16 +1,11 @@
-//! What the software key, at the other end of the cable, needs too. It is no public interface.
+//! CTAPHID's reports, as both ends of the cable see them.
 
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use icu_normalizer::ComposingNormalizerBorrowed;
 use pqsk_ctap::Packet;
-use rand::TryRng;
-use rand::rngs::SysRng;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use zeroize::Zeroizing;
 
 /// Marks the first packet of a message, in the byte after the channel.
 pub const FIRST_PACKET: u8 = 0x80;
@@ -43,28 +38,4 @@ pub fn is_readable(file: impl std::os::fd::AsFd, timeout: Duration) -> io::Resul
             ready => return Ok(ready? > 0),
         }
     }
-}
-
-/// Bytes from the operating system's generator.
-pub fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    SysRng
-        .try_fill_bytes(&mut bytes)
-        .expect("Linux always has a generator");
-    bytes
-}
-
-/// The base folder that `variable` names, or else `default` under the home folder.
-pub fn xdg_folder(variable: &str, default: &str) -> Option<PathBuf> {
-    let named = std::env::var_os(variable).map(PathBuf::from);
-    let named = named.filter(|folder| folder.is_absolute());
-    named.or_else(|| Some(std::env::home_dir()?.join(default)))
-}
-
-/// A PIN or passphrase in NFC, so that it is the same bytes on every keyboard.
-pub fn normalized(secret: &str) -> Zeroizing<String> {
-    // NFC at most triples a string. Growing the buffer would leave copies behind.
-    let mut text = Zeroizing::new(String::with_capacity(3 * secret.len()));
-    text.extend(ComposingNormalizerBorrowed::new_nfc().normalize_iter(secret.chars()));
-    text
 }
