@@ -59,6 +59,7 @@ mod error;
 // For the boards, and no part of the interface.
 #[doc(hidden)]
 pub mod es256;
+#[cfg(feature = "forest")]
 pub mod forest;
 mod hash;
 pub mod identity;
