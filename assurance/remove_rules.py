@@ -212,12 +212,12 @@ RULES = [
     ),
     Rule(
         "a challenge is used once",
-        "relying_party/src/ceremony.rs",
-        "tx.delete(&ceremony);",
+        "relying_party/src/ceremonies/registration.rs",
+        "tx.delete(&entry);",
         "",
         OUTER,
     ),
-    Rule("compare-and-swap", "relying_party/src/database.rs", "Ok(true) =>", "Ok(_) =>", OUTER),
+    Rule("compare-and-swap", "relying_party/src/database.rs", "Ok(made)", "Ok(true)", OUTER),
 ]
 
 

@@ -6,7 +6,7 @@ use pqsk_browser::Request;
 use pqsk_ctap::testing::{Error as KeyError, TestFlash, TestKey};
 use pqsk_ctap::{Config, Snapshots};
 use pqsk_rp::store::Entry;
-use pqsk_rp::{Challenge, Error, Registrant, SignedIn};
+use pqsk_rp::{Challenge, CoreError, Error, Registrant, SignedIn};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
@@ -297,7 +297,7 @@ impl World {
                 self.submit_and_retry(account, &answer);
                 assert!(matches!(
                     self.submit(account, &answer, None),
-                    Err(Error::UnknownCeremony)
+                    Err(Error::Core(CoreError::UnknownCeremony))
                 ));
                 self.count("replayed submissions");
             }

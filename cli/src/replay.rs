@@ -82,7 +82,7 @@ impl Question {
             "tier": verified.tier.name(),
             "leaf": verified.leaf,
             "newEpoch": verified.new_epoch.map(Reason::name),
-            "renewed": verified.renewed,
+            "renewed": verified.new_epoch == Some(Reason::Renewal),
         }))
     }
 }

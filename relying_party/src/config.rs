@@ -1,14 +1,10 @@
 //! What a site says about itself, and what it demands of keys.
 
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use pq_sig::Suite;
-use pqsk_rp_core::{Origin, TicketIssuer, TrustAnchor};
-use serde_json::json;
-
-use crate::{
-    Algorithm, AttestationCaList, ConfigError, OnClone, PostQuantum, Requirement, Url, text,
-};
+use pqsk_rp_core::{Algorithm, ConfigError, Origin, PostQuantum, TrustAnchor};
+use url::Url;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -84,38 +80,22 @@ impl Config {
 
     /// Checks the settings, and gives the core its share of them.
     pub(crate) fn core(&self) -> Result<pqsk_rp_core::RelyingParty, ConfigError> {
-        let roots = self.policy.attestation_roots.as_ref();
-        let demands = [
-            (
-                self.session_lifetime.is_zero(),
-                "the session lifetime",
-                "more than zero",
-            ),
-            (
-                self.audit_retention.is_zero(),
-                "the audit retention",
-                "more than zero",
-            ),
-            (
-                self.max_ceremonies == 0,
-                "the cap on ceremonies",
-                "more than zero",
-            ),
-            (
-                roots.is_some_and(AttestationCaList::is_empty),
-                "the list of roots",
-                "one root or more",
-            ),
-        ];
-        if let Some((_, setting, expected)) = demands.into_iter().find(|(unmet, ..)| *unmet) {
-            return Err(ConfigError::OutOfRange { setting, expected });
+        for (is_zero, setting) in [
+            (self.session_lifetime.is_zero(), "the session lifetime"),
+            (self.audit_retention.is_zero(), "the audit retention"),
+            (self.max_ceremonies == 0, "the cap on ceremonies"),
+        ] {
+            if is_zero {
+                let expected = "more than zero";
+                return Err(ConfigError::OutOfRange { setting, expected });
+            }
         }
         let mut core = pqsk_rp_core::Config::new(&self.origins)?;
         core.rp_id.clone_from(&self.rp_id);
         core.rp_name.clone_from(&self.rp_name);
         core.top_origins = self.top_origins.iter().map(Url::to_string).collect();
         core.timeout = self.ceremony_timeout;
-        core.policy = self.policy.core()?;
+        core.policy = self.policy.for_core()?;
         pqsk_rp_core::RelyingParty::new(core)
     }
 }
@@ -136,53 +116,34 @@ fn parse_origin(text: &str) -> Result<Url, ConfigError> {
     }
 }
 
-/// What a site demands of keys.
+/// What a site demands of keys: [the core's policy](pqsk_rp_core::Policy), whose fields are reached
+/// through this one, and the rules that need accounts.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Policy {
+    core: pqsk_rp_core::Policy,
     /// Whether anyone may take a free user name. On by default. Turn it off on a site that has
     /// users of its own, and make accounts with [`Accounts::create`](crate::Accounts::create).
     pub open_registration: bool,
-    /// The sd-MSS suites offered at registration, best first: all of them by default. A site that
-    /// distrusts the backup tier lists only the pure ones. Existing credentials keep their suite.
-    pub suites: Vec<Suite>,
-    /// Whether to offer the first suite in the ES256 envelope too, which Firefox needs. On by default.
-    pub envelope: bool,
-    /// Who must use a post-quantum key.
+    /// Who must use a post-quantum key. The core's `require_post_quantum` makes that everybody.
     pub post_quantum: PostQuantum,
-    /// Whether the key must check a PIN or a fingerprint. Preferred by default.
-    pub user_verification: Requirement,
-    /// Whether the key should store the credential, as usernameless sign-in needs. Discouraged by
-    /// default, as that takes room on the key and makes Chromium ask for a PIN.
-    pub discoverable: Requirement,
-    /// What to do on a sign that a key was cloned or rolled back.
-    pub on_clone: OnClone,
     /// Whether to skip writing the record while the key has shallow leaves left in the stored
     /// window. Each skip counts as a lost response, is missing from the key's history, and leaves a
     /// rollback across it unnoticed. Off by default.
     pub lazy_commits: bool,
-    /// If set, a new credential needs an attestation that leads to one of these certificates: a
-    /// root, an intermediate, or the attestation certificate itself.
-    pub attestation_roots: Option<AttestationCaList>,
-    /// If there are any, a new credential needs an unspent ticket of one of these issuers, or else
-    /// an attestation under the roots. See `docs/attestation.md`.
-    pub ticket_issuers: Vec<TicketIssuer>,
+    /// If set, a new credential needs an attestation that leads to one of these certificates, or
+    /// to one of the core's `trust_anchors`.
+    pub attestation_roots: Option<Vec<TrustAnchor>>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        let core = pqsk_rp_core::Policy::default();
         Self {
+            core: pqsk_rp_core::Policy::default(),
             open_registration: true,
-            suites: core.suites,
-            envelope: core.envelope,
             post_quantum: PostQuantum::Optional,
-            user_verification: core.user_verification,
-            discoverable: core.discoverable,
-            on_clone: core.on_clone,
             lazy_commits: false,
             attestation_roots: None,
-            ticket_issuers: Vec::new(),
         }
     }
 }
@@ -190,45 +151,44 @@ impl Default for Policy {
 impl Policy {
     /// Adds every certificate in a PEM file to [`attestation_roots`](Self::attestation_roots).
     pub fn trust_roots_pem(&mut self, pem: &str) -> Result<(), ConfigError> {
-        let mut roots = self.attestation_roots.clone().unwrap_or_default();
-        for (number, anchor) in (1..).zip(TrustAnchor::from_pem(pem)?) {
-            // Deserialising is webauthn-rs's only way from DER to a root for every model.
-            let root = json!({"ca": text::b64(anchor.der()), "aaguids": {}, "blanket_allow": true});
-            let root = serde_json::from_value(root).map_err(|_| ConfigError::Root(number))?;
-            roots.insert(root).map_err(|_| ConfigError::Root(number))?;
-        }
-        self.attestation_roots = Some(roots);
+        let roots = TrustAnchor::from_pem(pem)?;
+        self.attestation_roots.get_or_insert_default().extend(roots);
         Ok(())
     }
 
-    /// Whether `algorithm` will do for an account that has, or has not, had a post-quantum key.
-    pub(crate) fn accepts(&self, algorithm: Algorithm, account_is_post_quantum: bool) -> bool {
-        algorithm.is_post_quantum() || !self.post_quantum.applies(account_is_post_quantum)
+    /// Whether an account that has, or has never, had a post-quantum key must use one.
+    pub(crate) fn demands_post_quantum(&self, account_has_had_one: bool) -> bool {
+        self.require_post_quantum || self.post_quantum.applies(account_has_had_one)
     }
 
-    fn core(&self) -> Result<pqsk_rp_core::Policy, ConfigError> {
-        let mut core = pqsk_rp_core::Policy::default();
-        core.suites.clone_from(&self.suites);
-        core.envelope = self.envelope;
-        core.require_post_quantum = self.post_quantum == PostQuantum::Required;
-        core.user_verification = self.user_verification;
-        core.discoverable = self.discoverable;
-        core.on_clone = self.on_clone;
-        core.ticket_issuers.clone_from(&self.ticket_issuers);
-        let roots = self
-            .attestation_roots
-            .iter()
-            .flat_map(|roots| roots.cas().values());
-        for (number, root) in (1..).zip(roots) {
-            let der = json!(root)["ca"].as_str().and_then(text::from_b64);
-            let anchor = TrustAnchor::from_der(&der.ok_or(ConfigError::Root(number))?)?;
-            core.trust_anchors.push(match root.blanket_allow() {
-                true => anchor,
-                false => {
-                    anchor.for_models(root.aaguids().keys().map(|aaguid| aaguid.into_bytes()))?
-                }
-            });
+    /// Whether `algorithm` will do for such an account.
+    pub(crate) fn accepts(&self, algorithm: Algorithm, account_has_had_one: bool) -> bool {
+        algorithm.is_post_quantum() || !self.demands_post_quantum(account_has_had_one)
+    }
+
+    fn for_core(&self) -> Result<pqsk_rp_core::Policy, ConfigError> {
+        if self.attestation_roots.as_ref().is_some_and(Vec::is_empty) {
+            let (setting, expected) = ("the list of roots", "one root or more");
+            return Err(ConfigError::OutOfRange { setting, expected });
         }
+        let mut core = self.core.clone();
+        core.require_post_quantum = self.demands_post_quantum(false);
+        let roots = self.attestation_roots.iter().flatten();
+        core.trust_anchors.extend(roots.cloned());
         Ok(core)
+    }
+}
+
+impl Deref for Policy {
+    type Target = pqsk_rp_core::Policy;
+
+    fn deref(&self) -> &Self::Target {
+        &self.core
+    }
+}
+
+impl DerefMut for Policy {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.core
     }
 }

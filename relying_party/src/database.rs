@@ -1,22 +1,26 @@
 //! Typed entries and optimistic transactions, on top of any [`Store`].
 
+use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use serde::Serialize;
+use pqsk_rp_core::Error::Conflict;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::index::UserEvent;
-use crate::store::{Change, Entry, Store, StoreError};
-use crate::upkeep::Upkeep;
-use crate::{Error, Event, Result, random};
+use crate::store::{Change, Entry, Store, StoreError, kind};
+use crate::support::clock::{millis, now};
+use crate::support::{random, text};
+use crate::{Error, Result};
 
 /// How often a transaction runs before it gives up. A round is lost only to another that won, so
 /// this is reached only by as many simultaneous writes to one account.
 const MAX_ROUNDS: u32 = 100;
+/// More than a sign-in writes, in pages of either database.
+const LARGE_PROBE: usize = 64 * 1024;
 
 /// A value that is stored as JSON under its own kind.
 pub(crate) trait Document: Serialize + DeserializeOwned {
@@ -55,14 +59,15 @@ impl Batch {
 #[derive(Clone)]
 pub(crate) struct Database {
     store: Arc<dyn DynStore>,
-    pub(crate) upkeep: Arc<Upkeep>,
+    /// Whether a commit has failed since the last large probe that succeeded.
+    commit_failed: Arc<AtomicBool>,
 }
 
 impl Database {
     pub(crate) fn new(store: impl Store) -> Self {
         Self {
             store: Arc::new(store),
-            upkeep: Arc::default(),
+            commit_failed: Arc::default(),
         }
     }
 
@@ -149,36 +154,70 @@ impl Database {
         Ok(self.store.boxed_sweep(T::KIND, millis(time), keep).await?)
     }
 
-    /// Ends one round of [`transact!`]: the outcome if it stands, or `None` to go round again.
+    /// Makes the staged writes, and says whether their conditions held. It leaves `tx` empty.
+    pub(crate) async fn commit(&self, tx: &mut Transaction) -> Result<bool> {
+        let (changes, effects) = (mem::take(&mut tx.changes), mem::take(&mut tx.effects));
+        let note = |_: &StoreError| self.commit_failed.store(true, Relaxed);
+        let made =
+            changes.is_empty() || self.store.boxed_commit(&changes).await.inspect_err(note)?;
+        if made {
+            effects.into_iter().for_each(|effect| effect());
+        }
+        Ok(made)
+    }
+
+    /// Ends one round of [`transact!`]: the outcome if it stands, or `None` to go round again. A
+    /// round that has committed by itself reports a lost race as the core's `Conflict`.
     pub(crate) async fn settle<T>(
         &self,
         tx: &mut Transaction,
         outcome: Result<T>,
     ) -> Option<Result<T>> {
-        if tx.changes.is_empty() || matches!(outcome, Err(Error::Store(_))) {
+        if matches!(outcome, Err(Error::Store(_))) {
             return Some(outcome);
         }
-        match self.store.boxed_commit(&tx.changes).await {
-            Ok(true) => {
-                tx.events.iter().for_each(Event::log);
-                Some(outcome)
-            }
-            Ok(false) if tx.round < MAX_ROUNDS => {
-                *tx = Transaction {
-                    round: tx.round + 1,
-                    ..Transaction::default()
-                };
-                None
-            }
-            Ok(false) => Some(Err(
-                StoreError::unavailable("too many writes to one entry").into()
-            )),
-            Err(error) => {
-                self.upkeep.commit_failed.store(true, Ordering::Relaxed);
-                Some(Err(error.into()))
+        match self.commit(tx).await {
+            Err(error) => Some(Err(error)),
+            Ok(true) if !matches!(outcome, Err(Error::Core(Conflict))) => Some(outcome),
+            Ok(_) => {
+                tx.round += 1;
+                let busy = || Err(StoreError::unavailable("too many writes to one entry").into());
+                (tx.round > MAX_ROUNDS).then(busy)
             }
         }
     }
+
+    /// Writes an entry and deletes it again, to see that the store takes writes.
+    pub(crate) async fn probe(&self) -> Result<()> {
+        // A nearly full database may have room for a small write, and none for a sign-in.
+        let large = self.commit_failed.load(Relaxed);
+        let noise = large.then(|| text::b64(&random::bytes::<LARGE_PROBE>()));
+        let (key, probe) = (hex::encode(random::bytes::<16>()), Probe { noise });
+        transact!(self, tx => {
+            tx.insert(&key, &probe, Some(Duration::from_secs(60)));
+            Ok(())
+        })?;
+        transact!(self, tx => self.discard::<Probe>(tx, &key).await)?;
+        self.commit_failed.fetch_and(!large, Relaxed);
+        Ok(())
+    }
+
+    /// Fails while the store takes no writes, once a commit has shown it.
+    pub(crate) async fn check_writable(&self) -> Result<()> {
+        match self.commit_failed.load(Relaxed) {
+            true => self.probe().await,
+            false => Ok(()),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Probe {
+    noise: Option<String>,
+}
+
+impl Document for Probe {
+    const KIND: &str = kind::PROBE;
 }
 
 /// Evaluates `$decide`, which reads the database and stages writes in `$tx`, and commits them. If
@@ -206,7 +245,7 @@ pub(crate) use transact;
 #[derive(Default)]
 pub(crate) struct Transaction {
     changes: Vec<Change>,
-    events: Vec<Event>,
+    effects: Vec<Box<dyn FnOnce() + Send + Sync>>,
     round: u32,
 }
 
@@ -243,18 +282,9 @@ impl Transaction {
         });
     }
 
-    /// Adds `event` to the audit trail, and to the log once it is committed.
-    pub(crate) fn audit(&mut self, event: Event) {
-        // An event "expires" when it happens, and is swept once that is long enough ago. So the
-        // retention in force is that of the sweep, whichever program wrote the event.
-        let expires = Some(millis(now()));
-        self.insert_until(&event.id, &event.salted(), expires);
-        let (key, unsealed) = event.unsealed();
-        self.insert_until(&key, &unsealed, expires);
-        if let Some(key) = UserEvent::key(&event) {
-            self.insert_until(&key, &UserEvent {}, expires);
-        }
-        self.events.push(event);
+    /// Runs `effect` if the writes are committed.
+    pub(crate) fn on_commit(&mut self, effect: impl FnOnce() + Send + Sync + 'static) {
+        self.effects.push(Box::new(effect));
     }
 }
 
@@ -280,8 +310,7 @@ impl<T: Document> Stored<Option<T>> {
     }
 
     fn live(found: Option<Self>) -> Result<Option<Stored<T>>> {
-        let is_live = |found: &Self| found.expires.is_none_or(|at| at > millis(now()));
-        found.filter(is_live).map(Self::intact).transpose()
+        found.filter(Self::is_live).map(Self::intact).transpose()
     }
 
     pub(crate) fn intact(self) -> Result<Stored<T>> {
@@ -295,6 +324,10 @@ impl<T: Document> Stored<Option<T>> {
 }
 
 impl<T> Stored<T> {
+    pub(crate) fn is_live(&self) -> bool {
+        self.expires.is_none_or(|at| at > millis(now()))
+    }
+
     pub(crate) fn into_inner(self) -> T {
         self.value
     }
@@ -312,15 +345,6 @@ impl<T> DerefMut for Stored<T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.value
     }
-}
-
-/// The time since 1970, or zero on a clock that is set before it.
-pub(crate) fn now() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-pub(crate) fn millis(time: Duration) -> i64 {
-    i64::try_from(time.as_millis()).unwrap_or(i64::MAX)
 }
 
 type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;

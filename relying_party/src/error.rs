@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use pq_sig::Marker;
-use pqsk_rp_core::Error as Core;
+use pqsk_rp_core::{ConfigError, Error as CoreError};
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::store::StoreError;
-use crate::{Algorithm, Challenge, ConfigError};
+use crate::store::{StoreError, kind};
 
 /// The most credentials in one account.
 pub(crate) const MAX_CREDENTIALS: usize = 20;
@@ -21,6 +21,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// One of WebAuthn's checks, or the core's policy, refused the ceremony.
+    #[error(transparent)]
+    Core(CoreError),
     /// The signature did not verify, but one more touch may. Send the new challenge to the browser
     /// as if it were the first, and count it against the rate limit. Its failure is final.
     #[error("Touch your key once more to finish signing in.")]
@@ -38,60 +41,10 @@ pub enum Error {
     /// The label cannot be used, for this reason.
     #[error("The key's name {0}.")]
     InvalidLabel(&'static str),
-    /// Part of the request or the response cannot be read.
-    #[error("{}", Core::Malformed { part, cause: cause.clone() })]
-    Malformed {
-        /// Which part.
-        part: &'static str,
-        /// What is wrong with it.
-        cause: String,
-    },
-    /// The ceremony is finished, has expired or was never begun.
-    #[error("{}", Core::UnknownCeremony)]
-    UnknownCeremony,
-    /// The client data belong to the other ceremony.
-    #[error("{}", Core::WrongType)]
-    WrongType,
-    /// The client data hold another challenge.
-    #[error("{}", Core::WrongChallenge)]
-    WrongChallenge,
-    /// The ceremony ran at this origin, which is not one of the site's.
-    #[error("{}", Core::WrongOrigin(_0.clone()))]
-    WrongOrigin(String),
-    /// The ceremony ran in a frame of another site.
-    #[error("{}", Core::CrossOrigin)]
-    CrossOrigin,
-    /// The key signed for another RP ID.
-    #[error("{}", Core::WrongRpId)]
-    WrongRpId,
-    /// The key was not touched.
-    #[error("{}", Core::UserNotPresent)]
-    UserNotPresent,
-    /// The ceremony requires user verification, and the key did none.
-    #[error("{}", Core::UserNotVerified)]
-    UserNotVerified,
-    /// The key says that the credential is backed up, and that it cannot be.
-    #[error("{}", Core::BackupFlags)]
-    BackupFlags,
-    /// The new credential has this COSE algorithm, which was not offered.
-    #[error("{}", Core::AlgorithmNotOffered(*_0))]
-    AlgorithmNotOffered(i64),
-    /// The attestation statement does not verify, for this reason.
-    #[error("{}", Core::InvalidAttestation(_0.clone()))]
-    InvalidAttestation(String),
     /// The enrolment link is used, replaced, expired or made up.
     #[error("This enrolment link has expired or was already used. Ask for a new one.")]
     InvalidEnrolment,
 
-    /// The signature does not verify. A marker is the key's own, unproven account of why.
-    #[error("{}", Core::InvalidSignature(*_0))]
-    InvalidSignature(Option<Marker>),
-    /// The credential was not asked for, or is not registered.
-    #[error("{}", Core::UnknownCredential)]
-    UnknownCredential,
-    /// The user handle is not the credential's, or is missing from a usernameless sign-in.
-    #[error("{}", Core::WrongUserHandle)]
-    WrongUserHandle,
     /// There is no such session, or it has ended.
     #[error("You are not signed in.")]
     NotSignedIn,
@@ -104,18 +57,9 @@ pub enum Error {
         "This site registers keys by invitation. Ask for an enrolment link, or sign in first to add a key."
     )]
     RegistrationClosed,
-    /// The attestation does not lead to one of the site's roots.
-    #[error("{}", Core::UntrustedAttestation)]
-    UntrustedAttestation,
     /// The ticket that attests the credential has admitted another, or its key is revoked.
     #[error("This key's ticket was already used, or the key is revoked. Ask the site's operator.")]
     TicketSpent,
-    /// The policy demands a post-quantum key, and this one has that other algorithm.
-    #[error("{}", Core::PostQuantumRequired(*_0))]
-    PostQuantumRequired(Algorithm),
-    /// The credential is suspended.
-    #[error("{}", Core::Suspended)]
-    Suspended,
 
     /// No account has that name or user ID.
     #[error("There is no account with that name or ID.")]
@@ -139,10 +83,25 @@ pub enum Error {
         "That name would share the account {0:?}, which has another user handle. Give one of them a new name."
     )]
     NameClash(String),
+}
 
-    /// A refusal by the core that has no variant of its own here.
-    #[error(transparent)]
-    Core(Core),
+/// The first half of a ceremony, to be sent to the browser. In JSON it is `{ceremony, publicKey}`.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Challenge {
+    /// The text with which the ceremony is finished, once. A sign-in's has several hundred
+    /// characters, and more with many keys or extensions.
+    pub ceremony: String,
+    /// The options for `navigator.credentials`, in the JSON form of WebAuthn Level 3.
+    pub public_key: Value,
+}
+
+// Whoever knows a ceremony's name can spend it, so the name stays out of logs.
+impl fmt::Debug for Challenge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Challenge").finish_non_exhaustive()
+    }
 }
 
 macro_rules! codes {
@@ -170,17 +129,9 @@ macro_rules! codes {
 }
 
 codes! {
-    400: InvalidUsername "invalid_username", InvalidLabel "invalid_label", Malformed "malformed",
-        UnknownCeremony "unknown_ceremony", WrongType "wrong_type", WrongChallenge "wrong_challenge",
-        WrongOrigin "wrong_origin", CrossOrigin "cross_origin", WrongRpId "wrong_rp_id",
-        UserNotPresent "user_not_present", UserNotVerified "user_not_verified",
-        BackupFlags "backup_flags", AlgorithmNotOffered "algorithm_not_offered",
-        InvalidAttestation "invalid_attestation", InvalidEnrolment "invalid_enrolment";
-    401: InvalidSignature "invalid_signature", UnknownCredential "unknown_credential",
-        WrongUserHandle "wrong_user_handle", NotSignedIn "not_signed_in";
-    403: UsernameTaken "username_taken", UntrustedAttestation "untrusted_attestation",
-        PostQuantumRequired "post_quantum_required", Suspended "suspended",
-        RegistrationClosed "registration_closed", TicketSpent "ticket_spent";
+    400: InvalidUsername "invalid_username", InvalidLabel "invalid_label", InvalidEnrolment "invalid_enrolment";
+    401: NotSignedIn "not_signed_in";
+    403: UsernameTaken "username_taken", RegistrationClosed "registration_closed", TicketSpent "ticket_spent";
     404: UnknownAccount "unknown_account", NoSuchCredential "no_such_credential";
     409: Retry "retry";
     422: CredentialExists "credential_exists", TooManyCredentials "too_many_credentials",
@@ -191,32 +142,14 @@ codes! {
 
 impl Error {
     pub(crate) fn malformed(part: &'static str, cause: impl fmt::Display) -> Self {
-        Core::malformed(part, cause).into()
+        CoreError::malformed(part, cause).into()
     }
 }
 
-impl From<Core> for Error {
-    fn from(error: Core) -> Self {
+impl From<CoreError> for Error {
+    fn from(error: CoreError) -> Self {
         match error {
-            Core::Malformed { part, cause } => Self::Malformed { part, cause },
-            Core::UnknownCeremony => Self::UnknownCeremony,
-            Core::WrongType => Self::WrongType,
-            Core::WrongChallenge => Self::WrongChallenge,
-            Core::CrossOrigin => Self::CrossOrigin,
-            Core::WrongRpId => Self::WrongRpId,
-            Core::UserNotPresent => Self::UserNotPresent,
-            Core::UserNotVerified => Self::UserNotVerified,
-            Core::BackupFlags => Self::BackupFlags,
-            Core::UnknownCredential => Self::UnknownCredential,
-            Core::WrongUserHandle => Self::WrongUserHandle,
-            Core::UntrustedAttestation => Self::UntrustedAttestation,
-            Core::Suspended => Self::Suspended,
-            Core::WrongOrigin(origin) => Self::WrongOrigin(origin),
-            Core::AlgorithmNotOffered(number) => Self::AlgorithmNotOffered(number),
-            Core::InvalidAttestation(cause) => Self::InvalidAttestation(cause),
-            Core::InvalidSignature(marker) => Self::InvalidSignature(marker),
-            Core::PostQuantumRequired(algorithm) => Self::PostQuantumRequired(algorithm),
-            Core::DamagedCredential => StoreError::Damaged("account").into(),
+            CoreError::DamagedCredential => StoreError::Damaged(kind::ACCOUNT).into(),
             other => Self::Core(other),
         }
     }

@@ -37,60 +37,50 @@
 //! |---|---|
 //! | `sqlite`, `postgres` | `store::SqlStore` |
 //! | `axum` | a router to mount in an application |
-//! | `server` | all of these, and the server behind `pqsk serve` |
+//! | `server` | those three, and the server behind `pqsk serve` |
+//! | `webauthn-rs` | `ImportedCredential::from_passkey`, to import that library's passkeys |
+
+// The rooms, from the lowest up. Each uses only those before it, as `tests/it/rooms.rs` checks.
+mod support;
+
+pub mod store;
+
+mod error;
+
+mod config;
+
+mod database;
 
 mod accounts;
-mod audit;
-mod ceremony;
-mod challenge;
-mod config;
-mod database;
-mod decoy;
-mod error;
-mod export;
-mod format;
+
+mod sessions;
+
+mod ceremonies;
+
+mod party;
+
 #[cfg(feature = "axum")]
 pub mod http;
-mod import;
-mod index;
-mod info;
-mod lockout;
-mod login;
-mod login_token;
-mod model;
-mod party;
-mod random;
-mod registration;
+
 #[cfg(feature = "server")]
 pub mod server;
-mod session;
-pub mod store;
-mod text;
-mod tickets;
-mod unicode;
-mod upkeep;
-mod users;
-mod webauthn;
 
-pub use accounts::{Accounts, Listing};
-pub use audit::{Event, EventKind};
-pub use challenge::Challenge;
-pub use config::{Config, Policy};
-pub use error::{Error, Result};
-pub use import::ImportedCredential;
-pub use info::{AccountInfo, CredentialInfo, Health, SignIn};
-pub use login::SignedIn;
-pub use party::RelyingParty;
-pub use pq_sig::ticket::Issuer as TicketIssuer;
-pub use pq_sig::{Reason, Suite, Tier};
-pub use pqsk_rp_core::{
-    Algorithm, Attachment, ClientHint, ConfigError, LoginRequest, Mediation, OnClone, PostQuantum,
-    RegistrationRequest, Requirement,
+pub use accounts::{
+    AccountInfo, Accounts, CredentialInfo, Event, EventKind, Health, ImportedCredential, Listing,
+    SignIn,
 };
+pub use ceremonies::{Registered, Registrant, SignedIn};
+pub use config::{Config, Policy};
+pub use error::{Challenge, Error, Result};
+pub use party::RelyingParty;
+pub use pqsk_rp_core::{
+    Algorithm, Attachment, ClientHint, ConfigError, Error as CoreError, Evidence, LoginRequest,
+    LoginResponse, Mediation, OnClone, PostQuantum, Reason, RegistrationRequest,
+    RegistrationResponse, Requirement, Suite, TicketIssuer, Tier, TrustAnchor,
+};
+pub use sessions::Session;
+pub use support::Token;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
-pub use random::make_this_thread_predictable;
-pub use registration::{Registered, Registrant};
-pub use session::{Session, Token};
-pub use webauthn::{LoginResponse, RegistrationResponse};
-pub use webauthn_rs::prelude::{AttestationCaList, Url};
+pub use support::random::make_this_thread_predictable;
+pub use url::Url;

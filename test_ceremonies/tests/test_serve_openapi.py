@@ -60,6 +60,6 @@ def test_answers_that_need_a_real_key_are_described_too(pqsk_user):
     [key] = check("GET", "/api/keys")["keys"]
     schemas = description["components"]["schemas"]
     for name, value in ("Key", key), ("Health", key["health"]), ("SignIn", key["recent"][0]):
-        assert schemas[name]["properties"].keys() - {"renewed"} == value.keys()
+        assert schemas[name]["properties"].keys() == value.keys()
     check("PATCH", f"/api/keys/{key['id']}", {"label": "blue"}, pattern="/api/keys/{id}")
     check("POST", "/api/logout")

@@ -89,10 +89,13 @@ fn restarts_with_several_accounts_raise_no_warning() {
             retries += 1;
             key.sign_in(&mut daily)
         });
-        assert!(verified.unwrap().renewed);
+        assert_eq!(verified.unwrap().new_epoch, Some(Reason::Renewal));
     }
     assert_eq!(retries, 2);
-    assert!(key.sign_in(&mut rare).unwrap().renewed);
+    assert_eq!(
+        key.sign_in(&mut rare).unwrap().new_epoch,
+        Some(Reason::Renewal)
+    );
 }
 
 #[test]

@@ -33,12 +33,14 @@ pub(crate) struct Ticket(pub(crate) [u8; TICKET_LEN]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     /// The key had no state for the credential: it was evicted, damaged or restored from a copy.
-    /// A routine renewal is reported so too, with [`Verified::renewed`](crate::Verified::renewed).
     StateLost = 1,
     /// The verifier was in an unrelated epoch: a clone, a very old tab or a restored database.
     ForeignEpoch = 2,
     /// The verifier had seen signatures that the key does not remember: a rollback or a clone.
     VerifierAhead = 3,
+    /// Routine, for `sdmss-128-hash` alone: after a restart, an old tab or many losses. Only a
+    /// verifier reports this; the key stores it as lost state, and marks its lineage.
+    Renewal = 4,
 }
 
 impl Epoch {
@@ -102,10 +104,16 @@ impl fmt::Debug for Ticket {
 }
 
 impl Reason {
-    /// `state_lost`, `foreign_epoch` or `verifier_ahead`.
+    /// Whether an honest key that was never copied or rolled back would rarely give this reason.
+    pub fn suggests_clone(self) -> bool {
+        matches!(self, Self::ForeignEpoch | Self::VerifierAhead)
+    }
+
+    /// `state_lost`, `foreign_epoch` or `verifier_ahead`, as in JSON, where a renewal is lost state
+    /// with `renewed` beside it.
     pub fn name(self) -> &'static str {
         match self {
-            Self::StateLost => "state_lost",
+            Self::StateLost | Self::Renewal => "state_lost",
             Self::ForeignEpoch => "foreign_epoch",
             Self::VerifierAhead => "verifier_ahead",
         }

@@ -7,17 +7,12 @@
 //! | `seal` | its number, in 16 hex digits | its bytes in hex, as a JSON string |
 //! | `seal_key` | `first` | the first key, likewise |
 
+use pqsk_rp::store::kind::{EVENT, FIRST_SEAL_KEY, SEAL, SEAL_KEY, UNSEALED};
 use pqsk_rp::store::{Change, Entry as Row, Store};
 
 use crate::Error;
 use crate::seal::{Body, Entry, EventId, MAX_ENTRIES};
 use crate::state::State;
-
-pub(crate) const EVENT: &str = "event";
-pub(crate) const UNSEALED: &str = "unsealed";
-pub(crate) const SEAL: &str = "seal";
-const SEAL_KEY: &str = "seal_key";
-const FIRST: &str = "first";
 
 /// How many rows are read at a time. A seal may take 100 KB.
 const PAGE: u32 = 256;
@@ -105,7 +100,11 @@ impl<S: Store> Trail<S> {
         if !self.has(state).await? {
             let mut changes = vec![insert(SEAL, &seal_key(number), &state.seal)];
             if number == 0 {
-                changes.push(insert(SEAL_KEY, FIRST, &state.first_key.to_bytes()));
+                changes.push(insert(
+                    SEAL_KEY,
+                    FIRST_SEAL_KEY,
+                    &state.first_key.to_bytes(),
+                ));
             }
             if !self.0.commit(&changes).await? {
                 return Err(Error::Diverged(number));
@@ -140,7 +139,7 @@ impl<S: Store> Trail<S> {
     }
 
     pub(crate) async fn has_log(&self) -> Result<bool, Error> {
-        Ok(self.0.get(SEAL_KEY, FIRST).await?.is_some()
+        Ok(self.0.get(SEAL_KEY, FIRST_SEAL_KEY).await?.is_some()
             || !self.0.list(SEAL, "", 1).await?.is_empty())
     }
 
@@ -170,7 +169,7 @@ impl<S: Store> Trail<S> {
         with_events: bool,
         mut take: impl FnMut(Record) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if let Some(row) = self.0.get(SEAL_KEY, FIRST).await? {
+        if let Some(row) = self.0.get(SEAL_KEY, FIRST_SEAL_KEY).await? {
             take(Record::FirstKey(bytes(&row)))?;
         }
         let kinds = [(SEAL, PAGE_OF_SEALS), (EVENT, PAGE)];

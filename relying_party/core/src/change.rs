@@ -1,7 +1,7 @@
 //! What follows from a valid signature: the next credential, the clone rules, and the commit.
 
-use pq_sig::{Reason, Tier};
-use serde::{Serialize, Serializer};
+use pq_sig::Reason;
+use serde::Serialize;
 
 use crate::authenticator_data::AuthenticatorData;
 use crate::ceremony::Expected;
@@ -9,6 +9,7 @@ use crate::cose::PublicKey;
 use crate::credential::Credential;
 use crate::encoding::fingerprint;
 use crate::error::{Error, Result};
+use crate::evidence::Evidence;
 use crate::words::OnClone;
 
 /// A valid signature, as the step from the stored credential to the next. It signs nobody in until
@@ -39,32 +40,6 @@ pub struct Change {
     can_wait: bool,
     /// The policy's objection, which is raised only after the swap.
     refusal: Option<Error>,
-}
-
-/// What a valid signature showed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Evidence {
-    /// The tier that signed, for sd-MSS.
-    #[serde(serialize_with = "tier_name")]
-    pub tier: Option<Tier>,
-    /// The leaf that signed, on the shallow and deep tiers.
-    pub leaf: Option<u32>,
-    /// How many leaves the key had spent on signatures that were never committed here.
-    pub skipped: u64,
-    /// The key's reason for starting a new epoch, if it did. The reason is the key's own claim.
-    #[serde(serialize_with = "reason_name")]
-    pub new_epoch: Option<Reason>,
-    /// Whether the new epoch was a routine renewal of `sdmss-128-hash`, as after a restart of the
-    /// key. `new_epoch` is then [`Reason::StateLost`].
-    pub renewed: bool,
-    /// Whether it showed a sign of cloning or rollback. See [`OnClone`].
-    pub clone_warning: bool,
-    /// The counter that the key reported.
-    pub counter: u32,
-    /// The size of the signature.
-    pub signature_bytes: usize,
 }
 
 /// A sign-in that is verified and committed.
@@ -130,6 +105,16 @@ impl Change {
         &self.evidence
     }
 
+    /// Whether the key checked a PIN or a fingerprint.
+    pub fn user_verified(&self) -> bool {
+        self.user_verified
+    }
+
+    /// The error that will follow the swap, for a site that writes a session in the same commit.
+    pub fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref()
+    }
+
     /// Whether a site that spends each state atomically may report the swap as done without
     /// writing. To the key that is a lost answer, and a rollback across it goes unnoticed.
     pub fn can_wait(&self) -> bool {
@@ -153,14 +138,9 @@ impl Change {
         }
         let mut after = before.clone();
         let mut evidence = Evidence {
-            tier: None,
-            leaf: None,
-            skipped: 0,
-            new_epoch: None,
-            renewed: false,
-            clone_warning: false,
             counter: data.counter,
             signature_bytes: signature.len(),
+            ..Evidence::default()
         };
         let mut can_wait = false;
         match before.key()? {
@@ -173,10 +153,8 @@ impl Change {
                 evidence.leaf = verified.leaf;
                 evidence.skipped = verified.skipped;
                 evidence.new_epoch = verified.new_epoch;
-                evidence.renewed = verified.renewed;
-                evidence.clone_warning = verified
-                    .new_epoch
-                    .is_some_and(|why| why != Reason::StateLost);
+                evidence.renewed = verified.new_epoch == Some(Reason::Renewal);
+                evidence.clone_warning = verified.new_epoch.is_some_and(Reason::suggests_clone);
                 // Waiting any longer would push the key's next signature to the deep tier.
                 let window_has_room =
                     verified.skipped + 1 < u64::from(record.params().shallow_leaves());
@@ -229,12 +207,4 @@ impl Evidence {
             OnClone::SuspendOnNewEpoch => self.clone_warning || self.new_epoch.is_some(),
         }
     }
-}
-
-fn tier_name<S: Serializer>(tier: &Option<Tier>, to: S) -> Result<S::Ok, S::Error> {
-    tier.map(Tier::name).serialize(to)
-}
-
-fn reason_name<S: Serializer>(reason: &Option<Reason>, to: S) -> Result<S::Ok, S::Error> {
-    reason.map(Reason::name).serialize(to)
 }

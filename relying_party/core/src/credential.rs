@@ -152,7 +152,7 @@ impl Credential {
     }
 
     /// The record, if this is an sd-MSS credential.
-    pub(crate) fn record(&self) -> Result<Option<Record>> {
+    pub fn record(&self) -> Result<Option<Record>> {
         let is_sd_mss = matches!(self.algorithm, Algorithm::SdMss(_));
         let record = is_sd_mss.then(|| Record::from_bytes(&self.public_key));
         record.transpose().map_err(|_| Error::DamagedCredential)

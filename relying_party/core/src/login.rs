@@ -179,6 +179,11 @@ impl Assertion<'_> {
         self.base_id
     }
 
+    /// That credential's [fingerprint](Credential::fingerprint).
+    pub fn fingerprint(&self) -> String {
+        fingerprint(self.base_id)
+    }
+
     /// What the key sent in place of a signature, if anything. Anyone can send this, so it may
     /// choose the words of a warning and must decide nothing.
     pub fn marker(&self) -> Option<Marker> {

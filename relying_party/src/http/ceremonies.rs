@@ -116,22 +116,13 @@ pub(super) async fn finish_login(
     Object(body): Object<Finish<LoginResponse>>,
 ) -> Answer<Response> {
     let old = api.site.token(&headers);
-    let done = (api
-        .rp
-        .finish_login_ending(old, &body.ceremony, &body.credential))
-    .await
-    .inspect_err(|_| {
+    let finished = api.rp.logins.finish(old, &body.ceremony, &body.credential);
+    let done = finished.await.inspect_err(|_| {
         let rp = api.rp.clone();
-        tokio::spawn(async move { rp.note_lockouts().await });
+        tokio::spawn(async move { rp.logins.note_lockouts().await });
     })?;
     let cookie = set_cookies(&api, &headers, Some(&done.session));
-    let outcome = Outcome::SignedIn {
-        algorithm: done.algorithm,
-        tier: done.tier,
-        skipped: done.skipped,
-        new_epoch: done.new_epoch,
-        clone_warning: done.clone_warning,
-    };
+    let outcome = Outcome::SignedIn(done.algorithm, done.evidence);
     let answer = json!({ "username": done.username, "tier": done.tier.map(|tier| tier.name()) });
     Ok((cookie, Extension(outcome), Json(answer)).into_response())
 }

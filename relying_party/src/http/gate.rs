@@ -12,7 +12,7 @@ use axum::routing::get;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 
 use super::{Api, Refusal, cookies, guard};
-use crate::{Config, ConfigError, Error, Session, Url};
+use crate::{Config, ConfigError, CoreError, Error, Session, Url};
 
 /// All that is not visible ASCII is escaped in a name, and so is the sign that escapes.
 const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -117,7 +117,7 @@ impl Api {
                 return Ok(admit(session, headers));
             }
             Ok(session) => {
-                let error = Error::PostQuantumRequired(session.algorithm);
+                let error = CoreError::PostQuantumRequired(session.algorithm);
                 Refusal::new(StatusCode::UNAUTHORIZED, error.code(), error.to_string())
             }
             Err(error @ Error::NotSignedIn) => error.into(),
@@ -139,7 +139,7 @@ impl Api {
             }
         }
         for token in self.site.gate_tokens(headers) {
-            match self.rp.gate_session(token).await {
+            match self.rp.sessions.for_gate(token).await {
                 Err(Error::NotSignedIn) => {}
                 outcome => return outcome,
             }

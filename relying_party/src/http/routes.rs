@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::body::{Object, Segment};
 use super::browser::SetCookies;
 use super::{Api, Refusal};
-use crate::{Algorithm, Reason, Session, Tier, Token};
+use crate::{Algorithm, CredentialInfo, Evidence, Session, Token};
 
 pub(super) type Answer<T = Json<Value>> = Result<T, Refusal>;
 
@@ -20,13 +20,7 @@ pub(super) type Answer<T = Json<Value>> = Result<T, Refusal>;
 #[cfg_attr(not(feature = "server"), expect(dead_code))]
 pub(crate) enum Outcome {
     Registered(Algorithm),
-    SignedIn {
-        algorithm: Algorithm,
-        tier: Option<Tier>,
-        skipped: u64,
-        new_epoch: Option<Reason>,
-        clone_warning: bool,
-    },
+    SignedIn(Algorithm, Evidence),
     Refused(&'static str),
 }
 
@@ -52,7 +46,16 @@ pub(super) async fn logout(State(api): State<Api>, headers: HeaderMap) -> Answer
 }
 
 pub(super) async fn keys(State(api): State<Api>, session: Session) -> Answer {
-    Ok(Json(json!({ "keys": api.rp.own_keys(&session).await? })))
+    let account = api.rp.accounts().named(&session.username).await?;
+    let mut keys = Vec::new();
+    for credential in &account.credentials {
+        // The code of the error that a valid signature would get.
+        let refusal = account.admits(credential, &api.rp.config().policy).err();
+        let mut key = json!(CredentialInfo::of(credential)?);
+        key["refused"] = json!(refusal.map(|error| error.code()));
+        keys.push(key);
+    }
+    Ok(Json(json!({ "keys": keys })))
 }
 
 pub(super) async fn rename_key(

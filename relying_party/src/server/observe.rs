@@ -86,20 +86,14 @@ impl Metrics {
                     .get_or_create(&[("algorithm", algorithm.name())])
                     .inc();
             }
-            Outcome::SignedIn {
-                algorithm,
-                tier,
-                skipped,
-                new_epoch,
-                clone_warning,
-            } => {
-                let tier = tier.map_or("none", |tier| tier.name());
+            Outcome::SignedIn(algorithm, evidence) => {
+                let tier = evidence.tier.map_or("none", |tier| tier.name());
                 self.sign_ins
                     .get_or_create(&[("algorithm", algorithm.name()), ("tier", tier)])
                     .inc();
-                self.skipped_leaves.inc_by(skipped);
-                self.clone_warnings.inc_by(clone_warning.into());
-                if let Some(reason) = new_epoch {
+                self.skipped_leaves.inc_by(evidence.skipped);
+                self.clone_warnings.inc_by(evidence.clone_warning.into());
+                if let Some(reason) = evidence.new_epoch {
                     self.epoch_changes
                         .get_or_create(&[("reason", reason.name())])
                         .inc();
@@ -154,7 +148,11 @@ pub(super) async fn scrape(
     State((api, metrics)): State<(Api, Arc<Metrics>)>,
 ) -> Result<impl IntoResponse, StatusCode> {
     // The counters matter most when the database is down, so they do not wait for it.
-    let lag = timeout(Duration::from_secs(2), api.relying_party().db().seal_lag()).await;
+    let lag = timeout(
+        Duration::from_secs(2),
+        api.relying_party().accounts().seal_lag(),
+    )
+    .await;
     let mut stored = Registry::with_prefix("pqsk");
     if let Ok(Ok(Some(seconds))) = lag {
         let help = "Age of the oldest event that waits for a seal";

@@ -15,7 +15,7 @@ use std::slice;
 use futures_util::future::try_join_all;
 
 use super::{Change, Entry, Store, StoreError};
-use crate::random;
+use crate::support::random;
 
 /// How many commits race for one entry.
 const RIVALS: i64 = 16;

@@ -5,9 +5,10 @@
 //! To use a database of your own, implement the four required methods and run [`conformance::check`].
 
 pub mod conformance;
+pub mod kind;
 mod memory;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-mod sql;
+pub(crate) mod sql;
 
 use std::fmt;
 use std::sync::Arc;

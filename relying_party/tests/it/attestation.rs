@@ -3,9 +3,8 @@
 //! The certificates are P-256 and run from 2020 to 2120. Each secret key is one byte repeated: 1 for
 //! the root, 2 for the intermediate, 3 for every leaf, and 9 for the impostor with the root's name.
 
-use pqsk_rp::{Algorithm, Policy, Registrant};
+use pqsk_rp::{Algorithm, Policy, Registrant, TrustAnchor};
 use serde_cbor_2::Value as Cbor;
-use webauthn_rs::prelude::{AttestationCaListBuilder, Uuid};
 
 use crate::key::{Key, SD_MSS, cbor_map, es256_sign};
 use crate::site::{Site, code, key};
@@ -128,12 +127,9 @@ async fn with_roots_nothing_less_will_do() {
 #[tokio::test]
 async fn a_root_can_be_trusted_for_some_models_only() {
     for (model, expected) in [(0xaa, "ok"), (0xbb, "untrusted_attestation")] {
-        let mut roots = AttestationCaListBuilder::new();
-        let aaguid = Uuid::from_bytes([model; 16]);
-        roots
-            .insert_device_pem(ROOT.as_bytes(), aaguid, String::new(), Default::default())
-            .unwrap();
-        let site = Site::with(|config| config.policy.attestation_roots = Some(roots.build())).await;
+        let root = TrustAnchor::from_pem(ROOT).unwrap().remove(0);
+        let roots = vec![root.for_models([[model; 16]]).unwrap()];
+        let site = Site::with(|config| config.policy.attestation_roots = Some(roots)).await;
         assert_eq!(outcome(&site, SD_MSS, GENUINE).await, expected);
     }
 }
@@ -179,7 +175,7 @@ fn roots_are_read_as_people_save_them() {
         let mut policy = Policy::default();
         policy
             .trust_roots_pem(pem)
-            .map(|()| policy.attestation_roots)
+            .map(|()| policy.attestation_roots.unwrap()[0].der().to_vec())
             .map_err(|e| e.to_string())
     };
     for saved in [

@@ -1,15 +1,15 @@
 //! Ceremonies that other people's keys and browsers made, as captured by py_webauthn.
 
-use pqsk_rp::store::MemoryStore;
-use pqsk_rp::{Challenge, ImportedCredential, Registrant, Url};
-use serde_json::{Value, json};
+use std::time::SystemTime;
+
+use pqsk_rp_core::{Credential, RelyingParty, Result, User, Verdict};
+use serde_json::{Value, from_value, json};
 
 use crate::key::{b64, unb64};
-use crate::site::{Site, code, store_as_format_1, tamper};
 
-#[tokio::test]
+#[test]
 #[ignore = "needs the folder of vectors in PQSK_VECTORS"]
-async fn captures_of_py_webauthn_verify() {
+fn captures_of_py_webauthn_verify() {
     let folder = std::env::var("PQSK_VECTORS").expect("PQSK_VECTORS");
     let text = std::fs::read_to_string(format!("{folder}/py-webauthn-captures.json")).unwrap();
     let file: Value = serde_json::from_str(&text).unwrap();
@@ -17,11 +17,7 @@ async fn captures_of_py_webauthn_verify() {
     assert_eq!(cases.len(), 16);
     for case in cases {
         let name = &case["name"];
-        assert_eq!(
-            replay(case, case["credential"].clone()).await,
-            "ok",
-            "{name}"
-        );
+        assert_eq!(replay(case, case["credential"].clone()), Ok(()), "{name}");
 
         // A space changes the hash and nothing else, which only an unsigned registration survives.
         let mut altered = case["credential"].clone();
@@ -33,64 +29,37 @@ async fn captures_of_py_webauthn_verify() {
             Some(_) => "invalid_attestation",
             None => "invalid_signature",
         };
-        assert_eq!(replay(case, altered).await, expected, "{name}");
+        let outcome = replay(case, altered).map_or_else(|error| error.code(), |()| "ok");
+        assert_eq!(outcome, expected, "{name}");
     }
 }
 
-async fn replay(case: &Value, credential: Value) -> &'static str {
-    let store = MemoryStore::new();
-    let site = Site::on(store.clone(), |config| {
-        let origins = case["origin"]
-            .as_array()
-            .map_or(std::slice::from_ref(&case["origin"]), Vec::as_slice);
-        config.origins = origins
-            .iter()
-            .map(|origin| Url::parse(origin.as_str().unwrap()).unwrap())
-            .collect();
-        config.rp_id = case["rpId"].as_str().unwrap().into();
-    })
-    .await;
-    // The library always draws its own challenge, so the captured one is put in its place.
-    let plant = async |drawn: &Challenge| {
-        let [drawn, captured] =
-            [&drawn.public_key["challenge"], &case["challenge"]].map(Value::to_string);
-        tamper(&store, "ceremony", |entry| {
-            entry.value = entry.value.replace(&drawn, &captured)
-        })
-        .await;
-    };
+fn replay(case: &Value, answer: Value) -> Result<()> {
+    let origins = case["origin"].as_array().cloned();
+    let origins = origins.unwrap_or_else(|| vec![case["origin"].clone()]);
+    let config = json!({"origins": origins, "rpId": case["rpId"]});
+    let rp = RelyingParty::new(from_value(config).unwrap()).unwrap();
+    let (challenge, now) = (unb64(&case["challenge"]), SystemTime::now());
     if case["ceremony"] == "registration" {
-        let challenge = site
-            .start_registration(Registrant::named("alice"))
-            .await
-            .unwrap();
-        plant(&challenge).await;
-        return code(site.submit_registration(&challenge, credential).await);
+        let (id, name) = (b"1", "alice");
+        let begun =
+            rp.begin_registration(User { id, name }, &[], &Default::default(), now, rand::fill)?;
+        let state = begun.with_challenge(&challenge)?.state;
+        return (rp.finish_registration(&state, &from_value(answer).unwrap(), now)).map(drop);
     }
-
-    let handle = credential["response"]
-        .get("userHandle")
-        .map_or(b"unsent".to_vec(), unb64);
-    let mut imported = ImportedCredential::new(
-        unb64(&credential["rawId"]),
-        unb64(&case["publicKey"]),
-        handle,
+    let mut keys = [Credential::from_cose(
+        &unb64(&answer["rawId"]),
+        &unb64(&case["publicKey"]),
+    )?];
+    keys[0].counter = from_value(case["storedSignCount"].clone()).unwrap();
+    let begun = rp.begin_login(Some(&keys), &Default::default(), now, rand::fill)?;
+    let (state, answer) = (
+        begun.state.with_challenge(&challenge)?,
+        from_value(answer).unwrap(),
     );
-    imported.counter = case["storedSignCount"]
-        .as_u64()
-        .unwrap()
-        .try_into()
-        .unwrap();
-    site.accounts().import("alice", imported).await.unwrap();
-    // A token decides its own challenge, so this one needs a stored ceremony.
-    let mut challenge = site.start_login(Some("alice")).await.unwrap();
-    let id = site.credential("alice").await.id;
-    let login = json!({"account": "alice", "listed": [[id, id]], "is_retry": false});
-    let stored = json!({"challenge": case["challenge"], "purpose": {"login": login}});
-    store_as_format_1(&store, &mut challenge, stored).await;
-    code(
-        site.submit(&challenge, credential)
-            .await
-            .inspect(|signed| assert!(!signed.clone_warning)),
-    )
+    let verdict = rp
+        .finish_login(&state, &answer, now)?
+        .verify(&keys[0], rand::fill)?;
+    assert!(matches!(verdict, Verdict::Valid(change) if !change.evidence().clone_warning));
+    Ok(())
 }

@@ -1,12 +1,9 @@
 //! The checks of WebAuthn's sections 7.1 and 7.2, and what real clients send that they must allow.
 
-use pqsk_rp::{
-    Algorithm, Config, LoginResponse, Registrant, RegistrationResponse, Requirement, Url,
-};
+use pqsk_rp::{Algorithm, Config, Registrant, Requirement, Url};
 use serde_cbor_2::Value as Cbor;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use webauthn_rs::prelude::{PublicKeyCredential, RegisterPublicKeyCredential};
 
 use crate::key::{Key, SD_MSS, b64, cbor_map, unb64};
 use crate::site::{Site, USER_VERIFIED, code, key};
@@ -289,29 +286,6 @@ async fn the_user_handle_must_be_the_credentials_own() {
         response["response"]["userHandle"] = handle.clone();
         assert_eq!(code(site.submit(&challenge, response).await), expected);
     }
-}
-
-#[tokio::test]
-async fn responses_can_come_as_the_types_of_webauthn_rs() {
-    let site = Site::new().await;
-    let mut key = key(SD_MSS);
-    let challenge = site
-        .start_registration(Registrant::named("alice"))
-        .await
-        .unwrap();
-    let theirs: RegisterPublicKeyCredential =
-        serde_json::from_value(key.create(&challenge.public_key)).unwrap();
-    site.finish_registration(&challenge.ceremony, &RegistrationResponse::from(theirs))
-        .await
-        .unwrap();
-
-    let challenge = site.start_login(Some("alice")).await.unwrap();
-    let theirs: PublicKeyCredential =
-        serde_json::from_value(key.get(&challenge.public_key)).unwrap();
-    let signed = site
-        .finish_login(&challenge.ceremony, &LoginResponse::from(theirs))
-        .await;
-    assert_eq!(signed.unwrap().username, "alice");
 }
 
 #[tokio::test]

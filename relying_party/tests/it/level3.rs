@@ -7,7 +7,7 @@ use pqsk_rp::{
 use serde_json::{Value, json};
 
 use crate::key::{SD_MSS, USER_PRESENT, b64};
-use crate::site::{Site, USER_VERIFIED, code, entries, key, retry, store_as_format_1};
+use crate::site::{Site, USER_VERIFIED, code, entries, key, retry};
 
 async fn start_login(site: &Site, name: Option<&str>, request: Value) -> Result<Challenge> {
     let request: LoginRequest = serde_json::from_value(request).unwrap();
@@ -289,42 +289,5 @@ async fn a_claim_of_lockout_is_noted_and_decides_nothing() {
         );
         site.login("alice", &mut key).await.unwrap();
         assert_eq!(site.credential("alice").await.lockout_reported_at, None);
-    }
-}
-
-#[tokio::test]
-async fn ceremonies_that_format_1_stored_still_finish() {
-    let store = MemoryStore::new();
-    let site = Site::on(store.clone(), |_| {}).await;
-    let store_as = async |challenge: &mut Challenge, purpose: Value| {
-        let old = json!({"challenge": challenge.public_key["challenge"], "require_verification": true, "purpose": purpose});
-        store_as_format_1(&store, challenge, old).await;
-    };
-    let mut key = key(Algorithm::Es256);
-    key.flags |= USER_VERIFIED;
-
-    let mut challenge = site
-        .start_registration(Registrant::named("alice"))
-        .await
-        .unwrap();
-    let authority = json!({"free_name": {"name": "alice", "handle": "AQID"}});
-    let handle = challenge.public_key["user"]["id"].clone();
-    store_as(&mut challenge, json!({"registration": {"authority": authority, "handle": handle, "algorithms": [-7], "label": "Old"}})).await;
-    let id = site
-        .submit_registration(&challenge, key.create(&challenge.public_key))
-        .await
-        .unwrap()
-        .credential_id;
-    assert_eq!(site.credential("alice").await.label, "Old");
-
-    for expected in ["ok", "user_not_verified"] {
-        let mut challenge = site.start_login(Some("alice")).await.unwrap();
-        store_as(
-            &mut challenge,
-            json!({"login": {"account": "alice", "listed": [[id, id]], "is_retry": false}}),
-        )
-        .await;
-        assert_eq!(code(site.answer(&challenge, &mut key).await), expected);
-        key.flags = USER_PRESENT;
     }
 }

@@ -12,6 +12,7 @@ mod passkeys;
 mod pki;
 mod platforms;
 mod policy;
+mod rooms;
 mod sd_mss;
 mod site;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

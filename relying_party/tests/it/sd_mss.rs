@@ -71,7 +71,10 @@ async fn losses_push_the_key_down_the_tiers_and_the_record_catches_up() {
         );
 
         let credential = site.credential("alice").await;
-        let (health, position) = (credential.health.unwrap(), key.flash.0.unwrap().position());
+        let (health, position) = (
+            credential.health.unwrap(),
+            key.flash.0.unwrap().state.position(),
+        );
         assert_eq!(
             (health.shallow, health.deep),
             (position.shallow, position.deep)

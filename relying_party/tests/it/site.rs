@@ -134,19 +134,6 @@ pub async fn entries(store: &impl Store, kind: &str) -> Vec<Entry> {
     store.list(kind, "", u32::MAX).await.unwrap()
 }
 
-/// Stores a ceremony as format 1 did, and names `challenge` after it.
-pub async fn store_as_format_1(store: &impl Store, challenge: &mut Challenge, ceremony: Value) {
-    challenge.ceremony = crate::key::b64(&rand::random::<[u8; 32]>());
-    let entry = Entry {
-        kind: "ceremony".into(),
-        key: crate::key::b64(&<sha2::Sha256 as sha2::Digest>::digest(&challenge.ceremony)),
-        version: 1,
-        expires: Some(i64::MAX),
-        value: ceremony.to_string(),
-    };
-    assert!(store.commit(&[Change::Insert(entry)]).await.unwrap());
-}
-
 /// Rewrites every entry of a kind behind the library's back.
 pub async fn tamper(store: &impl Store, kind: &str, edit: impl Fn(&mut Entry)) {
     for mut entry in entries(store, kind).await {

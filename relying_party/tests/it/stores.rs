@@ -133,7 +133,7 @@ pub async fn interleaved_tabs_never_move_a_record_back(stores: [impl Store; 2]) 
 
         // The newest shallow signature verifies against any record of this round, so nothing
         // older can have been written over it. A deep one may find its root replaced.
-        let held = key.flash.0.unwrap().position();
+        let held = key.flash.0.unwrap().state.position();
         assert_eq!(position().await.0, held.shallow);
         assert_eq!(
             sites[0].login("alice", &mut key).await.unwrap().tier,

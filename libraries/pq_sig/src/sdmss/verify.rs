@@ -22,9 +22,6 @@ pub struct Verified {
     pub skipped: u64,
     /// Set when the key has moved to a new epoch, which is the only evidence of a clone.
     pub new_epoch: Option<Reason>,
-    /// Whether the new epoch is a routine renewal, which only `sdmss-128-hash` makes: after a
-    /// restart, an old tab or many losses. `new_epoch` is then [`Reason::StateLost`].
-    pub renewed: bool,
     /// Whether a lazy verifier may keep its old record, at the price of one loss.
     pub commit_optional: bool,
 }
@@ -97,7 +94,6 @@ impl Record {
             leaf: Some(leaf),
             skipped: u64::from(shallow_spent) + u64::from(deep_spent) - 1,
             new_epoch: None,
-            renewed: false,
             commit_optional: said.root.is_none(),
         })
     }
@@ -132,8 +128,7 @@ impl Record {
             tier: Tier::Backup,
             leaf: None,
             skipped: u64::from(shallow_spent) + u64::from(deep_spent),
-            new_epoch,
-            renewed: said.renewed,
+            new_epoch: said.renewed.then_some(Reason::Renewal).or(new_epoch),
             commit_optional: false,
         })
     }

@@ -214,9 +214,7 @@ impl Real {
                 record,
                 tier: verified.tier,
                 commit_optional: verified.commit_optional,
-                warns: verified
-                    .new_epoch
-                    .is_some_and(|why| why != Reason::StateLost),
+                warns: verified.new_epoch.is_some_and(Reason::suggests_clone),
             }
         });
         self.verdicts.insert((record, signature), verdict);

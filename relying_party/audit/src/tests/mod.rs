@@ -9,6 +9,7 @@ use std::io;
 
 use pq_sig::ant::tree::Height;
 use pqsk_durable::Disk;
+use pqsk_rp::store::kind::{EVENT, SEAL, UNSEALED};
 use pqsk_rp::store::{Change, MemoryStore, Store};
 use tempfile::TempDir;
 
@@ -16,7 +17,7 @@ use crate::clock::Now;
 use crate::key::Signer;
 use crate::seal::EventId;
 use crate::state::StateFile;
-use crate::trail::{self, EVENT, SEAL, Trail, UNSEALED, seal_key};
+use crate::trail::{self, Trail, seal_key};
 use crate::*;
 
 const START: u64 = 1_800_000_000;

@@ -1,13 +1,13 @@
 //! The store on SQLite and PostgreSQL. Each has a driver with the same methods, over one table.
 
 #[cfg(feature = "sqlite")]
-mod archive;
+pub(crate) mod archive;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]
 mod postgres_url;
 #[cfg(feature = "sqlite")]
-mod sqlite;
+pub(crate) mod sqlite;
 
 use std::fmt;
 use std::sync::Arc;

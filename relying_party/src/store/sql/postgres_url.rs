@@ -8,8 +8,9 @@ use std::path::Path;
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
+use url::Url;
+
 use super::StoreError;
-use crate::Url;
 
 /// What sqlx reads by itself, and then what libpq has that does not bear on security.
 const HARMLESS: &str = "host hostaddr port dbname user password application_name options sslcert \

@@ -9,7 +9,7 @@ use super::*;
 use crate::leaves::Effort;
 use crate::sdmss::backup::hash::Key;
 
-const RENEWAL: (Tier, Option<Reason>, bool) = (Tier::Backup, Some(Reason::StateLost), true);
+const RENEWAL: (Tier, Option<Reason>, bool) = (Tier::Backup, Some(Reason::Renewal), true);
 const SHALLOW: (Tier, Option<Reason>, bool) = (Tier::Shallow, None, false);
 
 fn pair() -> Pair {
@@ -17,7 +17,8 @@ fn pair() -> Pair {
 }
 
 fn outcome(verified: Verified) -> (Tier, Option<Reason>, bool) {
-    (verified.tier, verified.new_epoch, verified.renewed)
+    let renewed = verified.new_epoch == Some(Reason::Renewal);
+    (verified.tier, verified.new_epoch, renewed)
 }
 
 impl Pair {

@@ -79,7 +79,7 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
     }
     let aside = beside(
         &file,
-        &format!(".damaged-{}", crate::database::now().as_millis()),
+        &format!(".damaged-{}", crate::support::clock::now().as_millis()),
     );
     for suffix in ["-wal", "-shm", ""] {
         match fs::rename(beside(&file, suffix), beside(&aside, suffix)) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
-pub(super) use self::file::{beside, clear_the_way, create, open, open_archive};
+pub(crate) use self::file::{beside, clear_the_way, create, open, open_archive};
 use self::group::Member;
 use super::archive::{BATCH, Incoming, Outgoing};
 use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};

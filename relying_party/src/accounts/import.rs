@@ -1,15 +1,10 @@
-//! Bringing over the credentials that a site already has.
+//! Bringing over the credentials that a site already has, and taking them out again.
 
-use std::collections::BTreeMap;
-
-use serde_cbor_2::Value;
-use webauthn_rs::prelude::{COSEKeyType, Passkey};
-
-use crate::accounts::Holder;
+use super::Holder;
+use super::model::{Account, Credential};
+use super::names::{self, Username};
 use crate::database::transact;
-use crate::model::{Account, Credential};
-use crate::text::{self, Username};
-use crate::{Accounts, Error, Event, EventKind, Result};
+use crate::{Accounts, Error, EventKind, Result};
 
 /// A credential that was registered with another library, for the same RP ID.
 #[derive(Clone)]
@@ -56,7 +51,16 @@ impl ImportedCredential {
     }
 
     /// A passkey of webauthn-rs. Its user handle is the 16 bytes of the user's UUID.
-    pub fn from_passkey(passkey: Passkey, user_handle: impl Into<Vec<u8>>) -> Self {
+    #[cfg(feature = "webauthn-rs")]
+    pub fn from_passkey(
+        passkey: webauthn_rs::prelude::Passkey,
+        user_handle: impl Into<Vec<u8>>,
+    ) -> Self {
+        use std::collections::BTreeMap;
+
+        use serde_cbor_2::Value;
+        use webauthn_rs::prelude::COSEKeyType;
+
         let credential = webauthn_rs::prelude::Credential::from(passkey);
         let (integer, bytes) = (Value::Integer, Value::Bytes);
         let (key_type, parameters) = match credential.cred.key {
@@ -104,7 +108,7 @@ impl ImportedCredential {
         core.backed_up = self.backed_up;
         core.set_transports(&self.transports);
         core.set_aaguid(&self.aaguid);
-        Ok(Credential::new(core, text::label(&self.label)?))
+        Ok(Credential::new(core, names::label(&self.label)?))
     }
 }
 
@@ -128,9 +132,21 @@ impl Accounts {
             };
             admit(holder.account_mut(), username, &credential)?;
             let account = self.add(tx, holder, credential).await?;
-            tx.audit(Event::new(EventKind::Imported, &account.name, Some(&id), detail));
+            tx.audit(EventKind::Imported, &account.name, Some(&id), &detail);
             Ok(id)
         })
+    }
+
+    /// An account's credentials as [`import`](Self::import) takes them, to move its user to another
+    /// store or another library. Suspended ones are left out, since they would work again there.
+    ///
+    /// An sd-MSS public key changes with every sign-in, and two places that hold it would each accept
+    /// a one-time key once. So stop signing in here before you export. Keep the result private: such
+    /// a key holds the secret that masks its hints.
+    pub async fn export(&self, username: &str) -> Result<Vec<ImportedCredential>> {
+        let account = self.named(username).await?;
+        let active = account.credentials.iter().filter(|known| !known.suspended);
+        active.map(export).collect()
     }
 }
 
@@ -140,10 +156,28 @@ fn admit(account: &mut Account, spelling: &str, credential: &Credential) -> Resu
         account.imported_as = (spelling != account.name).then(|| spelling.to_owned());
         return Ok(());
     }
-    let same_handle = (account.credentials.iter()).any(|known| known.handle == credential.handle);
+    let same_handle =
+        (account.credentials.iter()).any(|known| known.user_handle == credential.user_handle);
     if same_handle || spelling == account.imported_as.as_ref().unwrap_or(&account.name) {
         Ok(())
     } else {
         Err(Error::NameClash(account.name.clone()))
     }
+}
+
+fn export(credential: &Credential) -> Result<ImportedCredential> {
+    // A damaged record is refused here, and not by whoever imports it.
+    credential.record()?;
+    let aaguid = credential.aaguid.as_deref().unwrap_or_default();
+    Ok(ImportedCredential {
+        id: credential.id.clone(),
+        cose_key: credential.cose_key(),
+        user_handle: credential.user_handle.clone().unwrap_or_default(),
+        counter: credential.counter,
+        transports: credential.transports.clone(),
+        label: credential.label.clone(),
+        backup_eligible: credential.backup_eligible,
+        backed_up: credential.backed_up,
+        aaguid: hex::FromHex::from_hex(aaguid.replace('-', "")).unwrap_or_default(),
+    })
 }

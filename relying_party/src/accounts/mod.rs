@@ -1,14 +1,29 @@
-//! Managing accounts and their credentials, outside the ceremonies.
+//! Accounts, their credentials and their audit trail: how they are stored, and how they are managed.
+
+pub(crate) mod audit;
+pub(crate) mod format;
+mod import;
+pub(crate) mod index;
+mod info;
+pub(crate) mod model;
+pub(crate) mod names;
+#[cfg(feature = "sqlite")]
+mod restore;
+pub(crate) mod tickets;
+mod users;
 
 use std::fmt;
 use std::time::Duration;
 
+pub use self::audit::{Event, EventKind};
+pub use self::import::ImportedCredential;
+use self::index::UserId;
+pub use self::info::{AccountInfo, CredentialInfo, Health, SignIn};
+use self::model::{Account, Credential, Enrolment, Owner};
+use self::names::Username;
 use crate::database::{Database, Document, Stored, Transaction, transact};
-use crate::index::UserId;
-use crate::model::{Account, Credential, Enrolment, Owner};
 use crate::store::Store;
-use crate::text::{self, Username};
-use crate::{AccountInfo, Error, Event, EventKind, Result, Token};
+use crate::{Error, Result, Token};
 
 /// The accounts in a store, for a settings page or an operator's tool.
 ///
@@ -45,7 +60,7 @@ impl Accounts {
     /// an earlier release has written, and refuses that of a later one.
     pub async fn open(store: impl Store) -> Result<Self> {
         let db = Database::new(store);
-        db.migrate().await?;
+        format::migrate(&db).await?;
         Ok(Self { db })
     }
 
@@ -60,7 +75,7 @@ impl Accounts {
             let account = Account::new(name.shown.clone(), Account::new_handle());
             Self::insert(tx, &name.key, &account);
             let detail = "the account was made without a key";
-            tx.audit(Event::new(EventKind::AccountCreated, &account.name, None, detail));
+            tx.audit(EventKind::AccountCreated, &account.name, None, detail);
             AccountInfo::of(&account)
         })
     }
@@ -101,7 +116,7 @@ impl Accounts {
 
     /// Gives one of an account's credentials a label, or with an empty one takes it away.
     pub async fn rename(&self, username: &str, credential_id: &str, label: &str) -> Result<()> {
-        let label = text::label(label)?;
+        let label = names::label(label)?;
         transact!(self.db, tx => {
             let mut account = self.named(username).await?;
             let index = account.find(credential_id).ok_or(Error::NoSuchCredential)?;
@@ -126,12 +141,12 @@ impl Accounts {
     pub async fn unsuspend(&self, credential_id: &str) -> Result<String> {
         transact!(self.db, tx => {
             let (mut account, index) = self.holding(credential_id).await?;
-            if std::mem::take(&mut account.credentials[index].suspended) {
+            if std::mem::take(&mut account.credentials[index].core.suspended) {
                 // A counter that fell would suspend the key again until it passed its old maximum.
-                account.credentials[index].counter = 0;
+                account.credentials[index].core.counter = 0;
                 tx.replace(&account);
                 let (id, detail) = (account.credentials[index].id(), "the suspension was lifted");
-                tx.audit(Event::new(EventKind::Unsuspended, &account.name, Some(&id), detail));
+                tx.audit(EventKind::Unsuspended, &account.name, Some(&id), detail);
             }
             Ok(account.into_inner().name)
         })
@@ -151,7 +166,7 @@ impl Accounts {
             self.discard_all(tx, |owner: &Owner| owner.account == name.key).await?;
             self.discard_all(tx, |index: &UserId| index.account == name.key).await?;
             let detail = "the account was damaged, and was deleted";
-            tx.audit(Event::new(EventKind::AccountDeleted, &name.shown, None, detail));
+            tx.audit(EventKind::AccountDeleted, &name.shown, None, detail);
             Ok(())
         })
     }
@@ -179,12 +194,7 @@ impl Accounts {
             "an enrolment link was issued for {} seconds",
             lifetime.as_secs()
         );
-        tx.audit(Event::new(
-            EventKind::EnrolmentIssued,
-            &account.name,
-            None,
-            detail,
-        ));
+        tx.audit(EventKind::EnrolmentIssued, &account.name, None, &detail);
         token
     }
 
@@ -209,12 +219,7 @@ impl Accounts {
             self.db.discard::<Owner>(tx, &credential.id()).await?;
         }
         let detail = "the account was deleted";
-        tx.audit(Event::new(
-            EventKind::AccountDeleted,
-            &account.name,
-            None,
-            detail,
-        ));
+        tx.audit(EventKind::AccountDeleted, &account.name, None, detail);
         Ok(())
     }
 
@@ -303,12 +308,7 @@ impl Accounts {
         tx.replace(account);
         self.db.discard::<Owner>(tx, &credential.id()).await?;
         let detail = format!("a key for {} was {kind}", credential.algorithm);
-        tx.audit(Event::new(
-            kind,
-            &account.name,
-            Some(&credential.id()),
-            detail,
-        ));
+        tx.audit(kind, &account.name, Some(&credential.id()), &detail);
         Ok(())
     }
 }

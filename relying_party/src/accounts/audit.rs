@@ -5,11 +5,14 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use crate::database::{Document, Stored, now};
-use crate::index::UserEvent;
-use crate::model::Account;
-use crate::text::Username;
-use crate::{Accounts, Result, random};
+use super::index::UserEvent;
+use super::model::Account;
+use super::names::Username;
+use crate::database::{Document, Stored, Transaction};
+use crate::store::kind;
+use crate::support::clock::{millis, now};
+use crate::support::random;
+use crate::{Accounts, Result};
 
 /// How many index entries are read at a time when looking for one account's events.
 const INDEX_PAGE: u32 = 100;
@@ -33,71 +36,60 @@ pub struct Event {
     pub detail: String,
 }
 
-/// What an [`Event`] records. It is displayed and serialised as its [name](Self::name).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum EventKind {
-    /// A credential was registered.
-    Registered,
-    /// A credential was brought over from another system.
-    Imported,
-    /// A key signed on the deep or backup tier, as responses were lost.
-    TierFall,
-    /// A key started a new epoch.
-    EpochChange,
-    /// A valid signature showed a sign of cloning or rollback.
-    CloneWarning,
-    /// The policy suspended a credential.
-    Suspended,
-    /// An operator lifted a suspension.
-    Unsuspended,
-    /// A user removed a credential.
-    Removed,
-    /// An operator removed a credential.
-    Revoked,
-    /// An operator issued an enrolment link.
-    EnrolmentIssued,
-    /// An account was made without a credential.
-    AccountCreated,
-    /// An account was deleted.
-    AccountDeleted,
-    /// An account was given another name. The event is recorded under both.
-    AccountRenamed,
-    /// An account was signed out everywhere.
-    SessionsEnded,
-    /// A registration was refused, as its attestation ticket was spent or revoked. The name is the
-    /// one that was asked for, which may be nobody's.
-    TicketRefused,
-    /// An operator revoked a key's attestation tickets. The event has no user name.
-    KeyRevoked,
-    /// A user signed in. Recorded only with [`Config::audit_sign_ins`](crate::Config::audit_sign_ins).
-    SignedIn,
+macro_rules! event_kinds {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)+) => {
+        /// What an [`Event`] records. It is displayed and serialised as its [name](Self::name).
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum EventKind {
+            $($(#[$doc])* #[serde(rename = $name)] $variant,)+
+        }
+
+        impl EventKind {
+            /// A name that will never change, such as `tier_fall`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)+ }
+            }
+        }
+    };
 }
 
-impl EventKind {
-    /// A name that will never change, such as `tier_fall`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Registered => "registered",
-            Self::Imported => "imported",
-            Self::TierFall => "tier_fall",
-            Self::EpochChange => "epoch_change",
-            Self::CloneWarning => "clone_warning",
-            Self::Suspended => "suspended",
-            Self::Unsuspended => "unsuspended",
-            Self::Removed => "removed",
-            Self::Revoked => "revoked",
-            Self::EnrolmentIssued => "enrolment_issued",
-            Self::AccountCreated => "account_created",
-            Self::AccountDeleted => "account_deleted",
-            Self::AccountRenamed => "account_renamed",
-            Self::SessionsEnded => "sessions_ended",
-            Self::TicketRefused => "ticket_refused",
-            Self::KeyRevoked => "key_revoked",
-            Self::SignedIn => "signed_in",
-        }
-    }
+event_kinds! {
+    /// A credential was registered.
+    Registered = "registered",
+    /// A credential was brought over from another system.
+    Imported = "imported",
+    /// A key signed on the deep or backup tier, as responses were lost.
+    TierFall = "tier_fall",
+    /// A key started a new epoch.
+    EpochChange = "epoch_change",
+    /// A valid signature showed a sign of cloning or rollback.
+    CloneWarning = "clone_warning",
+    /// The policy suspended a credential.
+    Suspended = "suspended",
+    /// An operator lifted a suspension.
+    Unsuspended = "unsuspended",
+    /// A user removed a credential.
+    Removed = "removed",
+    /// An operator removed a credential.
+    Revoked = "revoked",
+    /// An operator issued an enrolment link.
+    EnrolmentIssued = "enrolment_issued",
+    /// An account was made without a credential.
+    AccountCreated = "account_created",
+    /// An account was deleted.
+    AccountDeleted = "account_deleted",
+    /// An account was given another name. The event is recorded under both.
+    AccountRenamed = "account_renamed",
+    /// An account was signed out everywhere.
+    SessionsEnded = "sessions_ended",
+    /// A registration was refused, as its attestation ticket was spent or revoked. The name is the
+    /// one that was asked for, which may be nobody's.
+    TicketRefused = "ticket_refused",
+    /// An operator revoked a key's attestation tickets. The event has no user name.
+    KeyRevoked = "key_revoked",
+    /// A user signed in. Recorded only with [`Config::audit_sign_ins`](crate::Config::audit_sign_ins).
+    SignedIn = "signed_in",
 }
 
 impl fmt::Display for EventKind {
@@ -175,13 +167,13 @@ impl Accounts {
 }
 
 impl Document for Event {
-    const KIND: &str = "event";
+    const KIND: &str = kind::EVENT;
 }
 
 /// An event as it is stored. A seal shows the digest of this, and the salt keeps anyone who has
 /// only seals from guessing the event.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Salted {
+struct Salted {
     #[serde(flatten)]
     event: Event,
     salt: String,
@@ -199,35 +191,61 @@ pub(crate) struct Unsealed {
 }
 
 impl Document for Unsealed {
-    const KIND: &str = "unsealed";
+    const KIND: &str = kind::UNSEALED;
 }
 
 #[cfg(feature = "server")]
-impl crate::database::Database {
+impl Accounts {
     /// The seconds for which the oldest unsealed event has waited, if there is a sealed log.
     pub(crate) async fn seal_lag(&self) -> Result<Option<i64>> {
         #[derive(Serialize, Deserialize)]
         struct FirstKey(String);
         impl Document for FirstKey {
-            const KIND: &str = "seal_key";
+            const KIND: &str = kind::SEAL_KEY;
         }
-        if self.find::<FirstKey>("first").await?.is_none() {
+        if self
+            .db
+            .find::<FirstKey>(kind::FIRST_SEAL_KEY)
+            .await?
+            .is_none()
+        {
             return Ok(None);
         }
         // An event's entries "expire" when it happens.
-        let oldest = self.scan::<Unsealed>("", 1).await?.pop();
+        let oldest = self.db.scan::<Unsealed>("", 1).await?.pop();
         let since = oldest.and_then(|entry| entry.expires).unwrap_or(i64::MAX) / 1000;
         Ok(Some((now().as_secs() as i64 - since).max(0)))
     }
 }
 
+impl Transaction {
+    /// Adds an event to the audit trail, and to the log once it is committed.
+    pub(crate) fn audit(&mut self, kind: EventKind, name: &str, key: Option<&str>, detail: &str) {
+        self.record(Event::new(kind, name, key, detail));
+    }
+
+    pub(super) fn record(&mut self, event: Event) {
+        // An event "expires" when it happens, and is swept once that is long enough ago. So the
+        // retention in force is that of the sweep, whichever program wrote the event.
+        let expires = Some(millis(now()));
+        let salt = hex::encode(random::bytes::<16>());
+        let salted = Salted { event, salt };
+        self.insert_until(&salted.event.id, &salted, expires);
+        // The sealer's entry is under the inverse of the ID, so that the oldest is listed first.
+        let event = salted.event;
+        let id = hex::decode(&event.id).into_iter().flatten();
+        let inverse = hex::encode(Vec::from_iter(id.map(|byte| !byte)));
+        let routine = event.kind == EventKind::SignedIn;
+        self.insert_until(&inverse, &Unsealed { routine }, expires);
+        if let Some(key) = UserEvent::key(&event) {
+            self.insert_until(&key, &UserEvent {}, expires);
+        }
+        self.on_commit(move || event.log());
+    }
+}
+
 impl Event {
-    pub(crate) fn new(
-        kind: EventKind,
-        username: &str,
-        credential_id: Option<&str>,
-        detail: impl Into<String>,
-    ) -> Self {
+    pub(super) fn new(kind: EventKind, username: &str, key: Option<&str>, detail: &str) -> Self {
         // IDs count down, so that a store lists the newest first. The random part tells replicas apart.
         static LAST_TICK: Mutex<u64> = Mutex::new(0);
         let mut last = LAST_TICK.lock().unwrap_or_else(PoisonError::into_inner);
@@ -239,7 +257,7 @@ impl Event {
             at: now.as_secs(),
             kind,
             username: username.to_owned(),
-            credential_id: credential_id.map(str::to_owned),
+            credential_id: key.map(str::to_owned),
             detail: detail.into(),
         }
     }
@@ -249,22 +267,7 @@ impl Event {
         format!("{:016x}~", !seconds.saturating_mul(1_000_000))
     }
 
-    pub(crate) fn salted(&self) -> Salted {
-        let (event, salt) = (self.clone(), hex::encode(random::bytes::<16>()));
-        Salted { event, salt }
-    }
-
-    /// The entry for the sealer, under the inverse of the ID so that the oldest is listed first.
-    pub(crate) fn unsealed(&self) -> (String, Unsealed) {
-        let inverse = hex::decode(&self.id)
-            .into_iter()
-            .flatten()
-            .map(|byte| !byte);
-        let routine = self.kind == EventKind::SignedIn;
-        (hex::encode(Vec::from_iter(inverse)), Unsealed { routine })
-    }
-
-    pub(crate) fn log(&self) {
+    fn log(&self) {
         let (event, username, detail) = (self.kind.name(), &self.username, &self.detail);
         let credential = self.credential_id.as_deref();
         if matches!(

@@ -4,7 +4,8 @@ use pqsk_rp_core::Ticket;
 use serde::{Deserialize, Serialize};
 
 use crate::database::{Document, Transaction, transact};
-use crate::{Accounts, Error, Event, EventKind, Result, TicketIssuer};
+use crate::store::kind;
+use crate::{Accounts, Error, EventKind, Result, TicketIssuer};
 
 /// A ticket that admits nothing more, under its [ID](Ticket::id). It never expires.
 #[derive(Serialize, Deserialize)]
@@ -14,7 +15,7 @@ struct Spent {
 }
 
 impl Document for Spent {
-    const KIND: &str = "ticket";
+    const KIND: &str = kind::TICKET;
 }
 
 impl Accounts {
@@ -40,7 +41,7 @@ impl Accounts {
                 }
             }
             let detail = format!("{} was revoked", describe(&tickets[0]));
-            tx.audit(Event::new(EventKind::KeyRevoked, "", None, detail));
+            tx.audit(EventKind::KeyRevoked, "", None, &detail);
             Ok(admitted)
         })?;
         let mut usernames = Vec::new();
@@ -68,7 +69,7 @@ impl Accounts {
             None => "is revoked".to_owned(),
         };
         let detail = format!("a ticket of {} was refused, as it {why}", describe(ticket));
-        tx.audit(Event::new(EventKind::TicketRefused, username, None, detail));
+        tx.audit(EventKind::TicketRefused, username, None, &detail);
         Err(Error::TicketSpent)
     }
 }

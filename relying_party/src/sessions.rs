@@ -1,54 +1,21 @@
-//! Sessions, and the bearer tokens that name them.
+//! Sessions: opening one, and deciding at each use whether it still holds.
 
-use std::fmt;
+use std::sync::Arc;
 
+use pqsk_rp_core::Algorithm;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use zeroize::Zeroizing;
 
-use crate::database::{Document, Stored, Transaction, now, transact};
-use crate::model::{Account, Credential};
-use crate::store::StoreError;
-use crate::text::{self, Bytes};
-use crate::{Algorithm, Error, EventKind, RelyingParty, Result, random};
+use crate::accounts::model::{Account, Credential};
+use crate::database::{Document, Stored, Transaction, transact};
+use crate::store::{StoreError, kind};
+use crate::support::clock::now;
+use crate::{Accounts, Config, Error, EventKind, Result, Token};
 
-/// A secret that stands for a session or an enrolment link: 43 characters, safe in a cookie or a
-/// URL. The store holds only its digest.
+/// The sessions of a site's accounts.
 #[derive(Clone)]
-pub struct Token(Zeroizing<String>);
-
-impl Token {
-    /// The text to hand to its bearer.
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    /// A new token, and its digest.
-    pub(crate) fn generate() -> (Self, String) {
-        let token = Self(text::b64(&*Zeroizing::new(random::bytes::<32>())).into());
-        let digest = Self::digest(token.as_str());
-        (token, digest)
-    }
-
-    /// The key under which a token's entry is stored. The time that a look-up takes can then tell
-    /// nothing about any token.
-    pub(crate) fn digest(token: &str) -> String {
-        text::b64(&Sha256::digest(token.trim()))
-    }
-
-    /// The token that proves this session to the gate, and is good for nothing else: the key of the
-    /// session's entry, a dot and a secret. Neither part leads back to this token.
-    pub(crate) fn for_gate(&self) -> Self {
-        let secret = Sha256::new_with_prefix("pqsk gate token\0").chain_update(self.as_str());
-        let (key, secret) = (Self::digest(self.as_str()), text::b64(&secret.finalize()));
-        Self(format!("{key}.{secret}").into())
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Token(..)")
-    }
+pub(crate) struct Sessions {
+    pub(crate) config: Arc<Config>,
+    pub(crate) accounts: Accounts,
 }
 
 /// Proof that a user was signed in when it was looked up.
@@ -80,20 +47,13 @@ pub struct Session {
 pub(crate) struct StoredSession {
     account: String,
     credential_id: String,
-    stamp: Bytes,
+    stamp: String,
     user_verified: bool,
     created_at: u64,
     /// The COSE number of [`Session::algorithm`]. Sessions of format 1 lack it.
     algorithm: Option<i32>,
     /// The digest of the gate's token. Sessions of format 1 lack it.
     gate: Option<String>,
-}
-
-/// What a session has shown of its user.
-#[derive(Clone, Copy)]
-pub(crate) struct Strength {
-    algorithm: Algorithm,
-    user_verified: bool,
 }
 
 impl StoredSession {
@@ -140,23 +100,22 @@ impl Session {
 }
 
 impl Document for StoredSession {
-    const KIND: &str = "session";
+    const KIND: &str = kind::SESSION;
 }
 
-impl RelyingParty {
-    /// The session that `token` stands for.
-    ///
-    /// It is [`Error::NotSignedIn`] once the session has expired or been ended, and once the
-    /// credential that opened it is removed, suspended or no longer good enough for the policy.
-    pub async fn session(&self, token: &str) -> Result<Session> {
-        let (session, account) = self.live_session(&Token::digest(token)).await?;
+impl Sessions {
+    /// The session whose token has this digest.
+    pub(crate) async fn get(&self, digest: &str) -> Result<Session> {
+        let (session, account) = self.live(digest).await?;
         Session::of(session, account)
     }
 
     /// The session that a [gate's token](Token::for_gate) stands for.
     #[cfg(feature = "axum")]
-    pub(crate) async fn gate_session(&self, token: &str) -> Result<Session> {
+    pub(crate) async fn for_gate(&self, token: &str) -> Result<Session> {
         use subtle::ConstantTimeEq;
+
+        use crate::support::text;
 
         let key = token
             .split_once('.')
@@ -164,7 +123,7 @@ impl RelyingParty {
         let key = key
             .filter(|key| key.len() == 32)
             .ok_or(Error::NotSignedIn)?;
-        let (session, account) = self.live_session(&text::b64(&key)).await?;
+        let (session, account) = self.live(&text::b64(&key)).await?;
         let expected = session.gate.as_deref().unwrap_or_default();
         if !bool::from(expected.as_bytes().ct_eq(Token::digest(token).as_bytes())) {
             return Err(Error::NotSignedIn);
@@ -172,47 +131,38 @@ impl RelyingParty {
         Session::of(session, account)
     }
 
-    /// Signs out. Ending a session that has already ended is not an error.
-    pub async fn end_session(&self, token: &str) -> Result<()> {
-        let (db, digest) = (self.db(), Token::digest(token));
+    pub(crate) async fn end(&self, token: &str) -> Result<()> {
+        let (db, digest) = (&self.accounts.db, Token::digest(token));
         transact!(db, tx => db.discard::<StoredSession>(tx, &digest).await)
     }
 
-    /// Removes one of the signed-in user's credentials, and ends the sessions that it opened.
-    /// Refuses to remove the last that can sign in.
-    pub async fn remove_credential(&self, session: &Session, credential_id: &str) -> Result<()> {
-        transact!(self.db(), tx => {
-            let (_, mut account) = self.live_session(&session.digest).await?;
+    pub(crate) async fn remove_credential(
+        &self,
+        session: &Session,
+        credential_id: &str,
+    ) -> Result<()> {
+        transact!(self.accounts.db, tx => {
+            let (_, mut account) = self.live(&session.digest).await?;
             let index = account.find(credential_id).ok_or(Error::NoSuchCredential)?;
             let another_works = account.credentials.iter().enumerate().any(|(other, credential)| {
-                other != index && account.admits(credential, &self.config().policy).is_ok()
+                other != index && account.admits(credential, &self.config.policy).is_ok()
             });
             if !another_works {
                 return Err(Error::LastCredential);
             }
-            self.accounts().remove(tx, &mut account, index, EventKind::Removed).await
+            self.accounts.remove(tx, &mut account, index, EventKind::Removed).await
         })
     }
 
-    /// Stages a session of the account under the key `account`.
-    pub(crate) fn open_session(
+    /// Stages a session of the account under the key `account`. It is no stronger than `cap`, the
+    /// session that added `credential`.
+    pub(crate) fn open(
         &self,
         tx: &mut Transaction,
         account: &str,
         credential: &Credential,
         user_verified: bool,
-    ) -> Token {
-        self.open_capped_session(tx, account, credential, user_verified, None)
-    }
-
-    /// Stages a session that is no stronger than `cap`, the session that added `credential`.
-    pub(crate) fn open_capped_session(
-        &self,
-        tx: &mut Transaction,
-        account: &str,
-        credential: &Credential,
-        user_verified: bool,
-        cap: Option<Strength>,
+        cap: Option<&Session>,
     ) -> Token {
         let (token, digest) = Token::generate();
         let algorithm = match cap {
@@ -232,48 +182,34 @@ impl RelyingParty {
             algorithm: Some(algorithm.cose()),
             gate: Some(Token::digest(token.for_gate().as_str())),
         };
-        tx.insert(&digest, &session, Some(self.config().session_lifetime));
+        tx.insert(&digest, &session, Some(self.config.session_lifetime));
         token
     }
 
-    /// The strength of the session whose token has this digest.
-    pub(crate) async fn strength(&self, digest: &str) -> Result<Strength> {
-        let (session, account) = self.live_session(digest).await?;
-        let Session {
-            algorithm,
-            user_verified,
-            ..
-        } = Session::of(session, account)?;
-        Ok(Strength {
-            algorithm,
-            user_verified,
-        })
-    }
-
-    pub(crate) async fn live_session(
+    pub(crate) async fn live(
         &self,
         digest: &str,
     ) -> Result<(Stored<StoredSession>, Stored<Account>)> {
-        let session = match self.db().get::<StoredSession>(digest).await {
+        let session = match self.accounts.db.get::<StoredSession>(digest).await {
             // Its user can sign in again, which a refusal of every request would prevent.
             Err(Error::Store(StoreError::Damaged(_))) => None,
             session => session?,
         };
         let session = session.ok_or(Error::NotSignedIn)?;
         let id = &session.credential_id;
-        let account = self.db().get::<Account>(&session.account).await?;
+        let account = self.accounts.db.get::<Account>(&session.account).await?;
         let (account, index) = match account.and_then(|account| Some((account.find(id)?, account)))
         {
             Some((index, account)) => (account, index),
             // The account may have been renamed.
-            None => match self.accounts().holding(id).await {
+            None => match self.accounts.holding(id).await {
                 Err(Error::NoSuchCredential) => return Err(Error::NotSignedIn),
                 found => found?,
             },
         };
         let credential = &account.credentials[index];
         if credential.session_stamp != session.stamp
-            || account.admits(credential, &self.config().policy).is_err()
+            || account.admits(credential, &self.config.policy).is_err()
         {
             return Err(Error::NotSignedIn);
         }

@@ -1,61 +1,12 @@
-//! Names as people type them, and bytes as text.
+//! Names as people type them.
 
-use std::ops::Deref;
-
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
-use crate::{Error, Result, unicode};
+use crate::support::unicode;
+use crate::{Error, Result};
 
 /// The most characters in a user name or a label.
 const MAX_CHARS: usize = 128;
 /// Text is refused unread past this size, as normalising is the costly part.
 const MAX_BYTES: usize = 1024;
-
-pub(crate) fn b64(bytes: &[u8]) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(bytes)
-}
-
-/// Reads base64url, with or without padding.
-pub(crate) fn from_b64(text: &str) -> Option<Vec<u8>> {
-    BASE64_URL_SAFE_NO_PAD
-        .decode(text.trim_end_matches('='))
-        .ok()
-}
-
-/// Bytes that are base64url in JSON.
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Bytes(Vec<u8>);
-
-impl<T: Into<Vec<u8>>> From<T> for Bytes {
-    fn from(bytes: T) -> Self {
-        Self(bytes.into())
-    }
-}
-
-impl Deref for Bytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Serialize for Bytes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&b64(self))
-    }
-}
-
-impl<'de> Deserialize<'de> for Bytes {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = from_b64(&String::deserialize(deserializer)?);
-        bytes
-            .map(Self)
-            .ok_or_else(|| de::Error::custom("expected base64url"))
-    }
-}
 
 /// A user name, in the form that is shown and the form that is compared.
 pub(crate) struct Username {
@@ -80,6 +31,12 @@ impl Username {
 /// The name that a user gives to a key. It may be empty.
 pub(crate) fn label(typed: &str) -> Result<String> {
     tidy(typed).map_err(Error::InvalidLabel)
+}
+
+/// A display name, tidied as a label is. An empty one is none.
+pub(crate) fn display_name(typed: &str) -> Result<Option<String>> {
+    let malformed = |fault| Error::malformed("display name", format_args!("it {fault}"));
+    Ok(Some(tidy(typed).map_err(malformed)?).filter(|name| !name.is_empty()))
 }
 
 const TOO_LONG: &str = "is longer than 128 characters";

@@ -6,9 +6,11 @@
 use serde::{Deserialize, Serialize};
 use zeroize::ZeroizeOnDrop;
 
+use crate::Result;
+use crate::accounts::model::{Account, Credential};
 use crate::database::{Database, Document, transact};
-use crate::model::{Account, Credential};
-use crate::{Result, random};
+use crate::store::kind;
+use crate::support::random;
 
 /// What decoys are derived from. It is in the store so that every replica shows the same ones.
 #[derive(Serialize, Deserialize, ZeroizeOnDrop)]
@@ -17,7 +19,7 @@ pub(crate) struct Decoys {
 }
 
 impl Document for Decoys {
-    const KIND: &str = "secret";
+    const KIND: &str = kind::SECRET;
 }
 
 impl Decoys {
@@ -36,7 +38,7 @@ impl Decoys {
     /// The decoy for the account key `name`.
     pub(crate) fn account(&self, core: &pqsk_rp_core::RelyingParty, name: &str) -> Account {
         let credential = Credential::new(core.decoy(&self.secret, name), String::new());
-        let mut account = Account::new(name.to_owned(), credential.handle.clone());
+        let mut account = Account::new(name.to_owned(), Vec::new());
         account.credentials.push(credential);
         account
     }

@@ -1,10 +1,12 @@
 //! What can be shown of an account. Nothing here is secret, and all of it serialises to JSON.
 
-use pq_sig::{Reason, Tier};
+use std::ops::Deref;
+
+use pqsk_rp_core::{Algorithm, Evidence};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Account, Credential};
-use crate::{Algorithm, Result};
+use super::model::{Account, Credential};
+use crate::Result;
 
 /// An account. Times are in seconds since 1970, here and in all that it holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -96,47 +98,16 @@ pub struct Health {
 pub struct SignIn {
     /// When it happened.
     pub at: u64,
-    /// The tier that signed, for sd-MSS.
-    #[serde(with = "by_name")]
-    pub tier: Option<Tier>,
-    /// The leaf that signed, on the shallow and deep tiers.
-    pub leaf: Option<u32>,
-    /// How many leaves the key had spent on signatures that were never committed here.
-    pub skipped: u64,
-    /// The size of the signature.
-    pub signature_bytes: usize,
-    /// The key's reason for starting a new epoch, if it did.
-    #[serde(with = "by_name")]
-    pub new_epoch: Option<Reason>,
-    /// Whether that was a routine renewal. JSON has this member only when it is true.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub renewed: bool,
-    /// Whether it showed a sign of cloning or rollback.
-    pub clone_warning: bool,
-}
-
-/// A credential as its owner's page needs it: with what the policy makes of it today.
-#[cfg(feature = "axum")]
-#[derive(Serialize)]
-pub(crate) struct OwnKey {
+    /// What its signature showed. Its fields can be read as this one's.
     #[serde(flatten)]
-    info: CredentialInfo,
-    /// The code of the error that a valid signature would get.
-    refused: Option<&'static str>,
+    pub evidence: Evidence,
 }
 
-#[cfg(feature = "axum")]
-impl crate::RelyingParty {
-    pub(crate) async fn own_keys(&self, session: &crate::Session) -> Result<Vec<OwnKey>> {
-        let account = self.accounts().named(&session.username).await?;
-        let describe = |credential| {
-            let admitted = account.admits(credential, &self.config().policy);
-            Ok(OwnKey {
-                info: CredentialInfo::of(credential)?,
-                refused: admitted.err().map(|error| error.code()),
-            })
-        };
-        account.credentials.iter().map(describe).collect()
+impl Deref for SignIn {
+    type Target = Evidence;
+
+    fn deref(&self) -> &Evidence {
+        &self.evidence
     }
 }
 
@@ -157,7 +128,7 @@ impl AccountInfo {
 }
 
 impl CredentialInfo {
-    fn of(credential: &Credential) -> Result<Self> {
+    pub(crate) fn of(credential: &Credential) -> Result<Self> {
         let health = credential.record()?.map(|record| {
             let (position, params) = (record.position(), record.params());
             Health {
@@ -190,43 +161,5 @@ impl CredentialInfo {
             health,
             recent: credential.recent.clone(),
         })
-    }
-}
-
-/// Tiers and reasons in JSON, which `pq_sig` knows nothing of.
-mod by_name {
-    use pq_sig::{Reason, Tier};
-    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
-    pub(super) trait Named: Copy {
-        const ALL: [Self; 3];
-        const NAME: fn(Self) -> &'static str;
-    }
-
-    impl Named for Tier {
-        const ALL: [Self; 3] = [Self::Shallow, Self::Deep, Self::Backup];
-        const NAME: fn(Self) -> &'static str = Self::name;
-    }
-
-    impl Named for Reason {
-        const ALL: [Self; 3] = [Self::StateLost, Self::ForeignEpoch, Self::VerifierAhead];
-        const NAME: fn(Self) -> &'static str = Self::name;
-    }
-
-    pub(super) fn serialize<T: Named, S: Serializer>(
-        value: &Option<T>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        value.map(T::NAME).serialize(to)
-    }
-
-    pub(super) fn deserialize<'de, T: Named, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<Option<T>, D::Error> {
-        let find = |name: String| {
-            let named = T::ALL.into_iter().find(|&value| T::NAME(value) == name);
-            named.ok_or_else(|| de::Error::custom("unknown name"))
-        };
-        Option::deserialize(from)?.map(find).transpose()
     }
 }

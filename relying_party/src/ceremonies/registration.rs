@@ -1,20 +1,24 @@
 //! Registering a credential: who may, and the commit that adds it to an account.
 
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use pqsk_rp_core::{RegistrationState, User};
+use pqsk_rp_core::Error::{PostQuantumRequired, UnknownCeremony};
+use pqsk_rp_core::{
+    Algorithm, Mediation, RegistrationRequest, RegistrationResponse, RegistrationState,
+    Requirement, User,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::accounts::Holder;
-use crate::ceremony::Purpose;
-use crate::database::{Transaction, transact};
-use crate::model::{Account, Credential, Enrolment};
-use crate::text::{self, Bytes, Username};
-use crate::{
-    Algorithm, Challenge, Error, Event, EventKind, Mediation, RegistrationRequest,
-    RegistrationResponse, RelyingParty, Requirement, Result, Session, Token, random,
-};
+use crate::accounts::model::{Account, Credential, Enrolment};
+use crate::accounts::names::{self, Username};
+use crate::accounts::{Holder, tickets};
+use crate::database::{Database, Document, Transaction, transact};
+use crate::sessions::Sessions;
+use crate::store::kind;
+use crate::support::text::base64url;
+use crate::support::{clock, random};
+use crate::{Challenge, Error, EventKind, Result, Session, Token};
 
 /// Who wants to register a credential, and by what right.
 ///
@@ -71,7 +75,7 @@ impl<'a> Registrant<'a> {
         }
     }
 
-    /// Overrides [`Policy::discoverable`](crate::Policy::discoverable) for this credential.
+    /// Overrides [`Policy::discoverable`](pqsk_rp_core::Policy::discoverable) for this credential.
     pub fn discoverable(self, requirement: Requirement) -> Self {
         Self {
             discoverable: Some(requirement),
@@ -124,9 +128,19 @@ pub struct Registered {
     pub session: Token,
 }
 
+/// An unfinished registration in the store, under the digest of its name.
+#[derive(Serialize, Deserialize)]
+struct Ceremony {
+    registration: Pending,
+}
+
+impl Document for Ceremony {
+    const KIND: &str = kind::CEREMONY;
+}
+
 /// What a registration remembers between its start and its finish.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Pending {
+struct Pending {
     authority: Authority,
     state: RegistrationState,
     label: String,
@@ -139,22 +153,45 @@ pub(crate) struct Pending {
 #[serde(rename_all = "snake_case")]
 enum Authority {
     /// Nobody has this name.
-    FreeName { name: String, handle: Bytes },
+    FreeName {
+        name: String,
+        #[serde(with = "base64url")]
+        handle: Vec<u8>,
+    },
     /// The digest of a session's token.
     Session(String),
     /// The digest of an enrolment link's token.
     Enrolment(String),
 }
 
-impl RelyingParty {
-    /// Begins a registration. Nothing is reserved: of two people who ask for one new name, the
-    /// first to finish gets it.
-    pub async fn start_registration(&self, registrant: Registrant<'_>) -> Result<Challenge> {
-        let label = text::label(registrant.label)?;
+/// One replica's registrations.
+pub(crate) struct Registrations {
+    core: pqsk_rp_core::RelyingParty,
+    sessions: Sessions,
+    started: AtomicU32,
+}
+
+impl Registrations {
+    pub(crate) fn new(core: pqsk_rp_core::RelyingParty, sessions: Sessions) -> Self {
+        let started = AtomicU32::new(0);
+        Self {
+            core,
+            sessions,
+            started,
+        }
+    }
+
+    pub(crate) async fn start(&self, registrant: Registrant<'_>) -> Result<Challenge> {
+        let (config, label) = (&self.sessions.config, names::label(registrant.label)?);
         let mut request = registrant.request.cloned().unwrap_or_default();
         request.resident_key = registrant.discoverable.or(request.resident_key);
-        let display_name = display_name(request.display_name.as_deref().unwrap_or_default())?;
-        self.make_room_for_ceremony().await?;
+        let display_name =
+            names::display_name(request.display_name.as_deref().unwrap_or_default())?;
+        // A sweep in every sixteenth of the cap holds the stored ceremonies to it.
+        let started = self.started.fetch_add(1, Ordering::Relaxed);
+        if started.is_multiple_of(config.max_ceremonies.div_ceil(16)) {
+            self.sweep().await?;
+        }
         transact!(self.db(), tx => {
             let authority = self.authority(registrant).await?;
             if request.mediation == Some(Mediation::Conditional) && !matches!(authority, Authority::Session(_)) {
@@ -166,88 +203,80 @@ impl RelyingParty {
 
             let mut request = request.clone();
             request.display_name = display_name.clone().or_else(|| account.display_name.clone());
-            request.post_quantum |= self.config().policy.post_quantum.applies(account.post_quantum);
-            let (existing, now) = (account.core_credentials(), SystemTime::now());
-            let begun = self.core().begin_registration(user(account), &existing, &request, now, random::fill)?;
-            let pending = Pending { authority, state: begun.state, label: label.clone(), display_name: display_name.clone() };
-            Ok(self.open_ceremony(tx, Purpose::Registration(pending), begun.options))
+            request.post_quantum |= config.policy.demands_post_quantum(account.post_quantum);
+            let (existing, now) = (account.core_credentials(), clock::time());
+            let begun = self.core.begin_registration(user(account), &existing, &request, now, random::fill)?;
+            let registration = Pending { authority, state: begun.state, label: label.clone(), display_name: display_name.clone() };
+            let (name, digest) = Token::generate();
+            tx.insert(&digest, &Ceremony { registration }, Some(config.ceremony_timeout));
+            Ok(Challenge { ceremony: name.as_str().to_owned(), public_key: begun.options })
         })
     }
 
-    /// Checks the browser's answer to [`start_registration`](Self::start_registration), and commits
-    /// the credential with a session. The ceremony is spent either way, unless the store fails.
-    pub async fn finish_registration(
+    pub(crate) async fn finish(
         &self,
-        ceremony: &str,
-        response: &RegistrationResponse,
+        name: &str,
+        answer: &RegistrationResponse,
     ) -> Result<Registered> {
-        transact!(self.db(), tx => self.register(tx, ceremony, response).await)
+        transact!(self.db(), tx => {
+            let entry = self.db().find::<Ceremony>(&Token::digest(name)).await?;
+            let entry = entry.filter(|entry| entry.is_live()).ok_or(UnknownCeremony)?;
+            // Of all who try, only one can commit this.
+            tx.delete(&entry);
+            self.register(tx, entry.into_inner().ok_or(UnknownCeremony)?.registration, answer).await
+        })
+    }
+
+    /// Deletes the ceremonies that have expired, and the oldest of any that are past the cap.
+    pub(crate) async fn sweep(&self) -> Result<u64> {
+        let cap = self.sessions.config.max_ceremonies;
+        self.db().sweep::<Ceremony>(clock::now(), Some(cap)).await
+    }
+
+    fn db(&self) -> &Database {
+        &self.sessions.accounts.db
     }
 
     async fn register(
         &self,
         tx: &mut Transaction,
-        ceremony: &str,
+        pending: Pending,
         response: &RegistrationResponse,
     ) -> Result<Registered> {
-        let ceremony = self.spend_ceremony(tx, ceremony).await?;
-        let Purpose::Registration(pending) = &ceremony.0 else {
-            return Err(Error::UnknownCeremony);
-        };
-        let new =
-            self.core()
-                .finish_registration(&pending.state, &response.0, SystemTime::now())?;
-        let credential = Credential::new(new.credential, pending.label.clone());
-        let (credential_id, algorithm) = (credential.id(), credential.algorithm);
-
+        let Sessions { config, accounts } = &self.sessions;
+        let new = (self.core).finish_registration(&pending.state, response, clock::time())?;
         let mut holder = self.holder(&pending.authority).await?;
-        // The account may have gained a post-quantum key since the start.
-        if !self
-            .config()
-            .policy
-            .accepts(algorithm, holder.account().post_quantum)
-        {
-            return Err(Error::PostQuantumRequired(algorithm));
-        }
-        let cap = match &pending.authority {
-            Authority::Session(digest) => Some(self.strength(digest).await?),
-            _ => None,
-        };
-        if pending.display_name.is_some() {
-            holder
-                .account_mut()
-                .display_name
-                .clone_from(&pending.display_name);
-        }
+        let account = holder.account_mut();
         if let Some(ticket) = &new.ticket {
-            self.accounts()
-                .check_unspent(tx, ticket, &holder.account().name)
-                .await?;
+            accounts.check_unspent(tx, ticket, &account.name).await?;
         }
-        let key = holder.key().to_owned();
-        let account = self.accounts().add(tx, holder, credential).await?;
-        let added = account
-            .credentials
-            .last()
-            .expect("a credential was just added");
-        let session = self.open_capped_session(tx, &key, added, new.user_verified, cap);
-
-        let how = match pending.authority {
-            Authority::FreeName { .. } => "for a new account",
-            Authority::Session(_) => "by the signed-in user",
-            Authority::Enrolment(_) => "with an enrolment link",
+        let credential = Credential::new(new.credential, pending.label);
+        let (credential_id, algorithm) = (credential.id(), credential.algorithm);
+        // The account may have gained a post-quantum key since the start.
+        if !config.policy.accepts(algorithm, account.post_quantum) {
+            return Err(PostQuantumRequired(algorithm).into());
+        }
+        account.display_name = pending.display_name.or(account.display_name.take());
+        let (how, cap) = match &pending.authority {
+            Authority::FreeName { .. } => ("for a new account", None),
+            Authority::Session(digest) => (
+                "by the signed-in user",
+                Some(self.sessions.get(digest).await?),
+            ),
+            Authority::Enrolment(_) => ("with an enrolment link", None),
         };
+        let key = holder.key().to_owned();
+        let account = accounts.add(tx, holder, credential).await?;
+        let added = (account.credentials.last()).expect("a credential was just added");
+        let session = (self.sessions).open(tx, &key, added, new.user_verified, cap.as_ref());
+
         let mut detail = format!("a key for {algorithm} was registered {how}");
         if let Some(ticket) = &new.ticket {
-            crate::tickets::spend(tx, ticket, &credential_id);
-            detail += &format!("; it is {}", crate::tickets::describe(ticket));
+            tickets::spend(tx, ticket, &credential_id);
+            detail += &format!("; it is {}", tickets::describe(ticket));
         }
-        tx.audit(Event::new(
-            EventKind::Registered,
-            &account.name,
-            Some(&credential_id),
-            detail,
-        ));
+        let id = Some(&*credential_id);
+        tx.audit(EventKind::Registered, &account.name, id, &detail);
         Ok(Registered {
             user_id: account.user_id(),
             credential_id,
@@ -259,15 +288,12 @@ impl RelyingParty {
         })
     }
 
-    /// What a page passes to WebAuthn's Signal API, so that the user's passkey providers drop the
-    /// keys that were removed here, and show the account's present names: the lists
-    /// `allAcceptedCredentials` and `currentUserDetails`, with an entry for each call.
-    pub async fn signals(&self, session: &Session) -> Result<Value> {
-        let account = self.accounts().named(&session.username).await?;
+    pub(crate) async fn signals(&self, session: &Session) -> Result<Value> {
+        let account = self.sessions.accounts.named(&session.username).await?;
         if account.user_id() != session.user_id {
             return Err(Error::NotSignedIn);
         }
-        Ok(self.core().signals(
+        Ok(self.core.signals(
             user(&account),
             account.display_name.as_deref(),
             &account.core_credentials(),
@@ -281,7 +307,7 @@ impl RelyingParty {
             Claim::Own(name) => name.map(Username::parse).transpose()?,
         };
         if let Some(digest) = registrant.session.map(Token::digest) {
-            match self.live_session(&digest).await {
+            match self.sessions.live(&digest).await {
                 Ok((_, account)) if name.as_ref().is_none_or(|name| name.key == account.key) => {
                     return Ok(Authority::Session(digest));
                 }
@@ -302,7 +328,7 @@ impl RelyingParty {
     async fn holder(&self, authority: &Authority) -> Result<Holder> {
         match authority {
             // The name is not looked up, so the refusal does not tell whether it is taken.
-            Authority::FreeName { .. } if !self.config().policy.open_registration => {
+            Authority::FreeName { .. } if !self.sessions.config.policy.open_registration => {
                 Err(Error::RegistrationClosed)
             }
             Authority::FreeName { name, handle } => {
@@ -315,7 +341,7 @@ impl RelyingParty {
                     )),
                 }
             }
-            Authority::Session(digest) => Ok(Holder::Existing(self.live_session(digest).await?.1)),
+            Authority::Session(digest) => Ok(Holder::Existing(self.sessions.live(digest).await?.1)),
             Authority::Enrolment(digest) => {
                 let link = self
                     .db()
@@ -338,16 +364,5 @@ fn user(account: &Account) -> User<'_> {
     User {
         id: &account.handle,
         name: &account.name,
-    }
-}
-
-/// A display name, tidied as a label is. An empty one is none.
-fn display_name(typed: &str) -> Result<Option<String>> {
-    match text::label(typed) {
-        Ok(name) => Ok(Some(name).filter(|name| !name.is_empty())),
-        Err(Error::InvalidLabel(fault)) => {
-            Err(Error::malformed("display name", format_args!("it {fault}")))
-        }
-        Err(error) => Err(error),
     }
 }

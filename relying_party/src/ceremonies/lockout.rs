@@ -6,9 +6,10 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::database::{now, transact};
-use crate::model::Credential;
-use crate::{Algorithm, Error, RelyingParty, Result};
+use crate::accounts::model::Credential;
+use crate::database::transact;
+use crate::support::clock::now;
+use crate::{Accounts, Algorithm, Error, Result};
 
 /// Further claims are dropped until these are noted.
 const MAX_WAITING: usize = 1000;
@@ -32,15 +33,13 @@ impl Claims {
     fn waiting(&self) -> MutexGuard<'_, BTreeSet<(String, u64)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-impl RelyingParty {
     /// Writes the waiting claims, but for those that a sign-in has since disproved.
-    pub(crate) async fn note_lockouts(&self) -> Result<()> {
-        let claims = std::mem::take(&mut *self.claims().waiting());
+    pub(crate) async fn note(&self, accounts: &Accounts) -> Result<()> {
+        let claims = std::mem::take(&mut *self.waiting());
         for (id, sign_ins) in claims {
-            transact!(self.db(), tx => {
-                let (mut account, index) = match self.accounts().holding(&id).await {
+            transact!(accounts.db, tx => {
+                let (mut account, index) = match accounts.holding(&id).await {
                     Err(Error::NoSuchCredential) => return Ok(()),
                     found => found?,
                 };

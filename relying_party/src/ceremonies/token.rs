@@ -13,13 +13,17 @@ use std::time::Duration;
 
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use pqsk_rp_core::Error::UnknownCeremony;
 use pqsk_rp_core::{Ceremony, LoginState};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use zeroize::ZeroizeOnDrop;
 
-use crate::database::{Batch, Database, Document, Transaction, millis, transact};
-use crate::{Challenge, Error, Result, random, text};
+use crate::database::{Batch, Database, Document, Transaction, transact};
+use crate::store::kind;
+use crate::support::clock::millis;
+use crate::support::{random, text};
+use crate::{Challenge, Error, Result};
 
 const VERSION: u32 = 1;
 const NONCE_LEN: usize = 24;
@@ -43,7 +47,7 @@ pub(crate) struct TokenKey {
 // A restored database has forgotten the latest marks. Deleting the ceremonies is part of every
 // restore, and must void these too.
 impl Document for TokenKey {
-    const KIND: &str = "ceremony";
+    const KIND: &str = kind::CEREMONY;
 }
 
 impl TokenKey {
@@ -114,18 +118,15 @@ impl TokenKey {
 pub(crate) struct Sealed(Vec<u8>);
 
 impl Sealed {
-    /// `None` if `name` is not a token. It may then be that of a stored ceremony.
-    pub(crate) fn parse(name: &str) -> Result<Option<Self>> {
-        let Some((version, bytes)) = name.trim().split_once('.') else {
-            return Ok(None);
-        };
+    pub(crate) fn parse(name: &str) -> Result<Self> {
+        let (version, bytes) = name.trim().split_once('.').ok_or(UnknownCeremony)?;
         match version.strip_prefix('v').map(str::parse) {
-            Some(Ok(VERSION)) => Ok(text::from_b64(bytes).map(Self)),
-            Some(Ok(newer)) if newer > VERSION => {
-                let cause = "a newer release of pqsk began it";
-                Err(pqsk_rp_core::Error::malformed("ceremony", cause).into())
-            }
-            _ => Err(Error::UnknownCeremony),
+            Some(Ok(VERSION)) => Ok(Self(text::from_b64(bytes).ok_or(UnknownCeremony)?)),
+            Some(Ok(newer)) if newer > VERSION => Err(Error::malformed(
+                "ceremony",
+                "a newer release of pqsk began it",
+            )),
+            _ => Err(UnknownCeremony.into()),
         }
     }
 }
@@ -141,7 +142,7 @@ pub(crate) struct Mark {
 pub(crate) struct Spent {}
 
 impl Document for Spent {
-    const KIND: &str = "spent";
+    const KIND: &str = kind::SPENT;
 }
 
 impl Mark {
@@ -165,15 +166,15 @@ impl Mark {
     }
 }
 
-/// What one replica remembers of sign-ins.
-pub(crate) struct Logins {
+/// What one replica remembers of tokens.
+pub(crate) struct Tokens {
     last_key: Mutex<TokenKey>,
     /// The challenges of refused ceremonies. When the newer set is full, the older is forgotten.
     refused: Mutex<[HashSet<[u8; 32]>; 2]>,
     capacity: usize,
 }
 
-impl Logins {
+impl Tokens {
     /// It will remember at least the last `capacity` refusals, and at most twice as many.
     pub(crate) async fn load(db: &Database, capacity: u32) -> Result<Self> {
         Ok(Self {

@@ -1,7 +1,5 @@
 //! Randomness, from a generator that the operating system seeds.
 
-use std::time::SystemTime;
-
 pub(crate) fn bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     fill(&mut bytes);
@@ -20,13 +18,9 @@ pub(crate) fn fill(bytes: &mut [u8]) {
     rand::fill(bytes);
 }
 
-/// The clock of sign-ins. It goes into their challenges, so it stands still in a simulation.
-pub(crate) fn clock() -> SystemTime {
-    #[cfg(feature = "simulation")]
-    if SEEDED.with_borrow(Option::is_some) {
-        return SystemTime::UNIX_EPOCH;
-    }
-    SystemTime::now()
+#[cfg(feature = "simulation")]
+pub(super) fn is_predictable() -> bool {
+    SEEDED.with_borrow(Option::is_some)
 }
 
 #[cfg(feature = "simulation")]

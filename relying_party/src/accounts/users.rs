@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::index::UserId;
+use super::model::{Account, Credential, Enrolment, Owner};
+use super::names::Username;
 use crate::database::{Stored, Transaction, transact};
-use crate::index::UserId;
-use crate::model::{Account, Enrolment, Owner};
-use crate::text::{self, Username};
-use crate::{AccountInfo, Accounts, Error, Event, EventKind, Result, Token, random};
+use crate::support::text;
+use crate::{AccountInfo, Accounts, Error, Event, EventKind, Result, Token};
 
 /// How many of an account's former names lead to their events.
 const MAX_FORMER_NAMES: usize = 10;
@@ -51,11 +52,11 @@ impl Accounts {
             if moves {
                 let farewell = event(&old);
                 self.relocate(tx, &mut account, &name.key, &farewell).await?;
-                tx.audit(farewell);
+                tx.record(farewell);
             } else {
                 tx.replace(&account);
             }
-            tx.audit(event(&name.shown));
+            tx.record(event(&name.shown));
             Ok(info)
         })
     }
@@ -64,12 +65,10 @@ impl Accounts {
     pub async fn end_sessions(&self, user_id: &str) -> Result<()> {
         transact!(self.db, tx => {
             let mut account = self.with_id(user_id).await?;
-            for credential in &mut account.credentials {
-                credential.session_stamp = random::bytes::<9>().into();
-            }
+            account.credentials.iter_mut().for_each(Credential::end_sessions);
             tx.replace(&account);
             let detail = "all sessions were ended";
-            tx.audit(Event::new(EventKind::SessionsEnded, &account.name, None, detail));
+            tx.audit(EventKind::SessionsEnded, &account.name, None, detail);
             Ok(())
         })
     }

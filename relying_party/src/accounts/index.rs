@@ -5,9 +5,10 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::names::Username;
 use crate::Event;
 use crate::database::Document;
-use crate::text::Username;
+use crate::store::kind;
 
 /// Which account has the [user ID](crate::AccountInfo::user_id) that is the key.
 #[derive(Serialize, Deserialize)]
@@ -16,7 +17,7 @@ pub(crate) struct UserId {
 }
 
 impl Document for UserId {
-    const KIND: &str = "user_id";
+    const KIND: &str = kind::USER_ID;
 }
 
 /// Says that an event is about an account. Its key is the account's [prefix](Self::prefix) and then
@@ -25,7 +26,7 @@ impl Document for UserId {
 pub(crate) struct UserEvent {}
 
 impl Document for UserEvent {
-    const KIND: &str = "user_event";
+    const KIND: &str = kind::USER_EVENT;
 }
 
 impl UserEvent {

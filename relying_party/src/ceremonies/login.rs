@@ -1,0 +1,322 @@
+//! Signing in: finding the account, and the commit of the next record with a session.
+
+use std::ops::Deref;
+
+use pq_sig::{Marker, Reason, Tier};
+use pqsk_rp_core::Error::{InvalidSignature, UnknownCeremony, UnknownCredential};
+use pqsk_rp_core::{Algorithm, Change, Evidence, LoginRequest, LoginResponse, Verdict};
+
+use super::decoy::Decoys;
+use super::lockout::Claims;
+use super::token::{Mark, Pending, Sealed, Spent, TokenKey, Tokens};
+use crate::accounts::model::Account;
+use crate::accounts::names::Username;
+use crate::database::{Batch, Database, Document, Stored, Transaction, transact};
+use crate::sessions::{Sessions, StoredSession};
+use crate::support::{clock, random};
+use crate::{Challenge, Error, EventKind, Result, Token};
+
+/// A sign-in that is verified and committed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SignedIn {
+    /// The account's lasting [ID](crate::AccountInfo::user_id).
+    pub user_id: String,
+    /// The account's name.
+    pub username: String,
+    /// The [ID](crate::CredentialInfo::id) of the credential that signed.
+    pub credential_id: String,
+    /// Its algorithm.
+    pub algorithm: Algorithm,
+    /// What the signature showed. Its fields, such as `tier`, can be read as this one's.
+    pub evidence: Evidence,
+    /// Whether the key checked a PIN or a fingerprint.
+    pub user_verified: bool,
+    /// The new session.
+    pub session: Token,
+}
+
+impl Deref for SignedIn {
+    type Target = Evidence;
+
+    fn deref(&self) -> &Evidence {
+        &self.evidence
+    }
+}
+
+/// One replica's sign-ins.
+pub(crate) struct Logins {
+    core: pqsk_rp_core::RelyingParty,
+    sessions: Sessions,
+    decoys: Decoys,
+    tokens: Tokens,
+    claims: Claims,
+}
+
+/// A sign-in whose answer has come.
+struct Resumed {
+    pending: Pending,
+    mark: Mark,
+    key: TokenKey,
+    /// The named account, and the session that this sign-in replaces.
+    read: Batch,
+}
+
+/// The account that a sign-in is for.
+enum Subject {
+    Real(Stored<Account>),
+    Decoy(Account),
+}
+
+impl Logins {
+    pub(crate) async fn open(core: pqsk_rp_core::RelyingParty, sessions: Sessions) -> Result<Self> {
+        let db = &sessions.accounts.db;
+        Ok(Self {
+            decoys: Decoys::load(db).await?,
+            tokens: Tokens::load(db, sessions.config.max_ceremonies).await?,
+            claims: Claims::default(),
+            core,
+            sessions,
+        })
+    }
+
+    pub(crate) async fn start(
+        &self,
+        name: Option<&str>,
+        request: &LoginRequest,
+    ) -> Result<Challenge> {
+        let account = name.map(Username::parse).transpose()?.map(|name| name.key);
+        // A key that signed for a store which takes no writes would spend a leaf for nothing.
+        self.db().check_writable().await?;
+        let (key, mut read) = self.read(account.as_deref(), None).await?;
+        let (mut request, mut credentials) = (request.clone(), None);
+        if let Some(account) = &account {
+            let subject = self.subject(account, &mut read)?;
+            request.post_quantum |= self.demands_post_quantum(subject.account());
+            credentials = Some(subject.account().core_credentials());
+        }
+        let (credentials, now) = (credentials.as_deref(), clock::time());
+        let begun = (self.core).begin_login(credentials, &request, now, random::fill)?;
+        key.seal(account, begun)
+    }
+
+    /// Ends the browser's `old` session in the same commit.
+    ///
+    /// The store's marks are read only to explain a failure. A replay that verifies fails to commit
+    /// its mark, and comes round again.
+    pub(crate) async fn finish(
+        &self,
+        old: Option<&str>,
+        ceremony: &str,
+        response: &LoginResponse,
+    ) -> Result<SignedIn> {
+        let (db, old, token) = (self.db(), old.map(Token::digest), Sealed::parse(ceremony)?);
+        transact!(db, tx => {
+            let mut login = self.resume(&token, old.as_deref()).await?;
+            if self.tokens.was_refused(&login.mark) || tx.is_repeat() && login.mark.is_spent(db).await? {
+                return Err(UnknownCeremony.into());
+            }
+            match self.verify(&mut login, response).await {
+                Ok((account, index, change)) => self.commit(tx, login, account, index, change).await,
+                Err(error @ Error::Store(_)) => Err(error),
+                Err(refusal) => {
+                    let was_spent = login.mark.is_spent(db).await? || !self.tokens.refuse(&login.mark);
+                    Err(if was_spent { UnknownCeremony.into() } else { refusal })
+                }
+            }
+        })
+    }
+
+    /// Writes the claims of lockout that wait.
+    pub(crate) async fn note_lockouts(&self) -> Result<()> {
+        self.claims.note(&self.sessions.accounts).await
+    }
+
+    /// Deletes the marks that had expired at `horizon`.
+    pub(crate) async fn sweep(&self, horizon: std::time::Duration) -> Result<u64> {
+        self.db().sweep::<Spent>(horizon, None).await
+    }
+
+    fn db(&self) -> &Database {
+        &self.sessions.accounts.db
+    }
+
+    /// Opens a ceremony's token, and reads what its finish needs.
+    async fn resume(&self, token: &Sealed, old: Option<&str>) -> Result<Resumed> {
+        // The last key says which account to read, so one read is enough unless the key has changed.
+        let mut tried = self.tokens.last_key();
+        loop {
+            let opened = tried.open(token);
+            let account = (opened.as_ref()).and_then(|(pending, _)| pending.account.as_deref());
+            let (key, read) = self.read(account, old).await?;
+            if key == tried {
+                let (pending, mark) = opened.ok_or(UnknownCeremony)?;
+                return Ok(Resumed {
+                    pending,
+                    mark,
+                    key,
+                    read,
+                });
+            }
+            tried = key;
+        }
+    }
+
+    /// The tokens' key, with an account and a session if they are asked for, in one call to the store.
+    async fn read(&self, name: Option<&str>, session: Option<&str>) -> Result<(TokenKey, Batch)> {
+        let (account, session) = ((Account::KIND, name), (StoredSession::KIND, session));
+        let mut read = self
+            .db()
+            .batch(&[TokenKey::PLACE, account, session])
+            .await?;
+        Ok((self.tokens.key(self.db(), &mut read).await?, read))
+    }
+
+    /// The account whose credential signed, the index of that credential, and its change.
+    async fn verify(
+        &self,
+        login: &mut Resumed,
+        response: &LoginResponse,
+    ) -> Result<(Stored<Account>, usize, Change)> {
+        let Pending { account, state } = &login.pending;
+        let mut assertion = self.core.finish_login(state, response, clock::time())?;
+        let id = assertion.fingerprint();
+        let subject = match account {
+            Some(key) => self.subject(key, &mut login.read)?,
+            None => match self.sessions.accounts.holding(&id).await {
+                Err(Error::NoSuchCredential) => return Err(UnknownCredential.into()),
+                found => Subject::Real(found?.0),
+            },
+        };
+        let index = subject.account().find(&id).ok_or(UnknownCredential)?;
+        if self.demands_post_quantum(subject.account()) {
+            assertion.require_post_quantum();
+        }
+        // A decoy and a real credential go the same way, and only a real one can verify.
+        let refusal = match assertion.verify(&subject.account().credentials[index], random::fill) {
+            Ok(Verdict::Valid(change)) => match subject {
+                Subject::Real(account) => return Ok((account, index, *change)),
+                Subject::Decoy(_) => InvalidSignature(None).into(),
+            },
+            Ok(Verdict::Retry(again)) => {
+                Error::Retry(login.key.seal(account.clone(), *again)?.into())
+            }
+            Err(error) => error.into(),
+        };
+        if let (Subject::Real(account), Some(Marker::Exhausted | Marker::Retired)) =
+            (subject, assertion.marker())
+        {
+            self.claims.add(&account.credentials[index]);
+        }
+        Err(refusal)
+    }
+
+    fn demands_post_quantum(&self, account: &Account) -> bool {
+        (self.sessions.config.policy).demands_post_quantum(account.post_quantum)
+    }
+
+    fn subject(&self, key: &str, read: &mut Batch) -> Result<Subject> {
+        // The decoy is made for every name, so that making it takes no time of its own.
+        let decoy = self.decoys.account(&self.core, key);
+        Ok(match read.get::<Account>()? {
+            Some(account) if !account.credentials.is_empty() => Subject::Real(account),
+            _ => Subject::Decoy(decoy),
+        })
+    }
+
+    /// Commits all that follows from a valid signature. The record moves on even if the policy
+    /// refuses the sign-in.
+    async fn commit(
+        &self,
+        tx: &mut Transaction,
+        mut login: Resumed,
+        mut account: Stored<Account>,
+        index: usize,
+        change: Change,
+    ) -> Result<SignedIn> {
+        let (config, is_admitted) = (&self.sessions.config, change.refusal().is_none());
+        login.mark.spend(tx);
+        let credential = &mut account.credentials[index];
+        let credential_id = credential.id();
+        let is_lazy = config.policy.lazy_commits
+            && change.can_wait()
+            && credential.lockout_reported_at.is_none();
+        credential.advance(change.after().clone());
+        let mut events = findings(&change);
+        if is_admitted {
+            credential.remember(*change.evidence());
+            events.extend((config.audit_sign_ins).then(|| (EventKind::SignedIn, String::new())));
+        }
+        for (kind, detail) in events {
+            tx.audit(kind, &account.name, Some(&credential_id), &detail);
+        }
+        if !is_lazy {
+            tx.replace(&account);
+        }
+        let (credential, verified) = (&account.credentials[index], change.user_verified());
+        let session = is_admitted.then(|| {
+            let session = (self.sessions).open(tx, &account.key, credential, verified, None);
+            if let Some(old) = login.read.find::<StoredSession>() {
+                tx.delete(&old);
+            }
+            session
+        });
+
+        // The account's version is the comparison, and the store's own answer decides the swap.
+        let signed_in = change.commit_async(|_, _| self.db().commit(tx)).await?;
+        Ok(SignedIn {
+            user_id: account.user_id(),
+            username: account.into_inner().name,
+            credential_id,
+            algorithm: signed_in.credential.algorithm,
+            evidence: signed_in.evidence,
+            user_verified: signed_in.user_verified,
+            session: session.expect("the core signs in only where it showed no refusal"),
+        })
+    }
+}
+
+impl Subject {
+    fn account(&self) -> &Account {
+        match self {
+            Self::Real(account) => account,
+            Self::Decoy(account) => account,
+        }
+    }
+}
+
+/// What the audit trail should say about a valid signature.
+fn findings(change: &Change) -> Vec<(EventKind, String)> {
+    let (evidence, before) = (change.evidence(), change.before());
+    let mut events = Vec::new();
+    if let Some(tier @ (Tier::Deep | Tier::Backup)) = evidence.tier {
+        let (tier, skipped) = (tier.name(), evidence.skipped);
+        let detail = format!("the {tier} tier signed; leaves skipped: {skipped}");
+        events.push((EventKind::TierFall, detail));
+    }
+    let (from, to) = (before.counter, evidence.counter);
+    let cause = match evidence.new_epoch {
+        Some(Reason::Renewal) => "the key renewed its leaves, which is routine",
+        Some(Reason::StateLost) => "the key had lost or evicted its state",
+        Some(Reason::VerifierAhead) => {
+            "the key was behind its record, as a copy or a rollback would be"
+        }
+        Some(Reason::ForeignEpoch) => {
+            "the key did not know its record's epoch: a copy, a very old tab or a restored database"
+        }
+        None if !evidence.clone_warning => return events,
+        None => &format!("the key's counter went from {from} to {to}"),
+    };
+    if evidence.new_epoch.is_some() {
+        let detail = format!("a new epoch began, as {cause}");
+        events.push((EventKind::EpochChange, detail));
+    }
+    if evidence.clone_warning {
+        events.push((EventKind::CloneWarning, cause.into()));
+    }
+    if change.after().suspended && !before.suspended {
+        let detail = "the key is suspended until an operator clears it";
+        events.push((EventKind::Suspended, detail.into()));
+    }
+    events
+}

@@ -1,0 +1,12 @@
+//! The two ceremonies: the core's checks, joined to accounts and sessions in one commit.
+
+mod decoy;
+mod lockout;
+mod login;
+mod registration;
+mod token;
+
+pub(crate) use login::Logins;
+pub use login::SignedIn;
+pub(crate) use registration::Registrations;
+pub use registration::{Registered, Registrant};

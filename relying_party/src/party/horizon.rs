@@ -1,0 +1,72 @@
+//! The time that sweeps go by, which a clock that jumps ahead cannot drag along.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::database::{Database, Document, transact};
+use crate::store::kind;
+use crate::support::clock::now;
+use crate::{Event, Result};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// How many times as fast as real time the horizon moves while it is behind the clock.
+const CATCH_UP: u32 = 4;
+/// The most that one sweep moves the horizon, in case the monotonic clock jumps too.
+const MAX_STEP: Duration = Duration::from_secs(2 * 24 * 60 * 60);
+
+/// When this process last swept its store.
+#[derive(Default)]
+pub(crate) struct Pace(Mutex<Option<Instant>>);
+
+/// The time up to which sweeps have believed the clock. It never moves back.
+#[derive(Serialize, Deserialize)]
+struct Horizon {
+    millis: u64,
+}
+
+impl Document for Horizon {
+    const KIND: &str = kind::HORIZON;
+}
+
+impl Pace {
+    /// Moves the horizon towards the clock, and returns the earlier of the two.
+    pub(crate) async fn advance(&self, db: &Database) -> Result<Duration> {
+        const KEY: &str = "sweep";
+        let step = self.step();
+        let stored = |time: Duration| Horizon {
+            millis: time.as_millis() as u64,
+        };
+        transact!(db, tx => {
+            let now = now();
+            let entry = db.find::<Horizon>(KEY).await?;
+            let last = match entry.as_ref().and_then(|entry| entry.as_ref()) {
+                Some(horizon) => Duration::from_millis(horizon.millis),
+                // The newest event is the only other reading of the clock that is at hand.
+                None => {
+                    let newest = db.list::<Event>("", 1).await?;
+                    newest.first().map_or(now, |event| now.min(Duration::from_secs(event.at)))
+                }
+            };
+            let horizon = now.min(last.saturating_add(step));
+            match entry {
+                Some(mut entry) => {
+                    *entry = Some(stored(horizon.max(last)));
+                    tx.replace(&entry);
+                }
+                None => tx.insert(KEY, &stored(horizon), None),
+            }
+            Ok(horizon)
+        })
+    }
+
+    /// How far a sweep that begins now may move the horizon.
+    fn step(&self) -> Duration {
+        let mut last_sweep = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let measured = last_sweep
+            .replace(Instant::now())
+            .map(|last| last.elapsed());
+        MAX_STEP.min(MINUTE + CATCH_UP * measured.unwrap_or_default())
+    }
+}

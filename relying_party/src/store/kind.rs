@@ -1,0 +1,30 @@
+//! The kinds of entry that the relying party and its sealer write. `docs/server.md` says what each holds.
+
+macro_rules! kinds {
+    ($($name:ident = $word:literal,)+) => {
+        $(#[doc = concat!("`", $word, "`")] pub const $name: &str = $word;)+
+    };
+}
+
+kinds! {
+    ACCOUNT = "account",
+    CEREMONY = "ceremony",
+    ENROLMENT = "enrolment",
+    EVENT = "event",
+    FORMAT = "format",
+    HORIZON = "horizon",
+    OWNER = "owner",
+    PROBE = "probe",
+    SEAL = "seal",
+    SEAL_KEY = "seal_key",
+    SECRET = "secret",
+    SESSION = "session",
+    SPENT = "spent",
+    TICKET = "ticket",
+    UNSEALED = "unsealed",
+    USER_EVENT = "user_event",
+    USER_ID = "user_id",
+}
+
+/// The key of the one [`SEAL_KEY`] entry.
+pub const FIRST_SEAL_KEY: &str = "first";
