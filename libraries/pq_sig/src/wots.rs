@@ -13,7 +13,7 @@ use crate::hash::{Hasher, MAX_N, Node};
 use crate::kernel::Chain;
 
 /// The most chains in a key: `n = 32` and `w = 16`.
-pub(crate) const MAX_CHAINS: usize = 67;
+const MAX_CHAINS: usize = 67;
 
 #[cfg(test)]
 std::thread_local! {

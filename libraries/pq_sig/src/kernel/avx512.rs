@@ -134,14 +134,12 @@ impl<const N: usize> Columns<N> {
         for _ in 0..count {
             // As in `block`, the value straddles the words.
             let (mut message, mut carried) = (fixed, step);
-            for i in 0..=N {
-                let low = match i < N {
-                    true => _mm512_srli_epi32::<16>(value[i]),
-                    false => fixed[VALUE + N],
-                };
-                message[VALUE + i] = _mm512_or_si512(_mm512_slli_epi32::<16>(carried), low);
-                carried = value[i % N];
+            let straddle = |high, low| _mm512_or_si512(_mm512_slli_epi32::<16>(high), low);
+            for i in 0..N {
+                message[VALUE + i] = straddle(carried, _mm512_srli_epi32::<16>(value[i]));
+                carried = value[i];
             }
+            message[VALUE + N] = straddle(carried, fixed[VALUE + N]);
             // SAFETY: this function has the feature.
             value = unsafe { compress(midstate, message) };
             step = sum([step, splat(1)]);

@@ -56,8 +56,8 @@ pub(super) fn relay<const WIDTH: usize>(
     wide: impl FnOnce(&mut [Chain]),
     narrow: impl FnOnce(&mut [Chain]),
 ) {
-    // More chains than any one key has are a batch, which fills the lanes.
-    let mut ends = [0; crate::wots::MAX_CHAINS];
+    // More chains than this are a batch of keys, which fills the lanes.
+    let mut ends = [0; 80];
     let Some(ends) = ends.get_mut(..chains.len()) else {
         return wide(chains);
     };
