@@ -6,6 +6,8 @@ use alloc::vec::Vec;
 
 use libcrux_sha3::portable::incremental::{Shake256Xof, Xof};
 
+use crate::kernel::widely;
+
 pub(super) const DEGREE: usize = 512;
 pub(super) const Q: i16 = 12289;
 
@@ -36,12 +38,20 @@ impl Multiplier {
     /// `first + a·second mod q`, in `0..q`. The magnitudes in `second` must add up to less than
     /// 2^18, so that no sum leaves an `i32`.
     pub(super) fn mul_add(&self, second: &Poly, first: &Poly) -> Poly {
-        core::array::from_fn(|k| {
-            let terms = self.0[DEGREE - 1 - k..].iter().zip(second);
-            reduce(terms.fold(first[k].into(), |sum: i32, (&a, &x)| {
-                sum.wrapping_add(i32::from(a).wrapping_mul(x.into()))
-            }))
-        })
+        let mut out = *first;
+        widely(
+            #[inline(always)]
+            || {
+                for (k, out) in out.iter_mut().enumerate() {
+                    let mut sum = i32::from(*out);
+                    for (&a, &x) in self.0[DEGREE - 1 - k..][..DEGREE].iter().zip(second) {
+                        sum = sum.wrapping_add(i32::from(a).wrapping_mul(x.into()));
+                    }
+                    *out = reduce(sum);
+                }
+            },
+        );
+        out
     }
 }
 

@@ -68,6 +68,22 @@ fn block<const N: usize>(address: [u32; 5], step: u32, value: [u32; 8]) -> [u32;
     block
 }
 
+/// Runs `work` with AVX2 if there is any. Only what is inlined into `work` gains by it.
+#[cfg(feature = "ant")]
+#[inline(always)]
+pub(crate) fn widely<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2::get() {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
+
 /// One way to advance chains. Only [`Kernel::available`] makes one, so it can always run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kernel(Kind);
