@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
-# Measures on this machine, and rewrites docs/performance.md and its plot. Keep the machine idle.
+# Measures on this machine, and rewrites the marked tables of docs/performance.md, and its plot.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 cargo run --quiet -- params --svg docs/images/loss.svg >/dev/null
-page=$(cargo run --quiet --release --manifest-path benchmarks/Cargo.toml)
-printf '%s\n' "$page" >docs/performance.md
+cargo run --quiet --release --manifest-path benchmarks/Cargo.toml

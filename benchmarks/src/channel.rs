@@ -1,18 +1,14 @@
 //! Times the channel's handshake beside one whose ephemeral key is signed with ML-DSA.
 
-use std::time::Instant;
-
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{self as aws, KeyPair as _};
 use aws_lc_rs::{agreement, kem};
-use libcrux_ml_kem::mlkem768;
-use p256::ecdh::EphemeralSecret;
 use pq_sig::channel::{
     self, BatchSize, Channel, Hello, ParallelBatch, Seen, SequentialBatch, Step, Trust,
 };
 use pq_sig::identity::Params;
-use pq_sig::measure::{Ram, medians, time};
-use rand::{Rng, random, thread_rng};
+use pq_sig::measure::{Ram, cpu_micros, medians, time};
+use rand::random;
 
 use crate::speed::{Batch, ROUNDS};
 use crate::table;
@@ -37,9 +33,9 @@ struct Cost {
 
 impl Cost {
     fn on_key<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let start = Instant::now();
+        let start = cpu_micros();
         let result = work();
-        self.key_micros += start.elapsed().as_secs_f64() * 1e6;
+        self.key_micros += cpu_micros() - start;
         result
     }
 }
@@ -48,11 +44,10 @@ type Handshake = Box<dyn FnMut(&mut Cost)>;
 type Subject = (&'static str, fn() -> Handshake);
 
 pub fn measure() -> Figures {
-    let subjects: [Subject; 4] = [
+    let subjects: [Subject; 3] = [
         ("ours, to a host that remembers the batch", || ours(true)),
         ("ours, sending the signature every time", || ours(false)),
-        ("signed with ML-DSA-44, on our P-256 and ML-KEM", signed),
-        ("signed with ML-DSA-44, all on `aws-lc-rs`", signed_on_aws),
+        ("signed with ML-DSA-44, all on `aws-lc-rs`", signed),
     ];
     let mut batches: Vec<Batch> = Vec::new();
     for (_, new) in subjects {
@@ -80,7 +75,7 @@ pub fn measure() -> Figures {
             subjects.iter().zip(rows).map(row),
         ),
         batch: format!(
-            "{whole:.0} µs, of which the tree is {tree:.0} µs, or {:.1}%",
+            "Generating a batch takes {whole:.0} µs, of which the tree is {tree:.0} µs, or {:.1}%.",
             100.0 * tree / whole
         ),
     }
@@ -95,7 +90,7 @@ fn round(handshake: &mut Handshake) -> [f64; 3] {
 }
 
 fn paired_key() -> Ram<[Option<Vec<u8>>; 2]> {
-    let mut key = Ram([None, None], |bytes| thread_rng().fill(bytes));
+    let mut key = Ram([None, None], rand::fill);
     SequentialBatch::take_to_pair(&mut key, SIZE, Params::DEFAULT).unwrap();
     key
 }
@@ -127,39 +122,6 @@ fn ours(remembers: bool) -> Handshake {
 
 /// The primitives alone, without our key schedule, records and saved state.
 fn signed() -> Handshake {
-    let signer = Signer::new();
-    Box::new(move |cost| {
-        let host = EphemeralSecret::random(&mut thread_rng());
-        let x = host.public_key();
-        let (pair, y, at_key, signature) = cost.on_key(|| {
-            let mut seed = [0; 64];
-            thread_rng().fill(&mut seed);
-            let pair = mlkem768::generate_key_pair(seed);
-            let share = EphemeralSecret::random(&mut thread_rng());
-            let signature = signer.sign(pair.pk());
-            (
-                pair,
-                share.public_key(),
-                share.diffie_hellman(&x),
-                signature,
-            )
-        });
-        signer.verify(pair.pk(), &signature);
-        assert!(mlkem768::validate_public_key(pair.public_key()));
-        let (ciphertext, shared) = mlkem768::encapsulate(pair.public_key(), random());
-        assert_eq!(
-            host.diffie_hellman(&y).raw_secret_bytes(),
-            at_key.raw_secret_bytes()
-        );
-        assert_eq!(
-            cost.on_key(|| mlkem768::decapsulate(pair.private_key(), &ciphertext)),
-            shared
-        );
-        cost.bytes += signed_len(pair.pk(), &signature, ciphertext.as_slice());
-    })
-}
-
-fn signed_on_aws() -> Handshake {
     let signer = Signer::new();
     let share = || {
         let share =

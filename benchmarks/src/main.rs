@@ -1,4 +1,4 @@
-//! Prints the performance page. `update.sh` puts it in place, with its plots.
+//! Measures, and rewrites the marked blocks of the performance page. The rest is left as it is.
 
 mod channel;
 mod others;
@@ -6,23 +6,38 @@ mod peers;
 mod sizes;
 mod speed;
 
-fn main() {
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.md");
+
+fn main() -> std::io::Result<()> {
     let (speed, channel) = (speed::measure(), channel::measure());
-    print!(
-        include_str!("page.md"),
-        processor = processor(),
-        kernel = pq_sig::measure::Kernel::available().next().unwrap().name(),
-        rounds = speed::ROUNDS,
-        schemes = speed.schemes,
-        kernels = speed.kernels,
-        threads = speed.threads,
-        backups = speed.backups,
-        attesting = others::attesting(),
-        forward_secure = others::forward_secure(),
-        sizes = sizes::measure(),
-        handshakes = channel.handshakes,
-        batch = channel.batch,
+    let kernel = pq_sig::measure::Kernel::available().next().unwrap().name();
+    let method = format!(
+        "One core of this processor: {}, with the {kernel} kernel. Each figure is the median of {} rounds.",
+        processor(),
+        speed::ROUNDS
     );
+    let blocks = [
+        ("method", method),
+        ("schemes", speed.schemes),
+        ("backups", speed.backups),
+        ("kernels", speed.kernels),
+        ("attesting", others::attesting()),
+        ("forward security", others::forward_secure()),
+        ("sizes", sizes::measure()),
+        (
+            "handshakes",
+            format!("{}\n\n{}", channel.handshakes, channel.batch),
+        ),
+    ];
+    let mut page = std::fs::read_to_string(PAGE)?;
+    for (name, block) in blocks {
+        let opening = format!("<!-- measured: {name} -->");
+        let lacking = format!("the page needs `{opening}`, and `<!-- end -->` after it");
+        let start = page.find(&opening).expect(&lacking) + opening.len();
+        let len = page[start..].find("<!-- end -->").expect(&lacking);
+        page.replace_range(start..start + len, &format!("\n\n{block}\n\n"));
+    }
+    std::fs::write(PAGE, page)
 }
 
 /// A Markdown table, from lines whose cells are divided by ` | `.

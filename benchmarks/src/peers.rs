@@ -6,6 +6,7 @@ use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{self as aws, KeyPair as _};
 use fn_dsa::{KeyPairGenerator as _, SigningKey as _, VerifyingKey as _};
 use pq_sig::measure::time;
+use rand_core::OsRng;
 use slh_dsa::signature::{Keypair as _, Signer as _, Verifier as _};
 
 use crate::speed::Subject;
@@ -56,7 +57,7 @@ pub fn falcon() -> Subject {
         let mut private = vec![0; fn_dsa::sign_key_size(LOGN)];
         let mut public = vec![0; fn_dsa::vrfy_key_size(LOGN)];
         let mut generator = fn_dsa::KeyPairGenerator512::default();
-        generator.keygen(LOGN, &mut rand::thread_rng(), &mut private, &mut public);
+        generator.keygen(LOGN, &mut OsRng, &mut private, &mut public);
         (private, public)
     };
     let (private, encoded) = generate();
@@ -70,7 +71,7 @@ pub fn falcon() -> Subject {
         move |message| {
             let mut signature = vec![0; fn_dsa::signature_size(LOGN)];
             key.sign(
-                &mut rand::thread_rng(),
+                &mut OsRng,
                 &DOMAIN_NONE,
                 &HASH_ID_RAW,
                 message,

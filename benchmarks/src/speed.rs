@@ -1,6 +1,5 @@
 //! Times our suites, the peers and the hash kernels, interleaved in one run.
 
-use std::num::NonZeroUsize;
 use std::rc::Rc;
 
 use pq_sig::Suite;
@@ -32,7 +31,6 @@ pub struct Subject {
 pub struct Speed {
     pub schemes: String,
     pub kernels: String,
-    pub threads: String,
     pub backups: String,
 }
 
@@ -45,7 +43,6 @@ pub fn measure() -> Speed {
         peers::slh_dsa::<slh_dsa::Sha2_128s>(),
     ]);
 
-    let cores = std::thread::available_parallelism().unwrap();
     let reference = Workload::new(REFERENCE.params());
     let [keygen_steps, sign_steps] = [reference.keygen_steps(), reference.sign_steps()];
     let mut batches: Vec<Batch> = Vec::new();
@@ -61,18 +58,22 @@ pub fn measure() -> Speed {
     for &kernel in &kernels[1..] {
         batches.extend(ours(REFERENCE, kernel).batches);
     }
-    batches.push(on(kernels[0], move || reference.keygen(cores)));
 
     for suite in RECOVERABLE {
         let work = Workload::new(suite.params());
         batches.push(on(kernels[0], move || work.backup()));
     }
+    let lasting = Rc::new(Workload::new(RECOVERABLE[0].params()));
+    for side in 0..2 {
+        let work = Rc::clone(&lasting);
+        batches.push(on(kernels[0], move || work.backup_in_epoch()[side]));
+    }
 
     let times = medians(ROUNDS, &mut batches);
-    let (times, backups) = times.split_at(times.len() - RECOVERABLE.len());
+    let (times, backups) = times.split_last_chunk::<4>().unwrap();
     let (by_scheme, rest) = times.split_at(3 * labels.len());
     let (steps, rest) = rest.split_at(kernels.len());
-    let (by_scheme, (slower, threaded)) = (by_scheme.as_chunks::<3>().0, rest.as_chunks::<3>());
+    let (by_scheme, slower) = (by_scheme.as_chunks::<3>().0, rest.as_chunks::<3>().0);
     let row = Suite::ALL
         .iter()
         .position(|suite| *suite == REFERENCE)
@@ -104,17 +105,25 @@ pub fn measure() -> Speed {
             labels.iter().zip(by_scheme).map(scheme),
         ),
         kernels: table(
-            "kernel | raw step (ns) | verify, times as fast as P-256 / ML-DSA-44 / Falcon-512 \
-             | sign, times as fast as P-256 / ML-DSA-44 | key generation / sign, over their steps at the raw rate",
+            "kernel | raw step (ns) | verify, times as fast as `aws-lc-rs`'s P-256 / its ML-DSA-44 / `fn-dsa`'s Falcon-512 \
+             | sign, times as fast as `aws-lc-rs`'s P-256 / its ML-DSA-44 | key generation / sign, over their steps at the raw rate",
             kernels.iter().zip(steps).zip(by_kernel).map(kernel),
         ),
         backups: table(
-            "suite | backup signature with its new epoch (µs) | times a P-256 signature",
-            RECOVERABLE.iter().zip(backups).map(|(suite, &time)| {
-                format!("`{suite}` | {} | {:.0}", figure(time), time / p256[1])
+            "backup signature | µs | times as long as `aws-lc-rs`'s P-256 and ML-DSA-44 together",
+            [
+                ("`sdmss-128`, signing with a new epoch", 1),
+                ("`sdmss-128-hash`, signing with a new epoch", 1),
+                ("`sdmss-128`, signing again in the same epoch", 1),
+                ("`sdmss-128`, verifying", 2),
+            ]
+            .iter()
+            .zip(backups)
+            .map(|(&(name, operation), &time)| {
+                let peers = p256[operation] + ml_dsa[operation];
+                format!("{name} | {} | {:.1}", figure(time), time / peers)
             }),
         ),
-        threads: format!("{} µs on {cores} threads", figure(threaded[0])),
     }
 }
 
@@ -129,7 +138,7 @@ fn ours(suite: Suite, kernel: Kernel) -> Subject {
         public_key_len: suite.params().public_key_len(),
         signature_len: work.signature_len(),
         batches: [
-            batch(|work| work.keygen(NonZeroUsize::MIN)),
+            batch(Workload::keygen),
             batch(Workload::sign),
             batch(Workload::verify),
         ],

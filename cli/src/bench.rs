@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
-use std::num::NonZeroUsize;
 
 use pq_sig::Suite;
 use pq_sig::ant::measure::{Subject, subjects};
@@ -23,11 +22,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let workloads = Vec::from_iter(Suite::ALL.iter().map(|suite| Workload::new(suite.params())));
-    let operations = [
-        |work: &Workload| work.keygen(NonZeroUsize::MIN),
-        Workload::sign,
-        Workload::verify,
-    ];
+    let operations = [Workload::keygen, Workload::sign, Workload::verify];
     let batches = workloads
         .iter()
         .flat_map(|work| operations.map(|run| move || run(work)));
@@ -109,7 +104,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let kernel = Kernel::current().name();
     writeln!(
         out,
-        "\nOne core, {kernel} kernel, shallow tier, no storage. Medians of {ROUNDS} rounds;\nother work on the machine inflates them. docs/performance.md has the fastest peers."
+        "\nOne core, {kernel} kernel, shallow tier, no storage. Medians of {ROUNDS} rounds, in\nprocessor time. docs/performance.md compares them with the fastest peers."
     )?;
     Ok(())
 }

@@ -1,18 +1,17 @@
 //! Workloads for `pqsk bench` and the project's benchmarks. This is not a stable interface.
 //!
 //! Signing and verifying go through the public API, with storage in memory and no glitch checks.
-//! Each function runs one short batch, and returns the microseconds of one operation.
+//! Each function runs one short batch, and returns the microseconds of one operation, in the
+//! thread's processor time.
 
 use core::hint::black_box;
-use core::num::NonZeroUsize;
-use std::time::Instant;
 use std::vec::Vec;
 
 use crate::hash::kdf;
 use crate::kernel::Chain;
 pub use crate::kernel::Kernel;
 pub use crate::ram::Ram;
-use crate::{HINT_LEN, Params, Record, Signer};
+use crate::{HINT_LEN, Params, Record, Signer, Tier};
 
 /// Enough different signatures that no branch predictor learns their digits.
 const SIGN_INS: usize = 256;
@@ -34,7 +33,7 @@ struct SignIn {
 impl Workload {
     /// Runs the sign-ins once, to have their hints, records and signatures.
     pub fn new(params: Params) -> Self {
-        let (mut signer, mut device, mut record) = register(params, NonZeroUsize::MIN);
+        let (mut signer, mut device, mut record) = register(params);
         let sign_in = |i: usize| {
             let (hint, message) = (record.hint([i as u8; 12]), [i as u8; 69]);
             let signature = sign(&mut signer, &mut device, &hint, &message);
@@ -57,13 +56,13 @@ impl Workload {
     }
 
     /// From a seed to the encoded public key.
-    pub fn keygen(&self, threads: NonZeroUsize) -> f64 {
-        time(0..2, |_| register(self.params, threads).2.to_bytes())
+    pub fn keygen(&self) -> f64 {
+        time(0..2, |_| register(self.params).2.to_bytes())
     }
 
     /// A shallow signature, with its new leaf.
     pub fn sign(&self) -> f64 {
-        let (mut signer, mut device, _) = register(self.params, NonZeroUsize::MIN);
+        let (mut signer, mut device, _) = register(self.params);
         time(&self.sign_ins, |s| {
             sign(&mut signer, &mut device, &s.hint, &s.message)
         })
@@ -83,10 +82,27 @@ impl Workload {
 
     /// A backup signature with its new epoch, as after a lost state. The suite must have a backup.
     pub fn backup(&self) -> f64 {
-        let (mut signer, ..) = register(self.params, NonZeroUsize::MIN);
+        let (mut signer, ..) = register(self.params);
         time(&self.sign_ins[..8], |s| {
             sign(&mut signer, &mut Ram::new(None), &s.hint, &s.message)
         })
+    }
+
+    /// Signing and verifying with a backup key that outlives epochs, once both windows are used up.
+    pub fn backup_in_epoch(&self) -> [f64; 2] {
+        let (mut signer, mut device, record) = register(self.params);
+        let hint = record.hint([0; 12]);
+        let mut sign = |i| sign(&mut signer, &mut device, &hint, &[i; 69]);
+        for _ in 0..=self.params.shallow_leaves() + self.params.deep_leaves() {
+            sign(0);
+        }
+        let mut signed = Vec::new();
+        let signing = time(0..32, |i| signed.push(([i; 69], sign(i))));
+        let verifying = time(&signed, |(message, signature)| {
+            let verified = record.verify(message, signature).expect("it is honest");
+            assert_eq!((verified.tier, verified.new_epoch), (Tier::Backup, None));
+        });
+        [signing, verifying]
     }
 
     /// The length of a shallow signature.
@@ -112,7 +128,7 @@ impl Workload {
 
 /// The lengths of real signatures after 0, 1, 2 ... losses, until both windows are used up.
 pub fn lengths_after_losses(params: Params) -> Vec<usize> {
-    let (mut signer, mut device, record) = register(params, NonZeroUsize::MIN);
+    let (mut signer, mut device, record) = register(params);
     let hint = record.hint([0; 12]);
     let losses = 0..params.shallow_leaves() + params.deep_leaves();
     losses
@@ -135,12 +151,18 @@ pub fn chain_step() -> f64 {
 
 /// The mean microseconds of `operation` over `inputs`.
 pub fn time<I: IntoIterator, T>(inputs: I, mut operation: impl FnMut(I::Item) -> T) -> f64 {
-    let (start, mut count) = (Instant::now(), 0);
+    let (start, mut count) = (cpu_micros(), 0);
     for input in inputs {
         black_box(operation(black_box(input)));
         count += 1;
     }
-    start.elapsed().as_secs_f64() * 1e6 / f64::from(count)
+    (cpu_micros() - start) / f64::from(count)
+}
+
+/// How long this thread has run, which leaves out other work on the machine.
+pub fn cpu_micros() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
 }
 
 /// The median of each batch over `rounds`. They take turns, so all meet the same noise.
@@ -158,8 +180,8 @@ pub fn medians(rounds: usize, batches: &mut [impl FnMut() -> f64]) -> Vec<f64> {
     samples.into_iter().map(median).collect()
 }
 
-fn register(params: Params, threads: NonZeroUsize) -> (Signer, Ram, Record) {
-    let mut signer = Signer::new(params, [1; 32].into()).with_threads(threads);
+fn register(params: Params) -> (Signer, Ram, Record) {
+    let mut signer = Signer::new(params, [1; 32].into());
     let mut device = Ram::new(None);
     let record = signer.register(&mut device).expect("memory does not fail");
     (signer, device, record)
