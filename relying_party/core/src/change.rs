@@ -152,9 +152,11 @@ impl Change {
                 evidence.tier = Some(verified.tier);
                 evidence.leaf = verified.leaf;
                 evidence.skipped = verified.skipped;
+                evidence.chosen = verified.chosen;
                 evidence.new_epoch = verified.new_epoch;
                 evidence.renewed = verified.new_epoch == Some(Reason::Renewal);
-                evidence.clone_warning = verified.new_epoch.is_some_and(Reason::suggests_clone);
+                evidence.clone_warning =
+                    verified.repeated || verified.new_epoch.is_some_and(Reason::suggests_clone);
                 // Waiting any longer would push the key's next signature to the deep tier.
                 let window_has_room =
                     verified.skipped + 1 < u64::from(record.params().shallow_leaves());
@@ -201,10 +203,12 @@ impl Change {
 
 impl Evidence {
     fn suspends(&self, on_clone: OnClone) -> bool {
+        // An honest key of an earlier release can repeat its position, so that alone only warns.
+        let is_strong = self.clone_warning && (self.tier.is_none() || self.new_epoch.is_some());
         match on_clone {
             OnClone::Report => false,
-            OnClone::Suspend => self.clone_warning,
-            OnClone::SuspendOnNewEpoch => self.clone_warning || self.new_epoch.is_some(),
+            OnClone::Suspend => is_strong,
+            OnClone::SuspendOnNewEpoch => is_strong || self.new_epoch.is_some(),
         }
     }
 }

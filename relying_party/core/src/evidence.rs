@@ -15,7 +15,11 @@ pub struct Evidence {
     /// The leaf that signed, on the shallow and deep tiers.
     pub leaf: Option<u32>,
     /// How many leaves the key had spent on signatures that were never committed here.
+    /// After a renewal nobody knows: this is then zero, [`lost`](Self::lost) is `None`, and JSON has null.
     pub skipped: u64,
+    /// Whether the key chose the backup tier, so that it is no sign of lost answers. A software key
+    /// does so by default, and every key does to renew its epoch.
+    pub chosen: bool,
     /// The key's reason for starting a new epoch, if it did. The reason is the key's own claim.
     pub new_epoch: Option<Reason>,
     /// Whether that reason is [`Reason::Renewal`], which JSON tells only by this member.
@@ -28,13 +32,27 @@ pub struct Evidence {
     pub signature_bytes: usize,
 }
 
+impl Evidence {
+    /// Whether lost answers or a lost position took the key below the shallow tier.
+    pub fn fell(&self) -> bool {
+        matches!(self.tier, Some(Tier::Deep | Tier::Backup)) && !self.chosen
+    }
+
+    /// [`skipped`](Self::skipped), where it is known.
+    pub fn lost(&self) -> Option<u64> {
+        (!self.renewed).then_some(self.skipped)
+    }
+}
+
 /// Evidence as pages read it and sites store it.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Json {
     tier: Option<Cow<'static, str>>,
     leaf: Option<u32>,
-    skipped: u64,
+    skipped: Option<u64>,
+    #[serde(default)]
+    chosen: bool,
     new_epoch: Option<Cow<'static, str>>,
     #[serde(default)]
     renewed: bool,
@@ -49,7 +67,8 @@ impl From<Evidence> for Json {
         Self {
             tier: evidence.tier.map(|tier| tier.name().into()),
             leaf: evidence.leaf,
-            skipped: evidence.skipped,
+            skipped: evidence.lost(),
+            chosen: evidence.chosen,
             new_epoch: evidence.new_epoch.map(|reason| reason.name().into()),
             renewed: evidence.renewed,
             clone_warning: evidence.clone_warning,
@@ -73,7 +92,8 @@ impl TryFrom<Json> for Evidence {
         Ok(Self {
             tier: json.tier.map(tier).transpose()?,
             leaf: json.leaf,
-            skipped: json.skipped,
+            skipped: json.skipped.unwrap_or_default(),
+            chosen: json.chosen || json.renewed,
             new_epoch: json.new_epoch.map(reason).transpose()?,
             renewed: json.renewed,
             clone_warning: json.clone_warning,

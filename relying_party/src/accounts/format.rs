@@ -4,6 +4,7 @@
 //! |---|---|
 //! | 1 | |
 //! | 2 | The entries of [`index`](super::index) |
+//! | 3 | A null `skipped` in a history, and members whose loss would weaken a credential |
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ use crate::store::{StoreError, kind};
 use crate::{Event, Result};
 
 /// The version that this release writes, in any store.
-const FORMAT: i64 = 2;
+const FORMAT: i64 = 3;
 const KEY: &str = "format";
 /// How many index entries a migration commits at a time.
 const PAGE: u32 = 500;
@@ -49,12 +50,13 @@ pub(crate) async fn migrate(db: &Database) -> Result<()> {
             None => tx.insert(KEY, &Format { version: FORMAT }, None),
             Some(mut format) if format.version < FORMAT => {
                 tracing::info!(from = format.version, to = FORMAT, "migrating the database");
-                index(db, |account: &Stored<Account>| {
-                    Some((account.user_id(), UserId { account: account.key.clone() }))
-                })
-                .await?;
-                index(db, |event: &Stored<Event>| Some((UserEvent::key(event)?, UserEvent {})))
+                if format.version < 2 {
+                    index(db, |account: &Stored<Account>| {
+                        Some((account.user_id(), UserId { account: account.key.clone() }))
+                    })
                     .await?;
+                    index(db, |event: &Stored<Event>| Some((UserEvent::key(event)?, UserEvent {}))).await?;
+                }
                 format.version = FORMAT;
                 tx.replace(&format);
             }

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use pq_sig::{Marker, Reason, Tier};
+use pq_sig::{Marker, Reason};
 use pqsk_rp_core::Error::{InvalidSignature, UnknownCeremony, UnknownCredential};
 use pqsk_rp_core::{Algorithm, Change, Evidence, LoginRequest, LoginResponse, Verdict};
 
@@ -289,7 +289,7 @@ impl Subject {
 fn findings(change: &Change) -> Vec<(EventKind, String)> {
     let (evidence, before) = (change.evidence(), change.before());
     let mut events = Vec::new();
-    if let Some(tier @ (Tier::Deep | Tier::Backup)) = evidence.tier {
+    if let Some(tier) = evidence.tier.filter(|_| evidence.fell()) {
         let (tier, skipped) = (tier.name(), evidence.skipped);
         let detail = format!("the {tier} tier signed; leaves skipped: {skipped}");
         events.push((EventKind::TierFall, detail));
@@ -305,6 +305,9 @@ fn findings(change: &Change) -> Vec<(EventKind, String)> {
             "the key did not know its record's epoch: a copy, a very old tab or a restored database"
         }
         None if !evidence.clone_warning => return events,
+        None if evidence.tier.is_some() => {
+            "the key's position did not rise, as with two copies that take turns, or an old tab"
+        }
         None => &format!("the key's counter went from {from} to {to}"),
     };
     if evidence.new_epoch.is_some() {

@@ -123,7 +123,11 @@ pub(super) async fn finish_login(
     })?;
     let cookie = set_cookies(&api, &headers, Some(&done.session));
     let outcome = Outcome::SignedIn(done.algorithm, done.evidence);
-    let answer = json!({ "username": done.username, "tier": done.tier.map(|tier| tier.name()) });
+    let mut answer =
+        json!({ "username": done.username, "tier": done.tier.map(|tier| tier.name()) });
+    if done.chosen {
+        answer["chosen"] = true.into();
+    }
     Ok((cookie, Extension(outcome), Json(answer)).into_response())
 }
 

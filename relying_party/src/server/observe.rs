@@ -87,7 +87,10 @@ impl Metrics {
                     .inc();
             }
             Outcome::SignedIn(algorithm, evidence) => {
-                let tier = evidence.tier.map_or("none", |tier| tier.name());
+                let tier = match evidence.tier {
+                    Some(_) if evidence.chosen => "chosen",
+                    tier => tier.map_or("none", |tier| tier.name()),
+                };
                 self.sign_ins
                     .get_or_create(&[("algorithm", algorithm.name()), ("tier", tier)])
                     .inc();

@@ -95,6 +95,60 @@ async fn losses_push_the_key_down_the_tiers_and_the_record_catches_up() {
 }
 
 #[tokio::test]
+async fn a_backup_signature_that_was_not_forced_is_no_fall_and_a_repeated_one_only_warns() {
+    let site = Site::with(|config| config.policy.on_clone = pqsk_rp::OnClone::Suspend).await;
+    let (mut key, _) = site.user("alice", SD_MSS).await;
+    // A hint of the epoch that the key has left is answered by the backup tier, in the new epoch.
+    let old_tabs = [
+        site.start_login(Some("alice")).await,
+        site.start_login(Some("alice")).await,
+    ]
+    .map(Result::unwrap);
+    key.flash.0 = None;
+    site.login("alice", &mut key).await.unwrap();
+    site.lose("alice", &mut key, 5).await;
+    let (trail, copy) = (site.trail("alice").await, key.flash);
+
+    let signed = site.answer(&old_tabs[0], &mut key).await.unwrap();
+    assert_eq!((signed.tier, signed.new_epoch), (Some(Tier::Backup), None));
+    assert_eq!(
+        (signed.chosen, signed.lost(), signed.clone_warning),
+        (true, Some(0), false)
+    );
+    assert_eq!(site.trail("alice").await, trail);
+
+    key.flash = copy;
+    assert!(
+        site.answer(&old_tabs[1], &mut key)
+            .await
+            .unwrap()
+            .clone_warning
+    );
+    assert_eq!(site.trail("alice").await[trail.len()..], ["clone_warning"]);
+    assert_eq!(code(site.login("alice", &mut key).await), "ok");
+}
+
+#[tokio::test]
+async fn a_renewal_is_no_fall_and_its_count_of_skipped_leaves_is_unknown() {
+    let site = Site::new().await;
+    let (mut key, _) = site
+        .user("alice", Algorithm::SdMss(Suite::Sdmss128Hash))
+        .await;
+    site.lose("alice", &mut key, 12).await;
+    let signed = site.login("alice", &mut key).await.unwrap();
+    assert_eq!(
+        (signed.new_epoch, signed.lost()),
+        (Some(Reason::Renewal), None)
+    );
+    assert_eq!(site.trail("alice").await, ["registered", "epoch_change"]);
+    let stored = site.credential("alice").await.recent.remove(0);
+    assert_eq!(stored.evidence, signed.evidence);
+    let shown =
+        ["skipped", "chosen", "newEpoch", "renewed"].map(|name| json!(stored)[name].clone());
+    assert_eq!(json!(shown), json!([null, true, "state_lost", true]));
+}
+
+#[tokio::test]
 async fn evicted_state_is_a_new_epoch_and_no_alarm() {
     let site = Site::new().await;
     let (mut key, _) = site.user("alice", SD_MSS).await;

@@ -284,7 +284,7 @@ async fn newer_and_damaged_entries_are_refused() {
     );
 
     tamper(&store, "format", |entry| {
-        entry.value = r#"{"version":3}"#.into()
+        entry.value = r#"{"version":4}"#.into()
     })
     .await;
     assert_eq!(code(site.health().await), "store_unavailable");
@@ -292,8 +292,8 @@ async fn newer_and_damaged_entries_are_refused() {
     assert!(matches!(
         error,
         pqsk_rp::Error::Store(StoreError::Newer {
-            found: 3,
-            supported: 2
+            found: 4,
+            supported: 3
         })
     ));
 }

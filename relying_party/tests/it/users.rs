@@ -222,7 +222,7 @@ async fn a_migration_that_is_killed_at_any_commit_is_finished_by_the_next() {
             (index("user_id").await, index("user_event").await),
             expected
         );
-        assert_eq!(entries(&store, "format").await[0].value, r#"{"version":2}"#);
+        assert_eq!(entries(&store, "format").await[0].value, r#"{"version":3}"#);
     }
 
     let metered = Arc::new(Metered {

@@ -19,8 +19,15 @@ pub struct Verified {
     /// The leaf that signed, unless the backup did.
     pub leaf: Option<u32>,
     /// The leaves of this epoch that the key spent on signatures which the verifier never saw.
+    /// It is zero if the tier was [chosen](Self::chosen), though a renewal may hide any number.
     pub skipped: u64,
-    /// Set when the key has moved to a new epoch, which is the only evidence of a clone.
+    /// Whether the key chose the backup tier, and lost answers did not force it there: it renewed
+    /// its epoch, or stayed in it while one of the verifier's windows still had a leaf for it.
+    pub chosen: bool,
+    /// Whether a backup signature stayed in the epoch and its `s` did not rise. Two copies that
+    /// take turns do that, but so does an honest key that does not count its backup signatures.
+    pub repeated: bool,
+    /// Set when the key has moved to a new epoch.
     pub new_epoch: Option<Reason>,
     /// Whether a lazy verifier may keep its old record, at the price of one loss.
     pub commit_optional: bool,
@@ -93,6 +100,8 @@ impl Record {
             tier,
             leaf: Some(leaf),
             skipped: u64::from(shallow_spent) + u64::from(deep_spent) - 1,
+            chosen: false,
+            repeated: false,
             new_epoch: None,
             commit_optional: said.root.is_none(),
         })
@@ -120,6 +129,10 @@ impl Record {
             return Err(VerifyError::Mismatch(Tier::Backup));
         }
 
+        let is_forced =
+            shallow_spent >= params.shallow_leaves() && deep_spent >= params.deep_leaves();
+        let chosen = said.renewed || is_in_epoch && !is_forced;
+        let spent = u64::from(shallow_spent) + u64::from(deep_spent);
         Ok(Verified {
             record: Self {
                 commitment: said.next_key.map_or(self.commitment, Node::new),
@@ -127,7 +140,9 @@ impl Record {
             },
             tier: Tier::Backup,
             leaf: None,
-            skipped: u64::from(shallow_spent) + u64::from(deep_spent),
+            skipped: if chosen { 0 } else { spent },
+            chosen,
+            repeated: is_in_epoch && shallow_spent == 0,
             new_epoch: said.renewed.then_some(Reason::Renewal).or(new_epoch),
             commit_optional: false,
         })
