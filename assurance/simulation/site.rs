@@ -30,6 +30,7 @@ struct Fragile {
 impl Site {
     pub fn new(lazy_commits: bool) -> Self {
         let mut config = Config::new([ORIGIN]).unwrap();
+        config.policy.suites = pqsk_rp::Suite::ALL.to_vec();
         config.policy.lazy_commits = lazy_commits;
         config.ceremony_timeout = Duration::from_secs(3600);
         config.max_ceremonies = 1_000_000;

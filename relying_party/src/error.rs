@@ -24,7 +24,7 @@ pub enum Error {
     /// One of WebAuthn's checks, or the core's policy, refused the ceremony.
     #[error(transparent)]
     Core(CoreError),
-    /// The signature did not verify, but one more touch may. Send the new challenge to the browser
+    /// The answer will not do, but one more touch may. Send the new challenge to the browser
     /// as if it were the first, and count it against the rate limit. Its failure is final.
     #[error("Touch your key once more to finish signing in.")]
     Retry(Box<Challenge>),

@@ -58,7 +58,7 @@ struct Policy {
     /// Let nobody take a free user name; `pqsk admin enrol --new` makes accounts
     #[arg(long, env = "PQSK_CLOSED_REGISTRATION", value_parser = BoolishValueParser::new())]
     closed_registration: bool,
-    /// An sd-MSS suite to offer, best first; repeat for several [default: all, sdmss-128 first]
+    /// An sd-MSS suite to offer, best first; repeat for several [default: all but the pure ones, sdmss-128 first]
     #[arg(long, env = "PQSK_SUITE", value_name = "NAME", value_delimiter = ',', value_parser = |name: &str| name.trim().parse::<Suite>())]
     suite: Vec<Suite>,
     /// Who must use a post-quantum key: optional, per-account (once it has one) or required
@@ -85,12 +85,12 @@ struct Policy {
         default_value = "discouraged"
     )]
     discoverable: Requirement,
-    /// What signs of a clone lead to: report, suspend or suspend-on-new-epoch
+    /// What signs of a clone lead to: refuse (a counter that did not rise), report, suspend or suspend-on-new-epoch
     #[arg(
         long,
         env = "PQSK_ON_CLONE",
         value_name = "RULE",
-        default_value = "report"
+        default_value = "refuse"
     )]
     on_clone: OnClone,
     /// Register only keys whose attestation leads to a certificate in this PEM file

@@ -10,7 +10,7 @@ use crate::credential::Credential;
 use crate::encoding::fingerprint;
 use crate::error::{Error, Result};
 use crate::evidence::Evidence;
-use crate::words::OnClone;
+use crate::words::{OnClone, Requirement};
 
 /// A valid signature, as the step from the stored credential to the next. It signs nobody in until
 /// it is [committed](Self::commit), and there is no other way to a [`SignedIn`]:
@@ -142,7 +142,7 @@ impl Change {
             signature_bytes: signature.len(),
             ..Evidence::default()
         };
-        let mut can_wait = false;
+        let (mut can_wait, mut is_stale) = (false, false);
         match before.key()? {
             PublicKey::SdMss(_, record) => {
                 let Ok(verified) = record.verify(message, signature) else {
@@ -164,7 +164,11 @@ impl Change {
             }
             key if !key.made(message, signature) => return Ok(None),
             // A key without a counter reports zero every time.
-            _ => evidence.clone_warning = before.counter > 0 && data.counter <= before.counter,
+            _ => {
+                evidence.clone_warning = before.counter > 0 && data.counter <= before.counter;
+                is_stale = evidence.clone_warning && before.trusts_counter;
+                after.trusts_counter |= data.counter > before.counter;
+            }
         }
 
         after.last_challenge = last_challenge;
@@ -172,11 +176,18 @@ impl Change {
         // Eligibility should never change, but two providers that share a passkey can disagree.
         after.backup_eligible = data.backup_eligible;
         after.backed_up = data.backed_up;
-        after.suspended |= evidence.suspends(expected.rp.config().policy.on_clone);
+        after.user_verified |= data.user_verified;
+        can_wait &= after.user_verified == before.user_verified;
+        let on_clone = expected.rp.config().policy.on_clone;
+        after.suspended |= evidence.suspends(on_clone);
+        let must_verify = before.user_verified && expected.verification == Requirement::Preferred;
         let refusal = if after.suspended {
             Some(Error::Suspended)
+        } else if is_stale && on_clone == OnClone::Refuse {
+            Some(Error::StaleCounter)
         } else {
-            expected.admit(after.algorithm).err()
+            let unverified = (must_verify && !data.user_verified).then_some(Error::UserNotVerified);
+            expected.admit(after.algorithm).err().or(unverified)
         };
         Ok(Some(Self {
             before: before.clone(),
@@ -206,7 +217,7 @@ impl Evidence {
         // An honest key of an earlier release can repeat its position, so that alone only warns.
         let is_strong = self.clone_warning && (self.tier.is_none() || self.new_epoch.is_some());
         match on_clone {
-            OnClone::Report => false,
+            OnClone::Refuse | OnClone::Report => false,
             OnClone::Suspend => is_strong,
             OnClone::SuspendOnNewEpoch => is_strong || self.new_epoch.is_some(),
         }

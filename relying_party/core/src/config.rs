@@ -54,8 +54,8 @@ pub struct Config {
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Policy {
-    /// The sd-MSS suites offered at registration, best first: all of them by default. Existing
-    /// credentials keep their suite.
+    /// The sd-MSS suites offered at registration, best first. The default leaves out the pure ones,
+    /// which lost answers can lock out. Existing credentials keep their suite.
     #[serde(deserialize_with = "suites")]
     pub suites: Vec<Suite>,
     /// Whether to offer the first suite in the ES256 envelope too, which Firefox needs. On by default.
@@ -63,8 +63,8 @@ pub struct Policy {
     /// Whether only post-quantum keys register and sign in. Off by default; a request can still
     /// demand it of one user.
     pub require_post_quantum: bool,
-    /// Whether the key must check a PIN or a fingerprint. Preferred by default. A request can ask
-    /// for more, and never for less.
+    /// Whether the key must check a PIN or a fingerprint. Preferred by default, which holds a key
+    /// to it once it has. A request can ask for more, and never for less.
     pub user_verification: Requirement,
     /// Whether the key should store the credential, as usernameless sign-in needs. Discouraged by
     /// default, as that takes room on the key and makes Chromium ask for a PIN.
@@ -147,14 +147,14 @@ impl Default for Policy {
         let others = Suite::ALL
             .iter()
             .copied()
-            .filter(|&suite| suite != Suite::DEFAULT);
+            .filter(|&suite| suite != Suite::DEFAULT && suite.params().has_backup());
         Self {
             suites: [Suite::DEFAULT].into_iter().chain(others).collect(),
             envelope: true,
             require_post_quantum: false,
             user_verification: Requirement::Preferred,
             discoverable: Requirement::Discouraged,
-            on_clone: OnClone::Report,
+            on_clone: OnClone::Refuse,
             trust_anchors: Vec::new(),
             ticket_issuers: Vec::new(),
         }

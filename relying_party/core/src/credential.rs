@@ -1,6 +1,7 @@
 //! What a site stores of a key: the credential record of section 4.
 
 use std::fmt;
+use std::ops::Not;
 
 use pq_sig::Record;
 use serde::{Deserialize, Serialize};
@@ -61,6 +62,16 @@ pub struct Credential {
     pub prf: Option<bool>,
     /// Whether it can hold a large blob, if the client said.
     pub large_blob: Option<bool>,
+    /// Whether it has ever checked a PIN or a fingerprint. Where verification is preferred, it must
+    /// then go on doing so.
+    // A site may compare the JSON of `Change::before` with its stored text, so absent stays absent.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub user_verified: bool,
+    /// Whether [`OnClone::Refuse`](crate::OnClone::Refuse) holds an ordinary key to its counter. An
+    /// earlier release may have stored a counter that the key never reaches, so its credentials are
+    /// held to theirs only once it has risen.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub trusts_counter: bool,
     /// A digest of the last challenge that it answered. It makes every sign-in a change, so that of
     /// racing copies of one answer only one wins the swap, even for a key without a counter.
     pub(crate) last_challenge: Option<String>,
@@ -96,6 +107,8 @@ impl Credential {
             discoverable: None,
             prf: None,
             large_blob: None,
+            user_verified: false,
+            trusts_counter: !matches!(algorithm, Algorithm::SdMss(_)),
             last_challenge: None,
         }
     }

@@ -77,6 +77,11 @@ pub enum Error {
     /// The credential is suspended.
     #[error("This key is suspended, as it may have been copied. Ask the site's operator.")]
     Suspended,
+    /// An ordinary key's signature counter did not rise.
+    #[error(
+        "This key's counter did not rise, so it may have been copied. Try again, or ask the site's operator."
+    )]
+    StaleCounter,
 
     /// The site's swap found the credential changed. Load it again, and verify again.
     #[error("Another sign-in with this key came first. Try again.")]
@@ -125,6 +130,7 @@ impl Error {
             Self::UntrustedAttestation => (403, "untrusted_attestation"),
             Self::PostQuantumRequired(_) => (403, "post_quantum_required"),
             Self::Suspended => (403, "suspended"),
+            Self::StaleCounter => (403, "stale_counter"),
             Self::DamagedCredential => (500, "damaged_credential"),
             Self::Conflict => (503, "conflict"),
         }

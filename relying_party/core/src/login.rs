@@ -18,6 +18,7 @@ use crate::encoding::{Version, b64, bounded, fingerprint, from_b64};
 use crate::error::{Error, Result};
 use crate::request::{ForClient, LoginRequest};
 use crate::response::LoginResponse;
+use crate::words::Requirement;
 
 /// What a sign-in remembers between its start and its finish. Its serialised form is versioned.
 ///
@@ -53,9 +54,9 @@ pub struct Assertion<'a> {
 pub enum Verdict {
     /// It is valid. Commit the change to sign the user in.
     Valid(Box<Change>),
-    /// An sd-MSS signature did not verify, but one more touch may, as the key will be told where
-    /// the site stands. Run this ceremony like the first, and count it against the rate limit.
-    /// Its own failure is final.
+    /// One more touch may succeed: an sd-MSS key was out of step and will be told where the site
+    /// stands, or a key that has a PIN did not check it and will be made to. Run this ceremony like
+    /// the first, and count it against the rate limit. Its own failure is final.
     Retry(Box<Ceremony<LoginState>>),
 }
 
@@ -206,11 +207,19 @@ impl Assertion<'_> {
             return Err(Error::UnknownCredential);
         }
         let handles = self.user_handle.zip(credential.user_handle.as_deref());
-        if handles.is_some_and(|(returned, known)| !bool::from(returned.ct_eq(known))) {
-            return Err(Error::WrongUserHandle);
-        }
-        if let Some(change) = Change::new(credential, &self.signed, &self.expected)? {
-            return Ok(Verdict::Valid(Box::new(change)));
+        let is_misnamed = handles.is_some_and(|(sent, known)| !bool::from(sent.ct_eq(known)));
+        match Change::new(credential, &self.signed, &self.expected)? {
+            Some(_) if is_misnamed => return Err(Error::WrongUserHandle),
+            // A stranger who tries an ID without its handle learns nothing: a decoy's is unknown too.
+            None if is_misnamed => return Err(Error::UnknownCredential),
+            // Only now is verification demanded, as the first options must not tell who has a PIN.
+            Some(change)
+                if change.refusal() == Some(&Error::UserNotVerified) && !self.state.is_retry =>
+            {
+                return self.retry(credential, Requirement::Required, &mut random);
+            }
+            Some(change) => return Ok(Verdict::Valid(Box::new(change))),
+            None => {}
         }
 
         // The cause of a failure would reveal the record's position, and tell a decoy from a real
@@ -221,20 +230,19 @@ impl Assertion<'_> {
         if self.state.is_retry {
             return Err(Error::InvalidSignature(self.marker()));
         }
-        let Expected {
-            rp,
-            now,
-            verification,
-            post_quantum,
-            ..
-        } = self.expected;
-        let terms = rp.terms(Some(verification), post_quantum, now, &mut random);
-        let mut retry = rp.challenge(
-            terms,
-            &[credential],
-            self.state.for_client.clone(),
-            &mut random,
-        )?;
+        self.retry(credential, self.expected.verification, &mut random)
+    }
+
+    fn retry(
+        &self,
+        credential: &Credential,
+        verification: Requirement,
+        random: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<Verdict> {
+        let Expected { rp, now, .. } = self.expected;
+        let terms = rp.terms(Some(verification), self.expected.post_quantum, now, random);
+        let mut retry =
+            rp.challenge(terms, &[credential], self.state.for_client.clone(), random)?;
         retry.state.is_retry = true;
         Ok(Verdict::Retry(Box::new(retry)))
     }

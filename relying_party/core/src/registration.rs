@@ -21,6 +21,8 @@ use crate::response::{PUBLIC_KEY, RegistrationResponse};
 use crate::words::{Mediation, Requirement};
 
 const MAX_HANDLE_LEN: usize = 64;
+/// Some keys refuse a request that lists more.
+const MAX_ALGORITHMS: usize = 12;
 
 /// One of the site's users.
 #[derive(Clone, Copy, Debug)]
@@ -140,6 +142,7 @@ impl RelyingParty {
         credential.counter = attested.counter;
         credential.backup_eligible = attested.backup_eligible;
         credential.backed_up = attested.backed_up;
+        credential.user_verified = attested.user_verified;
         credential.attested = attested.trusted;
         credential.discoverable = response.reports("credProps", "rk");
         credential.prf = response.reports("prf", "enabled");
@@ -172,11 +175,19 @@ impl RelyingParty {
                 || (policy.envelope && algorithm == Algorithm::Es256)
         };
         let suites = policy.suites.iter().copied().map(Algorithm::SdMss);
-        suites
-            .chain(Algorithm::STATELESS)
-            .filter(offered)
-            .map(Algorithm::cose)
-            .collect()
+        let mut list = Vec::new();
+        for algorithm in suites.chain(Algorithm::STATELESS).filter(offered) {
+            if !list.contains(&algorithm) {
+                list.push(algorithm);
+            }
+        }
+        // The rarest make room for a site's extra suites.
+        for rare in [Algorithm::Ps256, Algorithm::Es512, Algorithm::Es384] {
+            if list.len() > MAX_ALGORITHMS {
+                list.retain(|&algorithm| algorithm != rare);
+            }
+        }
+        list.into_iter().map(Algorithm::cose).collect()
     }
 }
 

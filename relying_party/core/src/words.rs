@@ -79,6 +79,9 @@ choice! {
     /// The signs are a new sd-MSS epoch for any reason but lost state, and an ordinary key's
     /// counter failing to rise. A suspended credential stays so until the site clears it.
     OnClone {
+        /// Refuse a sign-in whose counter did not rise, and accept the other signs, as the honest
+        /// key would give them too. Report them all, and suspend nothing.
+        Refuse = "refuse",
         /// Accept the sign-in, and say so in the result and the audit trail.
         Report = "report",
         /// Suspend the credential.

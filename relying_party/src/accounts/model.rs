@@ -177,6 +177,12 @@ impl Credential {
         self.lockout_reported_at = None;
     }
 
+    /// Spares a key whose last sign-in was accepted though its counter did not rise, under another
+    /// policy or an earlier release. Holding it to that counter would lock it out.
+    pub(crate) fn spare_fallen_counter(&mut self) {
+        self.core.trusts_counter &= !self.recent.first().is_some_and(|last| last.clone_warning);
+    }
+
     pub(crate) fn remember(&mut self, evidence: Evidence) {
         let at = now().as_secs();
         self.sign_ins += 1;
@@ -220,6 +226,8 @@ struct Spelling {
     prf: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     large_blob: Option<bool>,
+    #[serde(default)]
+    user_verified: bool,
 }
 
 impl From<Spelling> for CoreCredential {
@@ -231,6 +239,7 @@ impl From<Spelling> for CoreCredential {
         (core.backup_eligible, core.backed_up) = (read.backup_eligible, read.backed_up);
         (core.suspended, core.discoverable) = (read.suspended, read.discoverable);
         (core.prf, core.large_blob) = (read.prf, read.large_blob);
+        core.user_verified = read.user_verified;
         core
     }
 }

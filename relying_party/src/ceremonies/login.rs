@@ -181,7 +181,7 @@ impl Logins {
         let Pending { account, state } = &login.pending;
         let mut assertion = self.core.finish_login(state, response, clock::time())?;
         let id = assertion.fingerprint();
-        let subject = match account {
+        let mut subject = match account {
             Some(key) => self.subject(key, &mut login.read)?,
             None => match self.sessions.accounts.holding(&id).await {
                 Err(Error::NoSuchCredential) => return Err(UnknownCredential.into()),
@@ -191,6 +191,9 @@ impl Logins {
         let index = subject.account().find(&id).ok_or(UnknownCredential)?;
         if self.demands_post_quantum(subject.account()) {
             assertion.require_post_quantum();
+        }
+        if let Subject::Real(account) = &mut subject {
+            account.credentials[index].spare_fallen_counter();
         }
         // A decoy and a real credential go the same way, and only a real one can verify.
         let refusal = match assertion.verify(&subject.account().credentials[index], random::fill) {

@@ -25,11 +25,12 @@ async fn both(configure: fn(&mut Config), fault: impl Fn(&mut Key), expected: &s
     for algorithm in [SD_MSS, Algorithm::Es256] {
         let site = Site::with(configure).await;
         let (mut good, mut faulty) = (key(algorithm), key(algorithm));
-        good.flags |= USER_VERIFIED;
+        let must_verify = site.config().policy.user_verification == Requirement::Required;
+        good.flags |= if must_verify { USER_VERIFIED } else { 0 };
         site.register(Registrant::named("alice"), &mut good)
             .await
             .unwrap();
-        good.flags ^= USER_VERIFIED;
+        good.flags &= !USER_VERIFIED;
         fault(&mut good);
         fault(&mut faulty);
         assert_eq!(
@@ -327,7 +328,7 @@ async fn quirk_unknown_transports_are_stored_and_echoed() {
 
 #[tokio::test]
 async fn quirk_a_counter_may_stay_at_zero_but_falling_back_is_a_warning() {
-    let site = Site::new().await;
+    let site = Site::with(|config| config.policy.on_clone = pqsk_rp::OnClone::Report).await;
     let (mut key, _) = site.user("alice", Algorithm::Es256).await;
     for (counter, warning) in [
         (0, false),

@@ -51,7 +51,10 @@ async fn a_ceremony_can_demand_more_verification_and_never_less() {
             .await
             .unwrap();
         for (flags, expected) in [
-            (USER_PRESENT, without),
+            (
+                USER_PRESENT,
+                if sent == Preferred { "retry" } else { without },
+            ),
             (USER_PRESENT | USER_VERIFIED, "ok"),
         ] {
             let challenge = start_login(&site, Some("alice"), wish.clone())
@@ -274,7 +277,10 @@ async fn signals_name_every_key_under_every_handle_that_was_sent() {
 #[tokio::test]
 async fn a_claim_of_lockout_is_noted_and_decides_nothing() {
     for (suite, noted) in [(Suite::Sdmss128Pure, true), (Suite::Sdmss128, false)] {
-        let site = Site::with(|config| config.policy.lazy_commits = true).await;
+        let site = Site::with(|config| {
+            (config.policy.lazy_commits, config.policy.suites) = (true, vec![suite])
+        })
+        .await;
         let (mut key, _) = site.user("alice", Algorithm::SdMss(suite)).await;
         let challenge = site.start_login(Some("alice")).await.unwrap();
         let mut response = key.get(&challenge.public_key);

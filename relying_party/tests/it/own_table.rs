@@ -145,6 +145,24 @@ fn a_refusal_by_the_policy_comes_after_the_swap() {
 }
 
 #[test]
+fn a_counter_from_an_earlier_release_counts_once_it_has_risen() {
+    let rp = party(|_| {});
+    let (mut key, row) = register(&rp, Algorithm::Es256);
+    let mut old = json!(row);
+    old.as_object_mut()
+        .unwrap()
+        .remove("trustsCounter")
+        .unwrap();
+    old["counter"] = 9.into();
+    let mut row: Credential = serde_json::from_value(old.clone()).unwrap();
+    assert_eq!(json!(row), old);
+    for (counter, refusal) in [(3, None), (10, None), (4, Some(Error::StaleCounter))] {
+        key.counter = counter;
+        assert_eq!(commit(change(&rp, &mut key, &row), &mut row).err(), refusal);
+    }
+}
+
+#[test]
 fn a_ceremony_holds_to_its_time_its_credentials_and_its_challenge() {
     let rp = party(|config| config.timeout = Duration::from_secs(60));
     let (mut key, row) = register(&rp, Algorithm::Es256);

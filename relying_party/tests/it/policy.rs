@@ -6,7 +6,7 @@ use pqsk_rp::store::MemoryStore;
 use pqsk_rp::{Algorithm, Config, OnClone, PostQuantum, Reason, Registrant, Requirement, Tier};
 
 use crate::key::{SD_MSS, unb64};
-use crate::site::{ORIGIN, Site, code, entries, key, retry};
+use crate::site::{ORIGIN, Site, USER_VERIFIED, code, entries, key, retry};
 
 async fn offered(site: &Site) -> Vec<i64> {
     let options = site
@@ -23,9 +23,7 @@ async fn offered(site: &Site) -> Vec<i64> {
 
 #[tokio::test]
 async fn post_quantum_algorithms_are_offered_first() {
-    let suites = [
-        -65601, -65602, -65603, -65604, -65605, -65606, -48, -49, -50,
-    ];
+    let suites = [-65601, -65603, -65606, -48, -49, -50];
     assert_eq!(
         offered(&Site::new().await).await,
         [&suites[..], &[-7, -8, -35, -257, -36, -37]].concat()
@@ -49,6 +47,73 @@ async fn post_quantum_algorithms_are_offered_first() {
         );
         assert_eq!(options["authenticatorSelection"]["residentKey"], "required");
     }
+}
+
+#[tokio::test]
+async fn twelve_algorithms_are_the_most_whatever_suites_are_named() {
+    let site = Site::with(|config| config.policy.suites = pqsk_rp::Suite::ALL.repeat(2)).await;
+    assert_eq!(
+        offered(&site).await[5..],
+        [-65606, -48, -49, -50, -7, -8, -257]
+    );
+}
+
+#[tokio::test]
+async fn a_key_that_has_verified_its_user_must_go_on_doing_so() {
+    for (algorithm, at_registration) in [(SD_MSS, false), (Algorithm::Es256, true)] {
+        let store = MemoryStore::new();
+        let site = Site::on(store.clone(), |config| config.policy.lazy_commits = true).await;
+        let mut key = key(algorithm);
+        key.flags |= if at_registration { USER_VERIFIED } else { 0 };
+        site.register(Registrant::named("alice"), &mut key)
+            .await
+            .unwrap();
+        if !at_registration {
+            site.login("alice", &mut key).await.unwrap();
+            key.flags |= USER_VERIFIED;
+            site.login("alice", &mut key).await.unwrap();
+        }
+        for name in [Some("alice"), None] {
+            for (flag, outcome) in [(0, "user_not_verified"), (USER_VERIFIED, "ok")] {
+                key.flags &= !USER_VERIFIED;
+                let first = site.start_login(name).await.unwrap();
+                let again = retry(site.answer(&first, &mut key).await);
+                assert_eq!(again.public_key["userVerification"], "required");
+                key.flags |= flag;
+                assert_eq!(code(site.answer(&again, &mut key).await), outcome);
+            }
+        }
+        key.flags &= !USER_VERIFIED;
+        let lax = Site::on(store, |config| {
+            config.policy.user_verification = Requirement::Discouraged
+        });
+        assert_eq!(code(lax.await.login("alice", &mut key).await), "ok");
+    }
+}
+
+#[tokio::test]
+async fn a_falling_counter_is_refused_by_default_unless_it_was_already_let_in() {
+    let store = MemoryStore::new();
+    let site = Site::on(store.clone(), |_| {}).await;
+    let lax = Site::on(store, |config| config.policy.on_clone = OnClone::Report).await;
+    let (mut key, _) = site.user("bob", Algorithm::Es256).await;
+    for (site, counter, outcome) in [
+        (&site, 9, "ok"),
+        (&site, 3, "stale_counter"),
+        (&site, 10, "ok"),
+        (&lax, 0, "ok"),
+        (&site, 0, "ok"),
+        (&site, 11, "ok"),
+        (&site, 0, "stale_counter"),
+    ] {
+        key.counter = counter;
+        assert_eq!(
+            code(site.login("bob", &mut key).await),
+            outcome,
+            "{counter}"
+        );
+    }
+    assert_eq!(site.trail("bob").await[1..], ["clone_warning"; 4]);
 }
 
 #[tokio::test]
@@ -193,6 +258,7 @@ async fn a_suspension_holds_on_every_tier_until_an_operator_lifts_it() {
 #[tokio::test]
 async fn lost_state_and_counters_suspend_only_as_the_policy_says() {
     for (on_clone, lost_state, fallen_counter) in [
+        (OnClone::Refuse, "ok", "stale_counter"),
         (OnClone::Report, "ok", "ok"),
         (OnClone::Suspend, "ok", "suspended"),
         (OnClone::SuspendOnNewEpoch, "suspended", "suspended"),

@@ -169,7 +169,7 @@ async fn evicted_state_is_a_new_epoch_and_no_alarm() {
 
 #[tokio::test]
 async fn an_exhausted_pure_key_is_told_so_when_the_retry_fails() {
-    let site = Site::new().await;
+    let site = Site::with(|config| config.policy.suites = vec![Suite::Sdmss128Pure]).await;
     let (mut key, _) = site
         .user("alice", Algorithm::SdMss("sdmss-128-pure".parse().unwrap()))
         .await;
@@ -405,5 +405,24 @@ async fn a_decoy_fails_exactly_as_a_real_credential_does() {
         }
         assert!(transcripts[0].len() <= 2);
         assert_eq!([&transcripts[1], &transcripts[2]], [&transcripts[0]; 2]);
+    }
+}
+
+#[tokio::test]
+async fn without_a_name_a_decoys_id_gets_the_same_answer_as_a_real_one() {
+    let site = Site::new().await;
+    site.user("alice", SD_MSS).await;
+    let mut stranger = key(SD_MSS);
+    stranger.generate();
+    for (handle, expected) in [
+        (&b"a guess"[..], "unknown_credential"),
+        (b"", "wrong_user_handle"),
+    ] {
+        for name in ["alice", "nobody"] {
+            let id = listed(&site.start_login(Some(name)).await.unwrap()).remove(0);
+            (stranger.base_id, stranger.handle) = (id[..241].to_vec(), handle.to_vec());
+            let nameless = site.start_login(None).await.unwrap();
+            assert_eq!(code(site.answer(&nameless, &mut stranger).await), expected);
+        }
     }
 }
