@@ -57,9 +57,6 @@ pub enum Error {
         "This site registers keys by invitation. Ask for an enrolment link, or sign in first to add a key."
     )]
     RegistrationClosed,
-    /// The ticket that attests the credential has admitted another, or its key is revoked.
-    #[error("This key's ticket was already used, or the key is revoked. Ask the site's operator.")]
-    TicketSpent,
 
     /// No account has that name or user ID.
     #[error("There is no account with that name or ID.")]
@@ -131,7 +128,7 @@ macro_rules! codes {
 codes! {
     400: InvalidUsername "invalid_username", InvalidLabel "invalid_label", InvalidEnrolment "invalid_enrolment";
     401: NotSignedIn "not_signed_in";
-    403: UsernameTaken "username_taken", RegistrationClosed "registration_closed", TicketSpent "ticket_spent";
+    403: UsernameTaken "username_taken", RegistrationClosed "registration_closed";
     404: UnknownAccount "unknown_account", NoSuchCredential "no_such_credential";
     409: Retry "retry";
     422: CredentialExists "credential_exists", TooManyCredentials "too_many_credentials",

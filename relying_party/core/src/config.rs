@@ -75,7 +75,7 @@ pub struct Policy {
     #[serde(deserialize_with = "trust_anchors")]
     pub trust_anchors: Vec<TrustAnchor>,
     /// If there are any, a new credential needs a [`Ticket`](crate::Ticket) of one of them, or else
-    /// a trust anchor's certificate. **The site must then admit each ticket only once.**
+    /// a trust anchor's certificate. Registrations then end in an [`Admission`](crate::Admission).
     #[serde(deserialize_with = "ticket::issuers")]
     pub ticket_issuers: Vec<Issuer>,
 }

@@ -71,6 +71,9 @@ pub enum Error {
     /// The attestation does not lead to one of the site's trust anchors.
     #[error("This site accepts only certain makes of key, and this key did not prove to be one.")]
     UntrustedAttestation,
+    /// The ticket that attests the credential has admitted another, or its key is revoked.
+    #[error("This key's ticket was already used, or the key is revoked. Ask the site's operator.")]
+    TicketSpent,
     /// A post-quantum key is demanded, and this one has that other algorithm.
     #[error("A post-quantum key is required here, and this one uses {0}.")]
     PostQuantumRequired(Algorithm),
@@ -89,6 +92,9 @@ pub enum Error {
     /// The public key of the stored credential cannot be read.
     #[error("The site's record of this key is damaged.")]
     DamagedCredential,
+    /// The site has ticket issuers, and finished a registration in the way that spends no ticket.
+    #[error("This site admits keys by ticket, so it must call finish_registration_with_tickets.")]
+    NoTicketTable,
 }
 
 impl Error {
@@ -129,9 +135,11 @@ impl Error {
             Self::WrongUserHandle => (401, "wrong_user_handle"),
             Self::UntrustedAttestation => (403, "untrusted_attestation"),
             Self::PostQuantumRequired(_) => (403, "post_quantum_required"),
+            Self::TicketSpent => (403, "ticket_spent"),
             Self::Suspended => (403, "suspended"),
             Self::StaleCounter => (403, "stale_counter"),
             Self::DamagedCredential => (500, "damaged_credential"),
+            Self::NoTicketTable => (500, "invalid_config"),
             Self::Conflict => (503, "conflict"),
         }
     }

@@ -77,7 +77,7 @@ pub use login::{Assertion, LoginState, Verdict};
 pub use origin::Origin;
 pub use pq_sig::ticket::Issuer as TicketIssuer;
 pub use pq_sig::{Marker, Reason, Suite, Tier};
-pub use registration::{Registered, RegistrationState, User};
+pub use registration::{Admission, Registered, RegistrationState, User};
 pub use request::{LoginRequest, RegistrationRequest};
 pub use response::{LoginResponse, RegistrationResponse};
 pub use words::{Attachment, ClientHint, Mediation, OnClone, PostQuantum, Requirement};

@@ -58,9 +58,49 @@ pub struct Registered {
     pub credential: Credential,
     /// Whether the key checked a PIN or a fingerprint.
     pub user_verified: bool,
-    /// The ticket that attested it, if one did. **The site must refuse one that it has seen before.**
+    /// The ticket that attested it, if one did. The site has [spent](Admission::spend) it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Ticket>,
+}
+
+/// A verified registration that may bear a ticket. It becomes a [`Registered`] only in exchange for
+/// the spending of that ticket.
+#[derive(Debug)]
+#[must_use = "nothing is registered until the ticket is spent"]
+pub struct Admission(Registered);
+
+impl Admission {
+    /// The ticket that must be spent, unless the key was admitted without one.
+    pub fn ticket(&self) -> Option<&Ticket> {
+        self.0.ticket.as_ref()
+    }
+
+    /// Exchanges the spending of the ticket, if there is one, for the credential.
+    ///
+    /// `insert` must add the ticket's [`id`](Ticket::id) to a table with a unique index, for good,
+    /// and say whether it was new. If it was not, the error is [`Error::TicketSpent`]. Run it in
+    /// the transaction that then stores the credential.
+    pub fn spend<E: From<Error>>(
+        self,
+        insert: impl FnOnce(&Ticket) -> Result<bool, E>,
+    ) -> Result<Registered, E> {
+        match self.ticket().map(insert).transpose()? {
+            Some(false) => Err(Error::TicketSpent.into()),
+            _ => Ok(self.0),
+        }
+    }
+
+    /// [`spend`](Self::spend), for a store that is awaited.
+    pub async fn spend_async<E: From<Error>, Insert: Future<Output = Result<bool, E>>>(
+        self,
+        insert: impl FnOnce(Ticket) -> Insert,
+    ) -> Result<Registered, E> {
+        let is_new = match self.ticket().cloned() {
+            Some(ticket) => insert(ticket).await?,
+            None => true,
+        };
+        self.spend(|_| Ok(is_new))
+    }
 }
 
 impl RelyingParty {
@@ -125,12 +165,30 @@ impl RelyingParty {
     }
 
     /// Checks the browser's answer to [`begin_registration`](Self::begin_registration).
+    ///
+    /// A site with ticket issuers always gets [`Error::NoTicketTable`], and must call
+    /// [`finish_registration_with_tickets`](Self::finish_registration_with_tickets).
     pub fn finish_registration(
         &self,
         state: &RegistrationState,
         response: &RegistrationResponse,
         now: SystemTime,
     ) -> Result<Registered> {
+        if !self.config().policy.ticket_issuers.is_empty() {
+            return Err(Error::NoTicketTable);
+        }
+        Ok(self
+            .finish_registration_with_tickets(state, response, now)?
+            .0)
+    }
+
+    /// [`finish_registration`](Self::finish_registration), for a site that keeps a table of spent tickets.
+    pub fn finish_registration_with_tickets(
+        &self,
+        state: &RegistrationState,
+        response: &RegistrationResponse,
+        now: SystemTime,
+    ) -> Result<Admission> {
         let expected = Expected {
             user_present: !state.conditional,
             ..self.expect(&state.terms, now)?
@@ -149,11 +207,11 @@ impl RelyingParty {
         credential.large_blob = response.reports("largeBlob", "supported");
         credential.set_transports(response.transports());
         credential.set_aaguid(&attested.aaguid);
-        Ok(Registered {
+        Ok(Admission(Registered {
             credential,
             user_verified: attested.user_verified,
             ticket: attested.ticket,
-        })
+        }))
     }
 
     /// The `user.id` that a registration sends for this user.

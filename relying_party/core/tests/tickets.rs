@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use base64::prelude::*;
 use pq_sig::measure::Ram;
 use pq_sig::ticket::{self, Bundle, Scheme};
-use pqsk_rp_core::{Config, Error, Registered, RelyingParty, Ticket, User};
+use pqsk_rp_core::{Admission, Config, Error, Registered, RelyingParty, Ticket, User};
 use serde_cbor_2::Value;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -49,12 +49,20 @@ fn map<const N: usize>(members: [(&str, Value); N]) -> Value {
     ))
 }
 
-/// Registers an ML-DSA-44 credential, whose `packed` statement has `alg` and what `sign` makes.
 fn register(
     rp: &RelyingParty,
     alg: i32,
     sign: impl Fn(&[u8]) -> Vec<u8>,
 ) -> Result<Registered, Error> {
+    verify(rp, alg, sign)?.spend(|_| Ok(true))
+}
+
+/// Verifies an ML-DSA-44 credential, whose `packed` statement has `alg` and what `sign` makes.
+fn verify(
+    rp: &RelyingParty,
+    alg: i32,
+    sign: impl Fn(&[u8]) -> Vec<u8>,
+) -> Result<Admission, Error> {
     let (user, now) = (
         User {
             id: b"1",
@@ -95,11 +103,20 @@ fn register(
         "id": b64(id), "rawId": b64(id), "type": "public-key",
         "response": {"clientDataJSON": b64(client_data), "attestationObject": object},
     });
-    rp.finish_registration(
-        &begun.state,
-        &serde_json::from_value(response).unwrap(),
-        now,
-    )
+    let response = serde_json::from_value(response).unwrap();
+    let forgetful = rp.finish_registration(&begun.state, &response, now).err();
+    assert_eq!(forgetful, is_demanded.then_some(Error::NoTicketTable));
+    rp.finish_registration_with_tickets(&begun.state, &response, now)
+}
+
+#[test]
+fn a_ticket_is_admitted_only_if_the_sites_table_takes_it() {
+    let (ours, mut table) = (bundle(SITE, 1), std::collections::HashSet::new());
+    for refusal in [None, Some(Error::TicketSpent)] {
+        let admission = verify(&site(&[&ours]), -7, |m| statement(&ours, m)).unwrap();
+        let spent = admission.spend(|ticket| Ok(table.insert(ticket.id.clone())));
+        assert_eq!(spent.err(), refusal);
+    }
 }
 
 #[test]

@@ -68,8 +68,12 @@ pub(crate) fn answer(
             })
         }
         Call::FinishRegistration { state, response } => {
-            let done =
-                rp.finish_registration(&read_state(&state)?, &read_response(&response)?, now)?;
+            let done = rp.finish_registration_with_tickets(
+                &read_state(&state)?,
+                &read_response(&response)?,
+                now,
+            )?;
+            let done = done.spend(|_| Ok::<_, Failure>(true))?;
             present(&done, &done.credential)
         }
         Call::BeginLogin {

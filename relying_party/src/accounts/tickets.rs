@@ -54,23 +54,23 @@ impl Accounts {
         Ok(usernames)
     }
 
-    /// Refuses a ticket that is spent, and stages an event that says so.
-    pub(crate) async fn check_unspent(
+    /// Whether a ticket is unspent. If it is not, this stages an event that says so.
+    pub(crate) async fn is_unspent(
         &self,
         tx: &mut Transaction,
-        ticket: &Ticket,
+        ticket: Ticket,
         username: &str,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let Some(spent) = self.db.get::<Spent>(&ticket.id).await? else {
-            return Ok(());
+            return Ok(true);
         };
         let why = match &spent.credential {
             Some(id) => format!("had already admitted the credential {id}"),
             None => "is revoked".to_owned(),
         };
-        let detail = format!("a ticket of {} was refused, as it {why}", describe(ticket));
+        let detail = format!("a ticket of {} was refused, as it {why}", describe(&ticket));
         tx.audit(EventKind::TicketRefused, username, None, &detail);
-        Err(Error::TicketSpent)
+        Ok(false)
     }
 }
 

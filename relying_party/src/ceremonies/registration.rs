@@ -244,12 +244,16 @@ impl Registrations {
         response: &RegistrationResponse,
     ) -> Result<Registered> {
         let Sessions { config, accounts } = &self.sessions;
-        let new = (self.core).finish_registration(&pending.state, response, clock::time())?;
+        let admission = (self.core).finish_registration_with_tickets(
+            &pending.state,
+            response,
+            clock::time(),
+        )?;
         let mut holder = self.holder(&pending.authority).await?;
         let account = holder.account_mut();
-        if let Some(ticket) = &new.ticket {
-            accounts.check_unspent(tx, ticket, &account.name).await?;
-        }
+        // The ticket is written below, with the credential. If another got in first, this runs again.
+        let new = admission.spend_async(|ticket| accounts.is_unspent(tx, ticket, &account.name));
+        let new = new.await?;
         let credential = Credential::new(new.credential, pending.label);
         let (credential_id, algorithm) = (credential.id(), credential.algorithm);
         // The account may have gained a post-quantum key since the start.

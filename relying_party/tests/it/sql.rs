@@ -223,8 +223,7 @@ mod sqlite {
 
         let mut key = Key::from_seed([1; 32], SD_MSS, ORIGIN);
         let state = State::from_bytes(&hex::decode(known("state")).unwrap()).unwrap();
-        let lineage = Default::default();
-        key.flash.0 = Some(pq_sig::Saved { state, lineage });
+        key.flash.0 = Some(state.into());
         let signed = site.login("zoë", &mut key).await.unwrap();
         assert_eq!((signed.tier, signed.leaf), (Some(Tier::Shallow), Some(4)));
         for (seed, algorithm) in [(2, Algorithm::Es256), (3, Algorithm::MlDsa44)] {

@@ -9,10 +9,7 @@ use crate::config::Config;
 use crate::encoding::base64url;
 use crate::error::{ConfigError, Result};
 
-/// The ticket that attested a registration.
-///
-/// **The site must admit each ticket once.** Insert its [`id`](Self::id) into a table with a unique
-/// index, in the transaction that stores the credential, and keep that row for good.
+/// The ticket that attested a registration. Each is [admitted once](crate::Admission::spend).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
