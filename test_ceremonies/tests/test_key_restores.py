@@ -96,15 +96,21 @@ def test_a_pure_credential_waits_for_none_and_says_so(desk):
     assert len(sign(start(desk, "none")[1], pure)) > 1
 
 
-def test_a_released_store_opens_with_every_credential_and_its_fingerprint(desk):
-    known = json.loads((FIXTURES / "store-bb78df4.json").read_text())
+@pytest.mark.parametrize(("name", "leaf"), [("store-bb78df4", 512), ("store-v2", 1)])
+def test_an_old_store_opens_with_every_credential_and_its_fingerprint(desk, name, leaf):
+    known = json.loads((FIXTURES / f"{name}.json").read_text())
     passkeys = [Passkey(AttestedCredentialData(bytes.fromhex(c))) for c in known["credentials"]]
     (desk.home / "store").mkdir()
-    shutil.copy(FIXTURES / "store-bb78df4", desk.home / "store/flash")
+    shutil.copy(FIXTURES / name, desk.home / "store/flash")
     _, ctap = start(desk, "none")
-    desk.manage("pair", "--fingerprint", known["fingerprint"])
     for passkey in passkeys:
         first, second = passkey.sign_in(ctap), passkey.sign_in(ctap)
         if passkey.record:
-            is_pure = passkey.data.public_key[3] == PURE
-            assert (first.new_epoch is None, second.tier) == (is_pure, "shallow")
+            renews = name == "store-bb78df4" and passkey.data.public_key[3] != PURE
+            assert (first.new_epoch is not None, second.tier) == (renews, "shallow")
+
+    # Its batch has 31 keys left, and then the identity signs another.
+    for _ in range(32):
+        desk.manage("pair", "--fingerprint", known["fingerprint"])
+    seen = bytes.fromhex((desk.home / ".config/pqsk/known_keys.seen").read_text())
+    assert int.from_bytes(seen[33:37]) == leaf

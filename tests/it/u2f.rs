@@ -112,3 +112,14 @@ fn post_quantum_ids_are_unknown() {
         }
     }
 }
+
+#[test]
+fn a_probe_for_a_touch_is_not_shown_as_a_registration() {
+    let mut key = TestKey::new(9);
+    for application in [[0x41; 32], Sha256::digest("make.me.blink").into()] {
+        let request = [&[0, 1, 0, 0, 0, 0, 64], &CHALLENGE[..], &application].concat();
+        key.board().last_prompt = None;
+        key.exchange(0x03, &request).unwrap();
+        assert_eq!(key.board().last_prompt, Some((Action::Select, None)));
+    }
+}
