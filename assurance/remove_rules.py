@@ -91,7 +91,7 @@ RULES = [
     ),
     *sdmss(
         "signer",
-        ("the ticket", "self.seed.ticket(position) == ticket", "true"),
+        ("the hint proof", "self.seed.hint_proof(position) == hint_proof", "true"),
         ("the skip", "saved.state.position.shallow += 1;", ""),
         (
             "write first",

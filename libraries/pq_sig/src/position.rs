@@ -8,7 +8,7 @@ use crate::error::ParseError;
 use crate::hash::{Hasher, MAX_N};
 use crate::reader::Reader;
 
-pub(crate) const TICKET_LEN: usize = 8;
+pub(crate) const HINT_PROOF_LEN: usize = 8;
 
 /// Names one generation of a credential's one-time keys. A key that loses its place starts another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,7 +27,7 @@ pub struct Position {
 
 /// The start of a position's `R`: proof that the key has been there. Compared in constant time.
 #[derive(Clone, Copy, Eq)]
-pub(crate) struct Ticket(pub(crate) [u8; TICKET_LEN]);
+pub(crate) struct HintProof(pub(crate) [u8; HINT_PROOF_LEN]);
 
 /// Why a key started a new epoch. This is the key's own claim, and a thief can claim any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,21 +85,21 @@ impl Position {
     }
 }
 
-impl Ticket {
+impl HintProof {
     pub(crate) fn of(randomiser: &[u8]) -> Self {
         Self(randomiser.as_chunks().0[0])
     }
 }
 
-impl PartialEq for Ticket {
+impl PartialEq for HintProof {
     fn eq(&self, other: &Self) -> bool {
         self.0.ct_eq(&other.0).into()
     }
 }
 
-impl fmt::Debug for Ticket {
+impl fmt::Debug for HintProof {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Ticket")
+        f.write_str("HintProof")
     }
 }
 

@@ -14,7 +14,7 @@ use crate::address::LeafAddress;
 use crate::answer::Tier;
 use crate::error::{ParseError, VerifyError};
 use crate::hash::{Hasher, Node};
-use crate::position::{Epoch, Ticket};
+use crate::position::{Epoch, HintProof};
 use crate::reader::Reader;
 
 /// A forest's public key at one position. [`verify`](Self::verify) leads to the next.
@@ -23,7 +23,7 @@ pub struct Record {
     pub(super) shape: Shape,
     pub(super) epoch: Epoch,
     pub(super) counters: Vec<u32>,
-    pub(super) ticket: Ticket,
+    pub(super) hint_proof: HintProof,
     /// Each tier's leaves, end to end, or its root.
     pub(super) values: Vec<Vec<u8>>,
 }
@@ -35,7 +35,7 @@ impl Record {
         let shape = Shape::read(&mut reader)?;
         let epoch = Epoch(reader.array()?);
         let counters = shape.read_counters(&mut reader)?;
-        let ticket = Ticket(reader.array()?);
+        let hint_proof = HintProof(reader.array()?);
         let values = shape
             .tiers
             .iter()
@@ -46,7 +46,7 @@ impl Record {
             shape,
             epoch,
             counters,
-            ticket,
+            hint_proof,
             values,
         })
     }
@@ -69,7 +69,7 @@ impl Record {
 
     /// Tells the signer this position. It is authenticated, but not hidden.
     pub fn hint(&self) -> Vec<u8> {
-        [&encode_counters(&self.counters)[..], &self.ticket.0].concat()
+        [&encode_counters(&self.counters)[..], &self.hint_proof.0].concat()
     }
 
     /// Checks `signature`, and returns the record that must replace this one and the tier that signed.
@@ -89,7 +89,7 @@ impl Record {
             .ok_or(undefined("tier", layer))?;
 
         let mut next = Self {
-            ticket: Ticket::of(randomiser),
+            hint_proof: HintProof::of(randomiser),
             ..self.clone()
         };
         let tiers = self

@@ -15,7 +15,7 @@ use crate::address::LeafAddress;
 use crate::error::SignError;
 use crate::hash::{Node, kdf};
 use crate::leaves::{Effort, Keys, Leaves};
-use crate::position::{Epoch, Ticket};
+use crate::position::{Epoch, HintProof};
 use crate::reader::{COUNTER_LIMIT, Reader};
 use crate::storage::{self, Storage};
 
@@ -61,14 +61,14 @@ impl Signer {
             .map(|tier| signer.newest(*tier, 0, tier.values()));
         let values = values.collect::<Result<_, _>>()?;
         signer.save(storage, &counters, false)?;
-        let ticket = Ticket::of(&signer.randomiser(&counters));
+        let hint_proof = HintProof::of(&signer.randomiser(&counters));
         Ok((
             signer,
             Record {
                 shape,
                 epoch: Epoch(epoch),
                 counters,
-                ticket,
+                hint_proof,
                 values,
             },
         ))
@@ -196,8 +196,8 @@ impl Signer {
     fn authenticate(&self, hint: &[u8]) -> Option<Vec<u32>> {
         let mut reader = Reader::new(hint);
         let counters = self.shape.read_counters(&mut reader).ok()?;
-        let ticket = Ticket(reader.rest().try_into().ok()?);
-        (Ticket::of(&self.randomiser(&counters)) == ticket).then_some(counters)
+        let hint_proof = HintProof(reader.rest().try_into().ok()?);
+        (HintProof::of(&self.randomiser(&counters)) == hint_proof).then_some(counters)
     }
 
     fn randomiser(&self, counters: &[u32]) -> Node {

@@ -4,7 +4,7 @@ use subtle::ConstantTimeEq;
 use zeroize::{Zeroize, ZeroizeOnDrop};
 
 use crate::hash::kdf;
-use crate::position::{Position, TICKET_LEN, Ticket};
+use crate::position::{HINT_PROOF_LEN, HintProof, Position};
 use crate::reader::Reader;
 
 /// The length of a hint, which a relying party appends to a credential's base ID.
@@ -27,22 +27,22 @@ impl HintKey {
         &self,
         iv: [u8; IV_LEN],
         position: Position,
-        ticket: Ticket,
+        hint_proof: HintProof,
     ) -> [u8; HINT_LEN] {
         let mut hint = [0; HINT_LEN];
         hint[..IV_LEN].copy_from_slice(&iv);
-        hint[IV_LEN..HINT_LEN - TICKET_LEN].copy_from_slice(&position.to_bytes());
-        hint[HINT_LEN - TICKET_LEN..].copy_from_slice(&ticket.0);
+        hint[IV_LEN..HINT_LEN - HINT_PROOF_LEN].copy_from_slice(&position.to_bytes());
+        hint[HINT_LEN - HINT_PROOF_LEN..].copy_from_slice(&hint_proof.0);
         self.apply(hint)
     }
 
     /// What `hint` claims. Only its hint proof can show that the claim is true.
-    pub(super) fn unmask(&self, hint: &[u8; HINT_LEN]) -> Option<(Position, Ticket)> {
+    pub(super) fn unmask(&self, hint: &[u8; HINT_LEN]) -> Option<(Position, HintProof)> {
         let plain = self.apply(*hint);
         let mut reader = Reader::new(&plain[IV_LEN..]);
         Some((
             Position::read(&mut reader).ok()?,
-            Ticket(reader.array().ok()?),
+            HintProof(reader.array().ok()?),
         ))
     }
 

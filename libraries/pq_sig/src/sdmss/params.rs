@@ -6,7 +6,7 @@ use core::str::FromStr;
 
 use super::hint::HINT_KEY_LEN;
 use crate::error::{ParseError, UnknownSuite};
-use crate::position::TICKET_LEN;
+use crate::position::HINT_PROOF_LEN;
 use crate::window::Window;
 use crate::wots::Wots;
 
@@ -139,7 +139,7 @@ impl Params {
     /// The length of an encoded [`Record`](crate::Record).
     pub fn public_key_len(self) -> usize {
         let commitment = self.backup.map_or(0, Kind::commitment_len);
-        6 + 24 + TICKET_LEN + HINT_KEY_LEN + self.windows_len() + commitment
+        6 + 24 + HINT_PROOF_LEN + HINT_KEY_LEN + self.windows_len() + commitment
     }
 
     /// The length of the shallow leaves and the deep root together.

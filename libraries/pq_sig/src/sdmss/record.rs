@@ -9,7 +9,7 @@ use super::hint::{HINT_LEN, HintKey};
 use super::params::{MAX_SHALLOW_LEAVES, Params};
 use crate::error::ParseError;
 use crate::hash::{MAX_N, Node};
-use crate::position::{Position, Ticket};
+use crate::position::{HintProof, Position};
 use crate::reader::Reader;
 
 /// A credential's public key at one position. [`verify`](Self::verify) leads to the next.
@@ -19,7 +19,7 @@ use crate::reader::Reader;
 pub struct Record {
     pub(super) params: Params,
     pub(super) position: Position,
-    pub(super) ticket: Ticket,
+    pub(super) hint_proof: HintProof,
     pub(super) hint_key: HintKey,
     /// The shallow window, end to end and then zeros. Inline, so that verifying never allocates.
     pub(super) leaves: [u8; MAX_SHALLOW_LEAVES * MAX_N],
@@ -37,7 +37,7 @@ impl Record {
         Ok(Self {
             params,
             position: Position::read(&mut reader)?,
-            ticket: Ticket(reader.array()?),
+            hint_proof: HintProof(reader.array()?),
             hint_key: HintKey(reader.array()?),
             leaves: window(reader.take(params.windows_len() - params.n())?, &[]),
             root: Node::new(reader.take(params.n())?),
@@ -50,7 +50,7 @@ impl Record {
         [
             &self.params.to_bytes()[..],
             &self.position.to_bytes(),
-            &self.ticket.0,
+            &self.hint_proof.0,
             &self.hint_key.0,
             self.shallow_window(),
             &self.root,
@@ -71,7 +71,7 @@ impl Record {
 
     /// A hint that tells the key this position. `iv` must be fresh and random for each ceremony.
     pub fn hint(&self, iv: [u8; 12]) -> [u8; HINT_LEN] {
-        self.hint_key.mask(iv, self.position, self.ticket)
+        self.hint_key.mask(iv, self.position, self.hint_proof)
     }
 
     pub(super) fn shallow_window(&self) -> &[u8] {

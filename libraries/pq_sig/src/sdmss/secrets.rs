@@ -5,7 +5,7 @@ use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
 use super::hint::HintKey;
 use super::params::Params;
 use crate::hash::{Node, kdf};
-use crate::position::{Epoch, Position, Ticket};
+use crate::position::{Epoch, HintProof, Position};
 
 /// The secret of one credential: 32 random bytes, never derived from an elliptic-curve key.
 #[derive(Clone, Zeroize, ZeroizeOnDrop)]
@@ -23,8 +23,8 @@ impl Seed {
         Node::new(&kdf(&self.0, "r", &[&position.to_bytes()])[..n])
     }
 
-    pub(super) fn ticket(&self, position: Position) -> Ticket {
-        Ticket::of(&self.randomiser(16, position))
+    pub(super) fn hint_proof(&self, position: Position) -> HintProof {
+        HintProof::of(&self.randomiser(16, position))
     }
 
     pub(super) fn hint_key(&self) -> HintKey {

@@ -178,7 +178,7 @@ impl Signer {
             params: self.params,
             position,
             commitment: self.commitment(&mut || device.progress())?,
-            ticket: self.effort.checked(|| self.seed.ticket(position))?,
+            hint_proof: self.effort.checked(|| self.seed.hint_proof(position))?,
             hint_key: self.effort.checked(|| self.seed.hint_key())?,
             leaves: window(self.shallow_window(position), &[]),
             root,
@@ -187,8 +187,8 @@ impl Signer {
 
     /// The position in `hint`, if this key has been there.
     fn authenticate(&self, hint: &[u8; HINT_LEN]) -> Option<Position> {
-        let (position, ticket) = self.hint_key.unmask(hint)?;
-        (self.seed.ticket(position) == ticket).then_some(position)
+        let (position, hint_proof) = self.hint_key.unmask(hint)?;
+        (self.seed.hint_proof(position) == hint_proof).then_some(position)
     }
 
     /// Saves the next position, then signs with the one-time key just passed.
@@ -341,7 +341,7 @@ impl Signer {
         let body = Body {
             state: saved.state,
             renewed: saved.lineage.renewed,
-            ticket: self.effort.checked(|| self.seed.ticket(position))?,
+            hint_proof: self.effort.checked(|| self.seed.hint_proof(position))?,
             leaves: self.shallow_window(position),
             root: &root,
             next_key: next_key.as_deref(),

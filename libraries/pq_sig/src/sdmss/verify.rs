@@ -6,7 +6,7 @@ use super::record::{Record, window};
 use crate::answer::{Marker, Tier};
 use crate::error::VerifyError;
 use crate::hash::Node;
-use crate::position::{Position, Reason, Ticket};
+use crate::position::{HintProof, Position, Reason};
 
 /// A valid signature. It counts only once `record` has replaced the old one, by compare-and-swap.
 #[derive(Clone, Debug)]
@@ -93,7 +93,7 @@ impl Record {
         Ok(Verified {
             record: self.advanced(
                 said.position,
-                Ticket::of(said.randomiser),
+                HintProof::of(said.randomiser),
                 [kept, said.leaves],
                 said.root,
             ),
@@ -136,7 +136,12 @@ impl Record {
         Ok(Verified {
             record: Self {
                 commitment: said.next_key.map_or(self.commitment, Node::new),
-                ..self.advanced(position, said.ticket, [&[], said.leaves], Some(said.root))
+                ..self.advanced(
+                    position,
+                    said.hint_proof,
+                    [&[], said.leaves],
+                    Some(said.root),
+                )
             },
             tier: Tier::Backup,
             leaf: None,
@@ -158,13 +163,13 @@ impl Record {
     fn advanced(
         &self,
         position: Position,
-        ticket: Ticket,
+        hint_proof: HintProof,
         [kept, announced]: [&[u8]; 2],
         root: Option<&[u8]>,
     ) -> Self {
         Self {
             position,
-            ticket,
+            hint_proof,
             hint_key: self.hint_key.clone(),
             leaves: window(kept, announced),
             root: root.map_or(self.root, Node::new),

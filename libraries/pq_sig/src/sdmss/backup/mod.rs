@@ -13,7 +13,7 @@ use alloc::vec::Vec;
 use super::params::Params;
 use super::state::State;
 use crate::error::ParseError;
-use crate::position::{Epoch, Position, Reason, TICKET_LEN, Ticket};
+use crate::position::{Epoch, HINT_PROOF_LEN, HintProof, Position, Reason};
 use crate::reader::Reader;
 use crate::slh_dsa;
 
@@ -27,7 +27,7 @@ pub(super) struct Body<'a> {
     pub(super) state: State,
     /// Whether the state's reason, [`Reason::StateLost`], stands for a renewal.
     pub(super) renewed: bool,
-    pub(super) ticket: Ticket,
+    pub(super) hint_proof: HintProof,
     pub(super) leaves: &'a [u8],
     pub(super) root: &'a [u8],
     /// The backup key of the announced epoch, if each epoch has its own.
@@ -46,7 +46,7 @@ pub(super) fn signature_len(params: Params) -> usize {
         true => slh_dsa::N + hash::SHAPE.signature_len(),
         false => hybrid::PROOF_LEN,
     };
-    1 + 4 + 4 + 16 + 16 + TICKET_LEN + params.windows_len() + rest
+    1 + 4 + 4 + 16 + 16 + HINT_PROOF_LEN + params.windows_len() + rest
 }
 
 impl Body<'_> {
@@ -63,7 +63,7 @@ impl Body<'_> {
         out.extend(position.deep.to_be_bytes());
         out.extend(position.epoch.0);
         out.extend(self.state.parent.0);
-        out.extend(self.ticket.0);
+        out.extend(self.hint_proof.0);
         out.extend_from_slice(self.leaves);
         out.extend_from_slice(self.root);
         out.extend_from_slice(self.next_key.unwrap_or_default());
@@ -99,7 +99,7 @@ impl<'a> Backup<'a> {
                 frozen: false,
             },
             renewed,
-            ticket: Ticket(reader.array()?),
+            hint_proof: HintProof(reader.array()?),
             leaves: reader.take(params.windows_len() - params.n())?,
             root: reader.take(params.n())?,
             next_key: (params.has_hash_backup().then(|| reader.take(slh_dsa::N))).transpose()?,

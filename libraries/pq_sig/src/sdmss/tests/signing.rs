@@ -234,7 +234,7 @@ fn nothing_is_released_unless_the_position_reads_back() {
 }
 
 #[test]
-fn a_hint_with_a_wrong_ticket_counts_as_none() {
+fn a_hint_with_a_wrong_hint_proof_counts_as_none() {
     let mut pair = Pair::new(Suite::Sdmss128Pure.params());
     for i in 0..HINT_LEN {
         let mut hint = pair.record.hint([0; 12]);
