@@ -115,7 +115,7 @@ RULES = [
     *sdmss(
         "backup/hybrid",
         ("the body is signed", "commitment, body, message[0]", "commitment, message[0]"),
-        ("the ES256 half", "&& es256().is_ok()", "&& (es256().is_ok() || true)"),
+        ("the ES256 half", "&& es256::verify(self.p256_key, &signed, self.es256)", ""),
         (
             "the ML-DSA half",
             "ml_dsa::verify(self.ml_dsa_key, &signed, CONTEXT, self.ml_dsa) &&",
