@@ -30,10 +30,12 @@ pub enum Algorithm {
     Es512,
     /// RSA with PSS padding and SHA-256.
     Ps256,
+    /// ECDSA on secp256k1 with SHA-256. It is never offered, but python-fido2 registers such keys.
+    Es256K,
 }
 
 impl Algorithm {
-    /// Every algorithm but sd-MSS, in the order of our preference.
+    /// Every algorithm that is offered beside sd-MSS, in the order of our preference.
     pub(crate) const STATELESS: [Self; 9] = [
         Self::MlDsa44,
         Self::MlDsa65,
@@ -50,6 +52,7 @@ impl Algorithm {
     pub fn from_cose(number: i64) -> Option<Self> {
         let stateless = Self::STATELESS
             .into_iter()
+            .chain([Self::Es256K])
             .find(|a| number == i64::from(a.cose()));
         stateless.or_else(|| Suite::from_algorithm(number).map(Self::SdMss))
     }
@@ -84,6 +87,7 @@ impl Algorithm {
             Self::Rs256 => (-257, "RS256"),
             Self::Es512 => (-36, "ES512"),
             Self::Ps256 => (-37, "PS256"),
+            Self::Es256K => (-47, "ES256K"),
         }
     }
 }
@@ -108,7 +112,10 @@ impl<'de> Deserialize<'de> for Algorithm {
             Some(name) => name.trim().eq_ignore_ascii_case(algorithm.name()),
             None => given == algorithm.cose(),
         };
-        (suites.chain(Self::STATELESS).find(is_named))
-            .ok_or_else(|| de::Error::custom(format_args!("{given} is not a known algorithm")))
+        (suites
+            .chain(Self::STATELESS)
+            .chain([Self::Es256K])
+            .find(is_named))
+        .ok_or_else(|| de::Error::custom(format_args!("{given} is not a known algorithm")))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k256::ecdsa::signature::Verifier;
 use pq_sig::{Record, Suite};
 use serde_cbor_2::Value;
 
@@ -29,6 +30,8 @@ const PUBLIC: i128 = -1;
 pub(crate) enum PublicKey {
     SdMss(Suite, Box<Record>),
     Stateless(Algorithm, Key),
+    /// Kept apart from [`Key`], as it never attests, and WebCrypto lacks its curve.
+    Es256K(k256::ecdsa::VerifyingKey),
 }
 
 impl PublicKey {
@@ -65,6 +68,12 @@ impl PublicKey {
             (Algorithm::SdMss(suite), _) => {
                 return Self::sd_mss(suite, bytes(AKP, PUBLIC).unwrap_or_default());
             }
+            (Algorithm::Es256K, Some(8)) => {
+                let [x, y] = [X, Y].map(|label| bytes(EC2, label).unwrap_or_default());
+                let key = k256::ecdsa::VerifyingKey::from_sec1_bytes(&[&[4], x, y].concat());
+                return (key.map(Self::Es256K))
+                    .map_err(|_| Error::malformed(PART, "its point is not on its curve"));
+            }
             (Algorithm::MlDsa44, _) => ml_dsa(Level::MlDsa44),
             (Algorithm::MlDsa65, _) => ml_dsa(Level::MlDsa65),
             (Algorithm::MlDsa87, _) => ml_dsa(Level::MlDsa87),
@@ -97,18 +106,24 @@ impl PublicKey {
         match self {
             Self::SdMss(suite, _) => Algorithm::SdMss(*suite),
             Self::Stateless(algorithm, _) => *algorithm,
+            Self::Es256K(_) => Algorithm::Es256K,
         }
     }
 
     pub(crate) fn stateless(&self) -> Option<&Key> {
         match self {
-            Self::SdMss(..) => None,
+            Self::SdMss(..) | Self::Es256K(_) => None,
             Self::Stateless(_, key) => Some(key),
         }
     }
 
     /// Whether this is a stateless key, and made `signature` with its own algorithm.
     pub(crate) fn made(&self, message: &[u8], signature: &[u8]) -> bool {
+        if let Self::Es256K(key) = self {
+            // k256 takes only the lower of the two values of s, and WebAuthn either.
+            let read = k256::ecdsa::Signature::from_der(signature);
+            return read.is_ok_and(|s| key.verify(message, &s.normalize_s().unwrap_or(s)).is_ok());
+        }
         let signer = self.stateless().zip(scheme(self.algorithm().cose().into()));
         signer.is_some_and(|(key, scheme)| key.verifies(scheme, message, signature))
     }

@@ -151,7 +151,7 @@ impl Credential {
     pub(crate) fn with_key(id: &[u8], key: &PublicKey, cose_key: &[u8]) -> Self {
         let public_key = match key {
             PublicKey::SdMss(_, record) => record.to_bytes(),
-            PublicKey::Stateless(..) => cose_key.to_vec(),
+            PublicKey::Stateless(..) | PublicKey::Es256K(_) => cose_key.to_vec(),
         };
         Self::from_parts(id.to_vec(), key.algorithm(), public_key)
     }
