@@ -7,6 +7,8 @@
 #   --out DIR       where they go, in place of dist/
 #   --binary FILE   the pqsk for tar and deb, in place of a new release build
 #
+#   PQSK_EXTENSION=FILE   the Python extension for the wheel, in place of a new release build
+#
 # It asks rustup for the targets that it needs, and keeps its other tools in target/.
 set -euo pipefail
 umask 022
@@ -17,7 +19,7 @@ out=$root/dist binary='' parts=()
 
 fail() { echo "error: $*" >&2; exit 1; }
 needs() { command -v "$1" >/dev/null || fail "$1 is missing. $2"; }
-usage() { sed -n '2,10s/^# \?//p' "$0"; }
+usage() { sed -n '2,12s/^# \?//p' "$0"; }
 
 while (($#)); do
     case $1 in

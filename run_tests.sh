@@ -32,7 +32,7 @@ skip() { # skip NAME WHAT-IS-MISSING
 has() { command -v "$1" >/dev/null; }
 
 # One set of flags throughout, so that nothing is compiled twice.
-cargo_test() { cargo test --locked --workspace --exclude pqsk-fuzz "$@"; }
+cargo_test() { cargo test --locked --workspace --exclude pqsk-fuzz --exclude pqsk-python "$@"; }
 
 # Runs the ignored tests that match, and fails if there are none.
 ignored() {
@@ -89,16 +89,20 @@ needs_python() {
 
 # Puts a pqsk with the shipped features at $PQSK_BIN. It is a copy, because `cargo test` replaces
 # the original with one that has the tests' features, a predictable random generator among them.
+# The Python extension shares its dependencies, and goes into every wheel that the tests build.
 shipped_command() {
-    rm -f "$PQSK_BIN"
-    cargo build --locked --quiet && install -D "${CARGO_TARGET_DIR:-target}/debug/pqsk" "$PQSK_BIN"
+    local built=${CARGO_TARGET_DIR:-target}/debug
+    rm -f "$PQSK_BIN" "$PQSK_EXTENSION"
+    cargo build --locked --quiet -p pqsk -p pqsk-python &&
+        install -D "$built/pqsk" "$PQSK_BIN" &&
+        install -s "$built/libpqsk_python.so" "$PQSK_EXTENSION"
 }
 
 # Sets up the Python kit and the pqsk that it drives, once.
 needs_kit() {
     needs_python "$1" || return
     [[ -z ${has_kit:-} ]] || return 0
-    export PQSK_BIN=$PWD/target/shipped/pqsk
+    export PQSK_BIN=$PWD/target/shipped/pqsk PQSK_EXTENSION=$PWD/relying_party/python/lib/server/_core.abi3.so
     run "the pqsk command" shipped_command
     has_kit=1
 }

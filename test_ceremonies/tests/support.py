@@ -6,17 +6,20 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fido2.client import ClientError, DefaultClientDataCollector, Fido2Client
 from fido2.ctap import CtapError
 from fido2.ctap2 import ClientPin, CredentialManagement, Ctap2
-from fido2.server import reject_cross_origin
+from fido2.server import Fido2Server, reject_cross_origin
 from fido2.utils import websafe_decode, websafe_encode
+from fido2.webauthn import AttestedCredentialData
 
 import pqsk
 from pqsk import SUITES
-from pqsk.server import MemoryStore, SdMssServer
+from pqsk.cose import SdMssKey
+from pqsk.server import MemoryStore
 from pqsk.testing._user import _TypesPin
 
 ORIGIN, RP = "https://example.com", {"id": "example.com", "name": "Example"}
@@ -40,17 +43,53 @@ def client(key, device=None):
     return Fido2Client(device or key.device, collector, _TypesPin(key))
 
 
+class KitServer(Fido2Server):
+    """Judges the key with python-fido2 and the kit's verifier, which share no code with it."""
+
+    def __init__(self, store, **options):
+        options = {"allowed_algorithms": list(ALGORITHMS.values()), **options}
+        super().__init__(RP, verify_top_origin=reject_cross_origin, **options)
+        self.store = store
+
+    def authenticate_begin(self, credentials, extensions=None, **options):
+        listed, sent = [], {}
+        for credential in credentials or ():
+            base, key = credential.credential_id, self._current(credential).public_key
+            hinted = base + (key.record.hint() if isinstance(key, SdMssKey) else b"")
+            listed.append({"type": "public-key", "id": hinted})
+            sent[websafe_encode(base)] = websafe_encode(hinted)
+        if salts := (extensions or {}).get("prf", {}).get("evalByCredential"):
+            salts = {sent[base]: salt for base, salt in salts.items()}
+            extensions = extensions | {"prf": extensions["prf"] | {"evalByCredential": salts}}
+        return super().authenticate_begin(listed or None, extensions=extensions, **options)
+
+    def sign_in(self, state, credentials, response):
+        [old] = [
+            self._current(c) for c in credentials if response.raw_id.startswith(c.credential_id)
+        ]
+        if not isinstance(old.public_key, SdMssKey):
+            self.authenticate_complete(state, [old], response)
+            return SimpleNamespace(verified=None)
+        signed = []
+        key = SimpleNamespace(verify=lambda *arguments: signed.extend(arguments))
+        stand_in = SimpleNamespace(credential_id=response.raw_id, public_key=key)
+        self.authenticate_complete(state, [stand_in], response)
+        verified = pqsk.verify(old.public_key.record, *signed)
+        key = SdMssKey.from_record(verified.record)
+        self.store.replace(old, AttestedCredentialData.create(old.aaguid, old.credential_id, key))
+        return SimpleNamespace(verified=verified)
+
+    def _current(self, credential):
+        return self.store.load(credential.credential_id) or credential
+
+
 class Site:
-    """An `SdMssServer` whose users all hold `key`, and register with one algorithm."""
+    """A `KitServer` whose users all hold `key`, and register with one algorithm."""
 
     def __init__(self, key, algorithm="sdmss-128", store=None, **options):
         self.key, self.algorithm = key, ALGORITHMS[algorithm]
         self.store = store or MemoryStore()
-        suites = [algorithm if algorithm in SUITES else "sdmss-128"]
-        options = {"suites": suites, "envelope": False, **options}
-        self.server = SdMssServer(
-            RP, store=self.store, verify_top_origin=reject_cross_origin, **options
-        )
+        self.server = KitServer(self.store, **options)
 
     def begin_registration(self, name="alice", discoverable=False, only=None, **options):
         """Returns the request as JSON, listing one algorithm, and the server's state."""

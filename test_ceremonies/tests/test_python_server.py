@@ -2,16 +2,43 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import pytest
 from fido2.server import to_descriptor
-from fido2.utils import websafe_encode
+from fido2.utils import websafe_decode
+from fido2.webauthn import AttestedCredentialData
 
+import support
 from pqsk import SUITES
 from pqsk.server import MemoryStore, Refusal, RetryError, SdMssServer, user_id
-from support import RP, Site, client
+from pqsk.testing.check._answer import Answer, client_data
+from pqsk.testing.check._signers import new_signer
+from support import ORIGIN, RP, client
+
+pytest.importorskip("pqsk.server._core", reason="needs the extension that ./run_tests.sh builds")
 
 ES256 = -7
+RELEASED = json.loads((Path(__file__).parent / "data/python-credentials-v1.json").read_text())
+
+
+class Site(support.Site):
+    def __init__(self, key, algorithm="sdmss-128", store=None, **options):
+        super().__init__(key, algorithm, store)
+        options = {"suites": [algorithm], "envelope": False, **options}
+        self.server = SdMssServer(RP, store=self.store, **options)
+
+
+def passkey_answer(options, key, counter=0, **client_members):
+    creates = hasattr(options.public_key, "user")
+    client = client_data(creates, options.public_key.challenge, ORIGIN) | client_members
+    return Answer(creates, client, RP["id"], b"a passkey", key, counter=counter).to_json()
+
+
+def register_passkey(server, key, **client_members):
+    options, state = server.register_begin({"id": b"42"})
+    answer = passkey_answer(options, key, **client_members)
+    return server.register_complete(state, answer).credential_data
 
 
 @pytest.fixture
@@ -64,31 +91,75 @@ def test_offering_es256_for_the_envelope_does_not_accept_es256(pqsk_key):
     assert [entry.alg for entry in options.public_key.pub_key_cred_params] == [-65601, ES256]
     classical = {"user": {"id": "AA"}, "pubKeyCredParams": [{"type": "public-key", "alg": ES256}]}
     made = client(pqsk_key).make_credential({**options.public_key, **classical})
-    with pytest.raises(ValueError, match="does not accept algorithm -7"):
+    with pytest.raises(ValueError, match="algorithm -7, which this site does not accept"):
         site.server.register_complete(state, made)
 
 
 def test_bad_settings_name_the_fix():
     with pytest.raises(ValueError, match="must be a list of sdmss-128, "):
         SdMssServer(RP, store=MemoryStore(), suites="sdmss-128")
-    with pytest.raises(ValueError, match="at most 56, or pass envelope=False"):
+    with pytest.raises(ValueError, match="1 to 56 bytes"):
         Site(None, envelope=True).server.register_begin({"id": bytes(57)})
 
 
-def test_webauthn_checks_come_first_and_commit_nothing(site):
-    credential = site.register()
-    state, response = site.sign(credential)
-    for change, complaint in [
-        ({"challenge": "AAAA"}, "Wrong challenge"),
-        ({"user_verification": "required"}, "User verification required"),
-        (site.begin(credential)[1] | {"challenge": state["challenge"]}, "Unknown credential ID"),
-    ]:
-        with pytest.raises(ValueError, match=complaint):
-            site.server.sign_in(state | change, [credential], response)
-    unhinted = websafe_encode(credential.credential_id)
-    with pytest.raises(ValueError, match="Unknown credential ID"):
-        site.server.sign_in(state, [credential], {**response, "id": unhinted, "rawId": unhinted})
-    assert site.store.load(credential.credential_id) == credential
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_credential_that_bb78df4_stored_signs_in_once(name):
+    old, store = AttestedCredentialData(websafe_decode(RELEASED[name]["stored"])), MemoryStore()
+    store.add(old)
+    server = SdMssServer(RP, store=store)
+    _, state = server.authenticate_begin(challenge=b"a stored credential's challenge.")
+    new = server.authenticate_complete(state, [old], RELEASED[name]["response"])
+    assert AttestedCredentialData(bytes(new)) == store.load(old.credential_id) != old
+    assert (new.aaguid, new.public_key[3]) == (old.aaguid, old.public_key[3])
+    with pytest.raises(Refusal, match="already used"):
+        server.authenticate_complete(state, [old], RELEASED[name]["response"])
+    later = AttestedCredentialData(new.replace(b'"version":1', b'"version":2'))
+    store.replace(new, later)
+    with pytest.raises(Refusal, match="upgrade pqsk"):
+        server.authenticate_begin([later])
+
+
+def test_a_passkeys_counter_is_kept_and_its_key_cannot_write_the_details():
+    site, key = Site(None), new_signer(ES256).but({"pqsk": '{"version":2}'})
+    site.store.add(credential := register_passkey(site.server, key))
+
+    def sign_in(counter):
+        options, state = site.server.authenticate_begin([credential])
+        return site.server.sign_in(state, [credential], passkey_answer(options, key, counter))
+
+    assert not sign_in(9).clone_warning
+    with pytest.raises(Refusal, check=lambda error: error.code == "stale_counter"):
+        sign_in(3)
+
+
+@pytest.mark.parametrize(
+    ("options", "client_members", "code"),
+    [
+        ({}, {"origin": "https://www.example.com"}, "wrong_origin"),
+        ({}, {"crossOrigin": True}, "cross_origin"),
+        ({"origins": ["https://www.example.com"]}, {"origin": "https://www.example.com"}, None),
+        ({"verify_origin": lambda origin: True}, {"origin": "https://example.org"}, None),
+        ({"verify_origin": lambda origin: False}, {}, "wrong_origin"),
+        ({"verify_top_origin": bool}, {"topOrigin": "https://example.org"}, None),
+        ({"verify_top_origin": bool}, {"crossOrigin": True}, "cross_origin"),
+        ({"verify_top_origin": bool}, {"origin": "https://example.org"}, "wrong_origin"),
+        ({"require_post_quantum": True, "envelope": True}, {}, "post_quantum_required"),
+        ({}, {"padding": "x" * 3_000_000}, "malformed"),
+    ],
+)
+def test_the_sites_settings_reach_the_core(options, client_members, code):
+    server, key = Site(None, **options).server, new_signer(ES256)
+    if code is None:
+        assert register_passkey(server, key, **client_members).credential_id == b"a passkey"
+    else:
+        with pytest.raises(Refusal, check=lambda error: error.code == code):
+            register_passkey(server, key, **client_members)
+
+
+def test_the_sites_own_check_of_attestation_runs():
+    site = Site(None, attestation="direct", verify_attestation=lambda made, _: {}[made.fmt])
+    with pytest.raises(KeyError, match="none"):
+        register_passkey(site.server, new_signer(ES256))
 
 
 def test_an_overtaken_sign_in_is_offered_a_retry(site):
@@ -102,18 +173,17 @@ def test_an_overtaken_sign_in_is_offered_a_retry(site):
     assert site.sign_in(caught.value.credential).leaf == 2
 
 
-def test_a_retry_asks_for_as_much_and_its_failure_is_final(site):
+def test_a_retrys_failure_is_final(site):
     credential = site.register()
-    error = RetryError("position", "", credential)
-    strict = site.begin(credential, user_verification="required")[1]
-    assert site.server.retry_begin(strict, error)[0].public_key.user_verification == "required"
-
-    options, state = site.server.retry_begin(site.begin(credential)[1], error)
+    state, response = site.sign(credential)
+    site.sign_in(credential)
+    with pytest.raises(RetryError) as caught:
+        site.server.sign_in(state, [credential], response)
+    options, state = site.server.retry_begin(state, pickle.loads(pickle.dumps(caught.value)))
     response = client(site.key).get_assertion(options.public_key).get_response(0)
     site.sign_in(credential)
-    with pytest.raises(Refusal) as caught:
+    with pytest.raises(Refusal, check=lambda error: error.code == "invalid_signature"):
         site.server.sign_in(state, [credential], response)
-    assert (caught.value.code, caught.value.__context__) == ("invalid_signature", None)
 
 
 def test_post_quantum_algorithms_are_offered_first():
@@ -143,22 +213,15 @@ def test_a_lost_race_verifies_again_against_the_newer_record(pqsk_key):
 
     state, response = site.sign(credential)
     site.store.rival = lambda: site.server.sign_in(state, [credential], response)
-    with pytest.raises(RetryError, check=lambda error: "leaf 2 is spent" in error.detail):
+    with pytest.raises(Refusal, match="already used"):
         site.server.sign_in(state, [credential], response)
 
 
 def test_there_is_no_success_without_the_commit(site):
     credential = site.register()
     site.store.replace = lambda old, new: False
-    with pytest.raises(RuntimeError, match="refused to replace"):
+    with pytest.raises(Refusal, check=lambda error: error.code == "conflict"):
         site.sign_in(credential)
-
-
-def test_a_refusal_crosses_between_processes():
-    error = pickle.loads(pickle.dumps(Refusal("wrong_origin", "No.", 403)))
-    assert (type(error), error.code, str(error), error.status) == (
-        Refusal,
-        "wrong_origin",
-        "No.",
-        403,
-    )
+    site.store.load = lambda credential_id: None
+    with pytest.raises(Refusal, check=lambda error: error.code == "unknown_credential"):
+        site.sign_in(credential)

@@ -1,4 +1,4 @@
-"""Where a site keeps its credentials, which sd-MSS replaces at each sign-in."""
+"""Where a site keeps its credentials, which each sign-in replaces."""
 
 import re
 import sys
@@ -19,8 +19,22 @@ _PLACEHOLDERS = {
 }
 
 
+class Stored(AttestedCredentialData):
+    """A credential that is parsed only on demand, as that takes longer than a whole sign-in."""
+
+    def __init__(self, _: bytes) -> None:
+        vars(self)["credential_id"] = self[18 : 18 + int.from_bytes(self[16:18])]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("aaguid", "public_key"):
+            super().__init__(self)
+        return object.__getattribute__(self, name)
+
+    __eq__ = bytes.__eq__
+
+
 class CredentialStore(Protocol):
-    """The site's credentials. An sd-MSS credential changes at each sign-in."""
+    """The site's credentials. Each sign-in changes one: its sd-MSS key, or its counter."""
 
     def load(self, credential_id: bytes, /) -> AttestedCredentialData | None:
         """The credential as it is stored now."""
@@ -98,7 +112,7 @@ class SqlStore:
         if row is None:
             return None
         [data] = row.values() if isinstance(row, Mapping) else row
-        return AttestedCredentialData(bytes(data))
+        return Stored(data)
 
     def replace(self, old: AttestedCredentialData, new: AttestedCredentialData, /) -> bool:
         connection = self._connect()
