@@ -1,39 +1,36 @@
 """A Flask site with its own users, tables and sessions. Run it with `python app.py`."""
 
-import json
 import os
-import re
 import secrets
 import sqlite3
 import time
-import unicodedata
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
-from urllib.parse import quote
 
-from fido2.server import reject_cross_origin
 from fido2.webauthn import AttestedCredentialData
 from flask import Flask, Response, g, request, send_file, session
-from werkzeug.exceptions import HTTPException
+from flask.typing import ResponseReturnValue
 
-from pqsk.server import BROWSER_MODULE, Refusal, RetryError, SdMssServer, SqlStore, user_id_in
+from pqsk.server import BROWSER_MODULE, Account, Routes, SdMssServer, SignIn, SqlStore
 
 PORT = int(os.environ.get("PORT", "5000"))
 DATABASE = os.environ.get("DATABASE", "site.db")
 ORIGIN = f"http://localhost:{PORT}"
-Json = dict[str, Any]
+# Without SECRET_KEY, sessions end with the process, and workers do not share them.
+SECRET = os.environ.get("SECRET_KEY") or secrets.token_hex()
+SESSION_SECONDS = 12 * 60 * 60
 
 with closing(sqlite3.connect(DATABASE)) as connection:
     connection.executescript("""
         CREATE TABLE IF NOT EXISTS users (id TEXT PRIMARY KEY, name TEXT UNIQUE COLLATE NOCASE);
         CREATE TABLE IF NOT EXISTS credentials (id BLOB PRIMARY KEY, user_id TEXT, data BLOB);
-        CREATE TABLE IF NOT EXISTS ceremonies (id TEXT PRIMARY KEY, kind, pending, expires);
+        CREATE TABLE IF NOT EXISTS ceremonies (id TEXT PRIMARY KEY, pending, expires);
+        CREATE TABLE IF NOT EXISTS sessions (id TEXT PRIMARY KEY, user_id TEXT, expires);
     """)
 
 app = Flask(__name__)
-# Without SECRET_KEY, sessions end with the process, and workers do not share them.
-app.secret_key = os.environ.get("SECRET_KEY") or secrets.token_hex()
-app.config.update(SESSION_COOKIE_SAMESITE="Lax", MAX_CONTENT_LENGTH=64 * 1024)
+app.config.update(SECRET_KEY=SECRET, SESSION_COOKIE_SAMESITE="Lax")
+app.config.update(SESSION_COOKIE_SECURE=ORIGIN.startswith("https:"))
 
 
 def db() -> sqlite3.Connection:
@@ -48,83 +45,87 @@ def close_db(_: object) -> None:
         g.db.close()
 
 
+def run(statement: str, *values: object) -> list[Any]:
+    with db():
+        return db().execute(statement, values).fetchall()
+
+
+def account_where(condition: str, *values: object) -> Account | None:
+    rows = run(f"SELECT id, name FROM users WHERE {condition}", *values)
+    return Account(rows[0][0].encode(), rows[0][1]) if rows else None
+
+
+class Site(Routes):
+    makes_accounts = True
+
+    def signed_in(self) -> Account | None:
+        mine = "id = (SELECT user_id FROM sessions WHERE id = ? AND expires > ?)"
+        return account_where(mine, session.get("id"), time.time())
+
+    def find(self, name: str) -> Account | None:
+        return account_where("name = ?", name)
+
+    def owner(self, credential_id: bytes) -> Account | None:
+        return account_where("id = (SELECT user_id FROM credentials WHERE id = ?)", credential_id)
+
+    def credentials(self, account: Account) -> list[AttestedCredentialData]:
+        rows = run("SELECT data FROM credentials WHERE user_id = ?", account.id.decode())
+        return [AttestedCredentialData(data) for (data,) in rows]
+
+    def add(self, account: Account, credential: AttestedCredentialData, is_new: bool) -> bool:
+        row = credential.credential_id, account.id.decode(), bytes(credential)
+        try:
+            with db():
+                if is_new:
+                    db().execute("INSERT INTO users VALUES (?, ?)", (row[1], account.name))
+                db().execute("INSERT INTO credentials VALUES (?, ?, ?)", row)
+        except sqlite3.IntegrityError:
+            return False
+        return True
+
+    def keep(self, ceremony: str, pending: str, expires: float) -> None:
+        run("DELETE FROM ceremonies WHERE expires < ?", time.time())
+        row = ceremony, pending, expires
+        run("INSERT INTO ceremonies (id, pending, expires) VALUES (?, ?, ?)", *row)
+
+    def take(self, ceremony: str) -> str | None:
+        rows = run("DELETE FROM ceremonies WHERE id = ? RETURNING pending", ceremony)
+        return rows[0][0] if rows else None
+
+    def open_session(self, account: Account, done: SignIn | None) -> None:
+        end_session()
+        session["id"] = secrets.token_hex()
+        row = session["id"], account.id.decode(), time.time() + SESSION_SECONDS
+        run("INSERT INTO sessions VALUES (?, ?, ?)", *row)
+
+
+def end_session() -> None:
+    """The cookie only names a row, so a copy of it is worthless once the row is gone."""
+    run("DELETE FROM sessions WHERE id = ? OR expires < ?", session.pop("id", None), time.time())
+
+
 server = SdMssServer(
-    {"id": "localhost", "name": "Flask example"},  # type: ignore[arg-type]
+    {"id": "localhost", "name": "Flask example"},
+    origins=[ORIGIN],
     store=SqlStore(db, table="credentials", id_column="id", data_column="data"),
-    verify_origin=lambda origin: origin == ORIGIN,
-    verify_top_origin=reject_cross_origin,
-    timeout=300_000,
 )
+site = Site(server, SECRET)
 
 
-@app.post("/api/register/start")
-def start_registration() -> Json:
-    name = session.get("username") if body().get("addKey") else username()
-    if not name:
-        raise Refusal("not_signed_in", "You are not signed in.", 401)
-    user_id = find_user(name)
-    if user_id and user_id != session.get("user_id"):
-        raise Refusal("username_taken", "That user name is taken. Sign in to add a key.", 403)
-    is_new, user_id = user_id is None, user_id or secrets.token_hex(16)
-    options, state = server.register_begin(
-        {"id": user_id.encode(), "name": name, "displayName": name},  # type: ignore[arg-type]
-        credentials=credentials_of(user_id),
-        resident_key_requirement=resident_key(),
-        user_verification=verification(),
-    )
-    return open_ceremony("register", options, state=state, user_id=user_id, name=name, new=is_new)
-
-
-@app.post("/api/register/finish")
-def finish_registration() -> Json:
-    pending = take_ceremony("register")
-    if not pending["new"] and pending["user_id"] != session.get("user_id"):
-        raise Refusal("not_signed_in", "You are not signed in.", 401)
-    key = server.register_complete(pending["state"], body().get("credential", {})).credential_data
-    assert key is not None
-    try:
-        with db():
-            if pending["new"]:
-                db().execute("INSERT INTO users VALUES (:user_id, :name)", pending)
-            row = key.credential_id, pending["user_id"], bytes(key)
-            db().execute("INSERT INTO credentials VALUES (?, ?, ?)", row)
-    except sqlite3.IntegrityError:
-        raise Refusal("username_taken", "That user name or key is taken.", 403) from None
-    return {"username": sign_in(pending["user_id"]), "algorithm": key.public_key[3]}
-
-
-@app.post("/api/login/start")
-def start_login() -> Json:
-    user_id = None  # Without a name, the key offers the accounts that it holds.
-    if body().get("username") is not None and not (user_id := find_user(username())):
-        raise Refusal("unknown_account", "There is no account with that name.", 404)
-    allowed = credentials_of(user_id)
-    options, state = server.authenticate_begin(allowed, user_verification=verification())
-    return open_ceremony("login", options, state=state, user_id=user_id)
-
-
-@app.post("/api/login/finish")
-def finish_login() -> Json | tuple[Json, int]:
-    pending, answer = take_ceremony("login"), body().get("credential", {})
-    user_id = (user_id_in(answer) or b"").decode(errors="replace") or pending["user_id"]
-    try:
-        # This saves the credential's next public key before it returns.
-        done = server.sign_in(pending["state"], credentials_of(user_id), answer)
-    except RetryError as error:
-        options, state = server.retry_begin(pending["state"], error)
-        again = open_ceremony("login", options, state=state, user_id=user_id)
-        return {"error": "retry", "message": str(error), **again}, 409
-    return {"username": sign_in(user_id), "tier": done.verified and done.verified.tier}
+@app.post("/api/<path:route>")
+def ceremony(route: str) -> ResponseReturnValue:
+    return site.answer(route, request.mimetype, request.stream.read(site.MAX_BODY_SIZE + 1))
 
 
 @app.get("/api/session")
-def whoami() -> Json:
-    return {"username": session.get("username")}
+def whoami() -> ResponseReturnValue:
+    account = site.signed_in()
+    return {"username": account and account.name}, {"Cache-Control": "no-store"}
 
 
 @app.post("/api/logout")
-def sign_out() -> Json:
-    session.clear()
+def sign_out() -> ResponseReturnValue:
+    end_session()
     return {}
 
 
@@ -138,80 +139,6 @@ def browser_module() -> Response:
     return send_file(BROWSER_MODULE)
 
 
-@app.errorhandler(Refusal)
-def refuse(error: Refusal) -> tuple[Json, int]:
-    return {"error": error.code, "message": str(error)}, error.status
-
-
-@app.errorhandler(HTTPException)
-def refuse_request(error: HTTPException) -> tuple[Json, int]:
-    code = error.name.lower().replace(" ", "_")
-    return {"error": code, "message": error.description}, error.code or 500
-
-
-def body() -> Json:
-    """Other sites' forms cannot send JSON's media type, so demanding it stops forged requests."""
-    with suppress(RecursionError):
-        if isinstance(request.json, dict):
-            return request.json
-    raise Refusal("bad_request", "The body must be a JSON object.")
-
-
-def username() -> str:
-    name = body().get("username")
-    name = unicodedata.normalize("NFC", name.strip()) if isinstance(name, str) else ""
-    # Scripts such as Persian need invisible joiners after their letters.
-    letters = re.sub(r"(?<=[^\0-\x7f\s\u200c\u200d])[\u200c\u200d]", "", name)
-    if not (letters and len(name) <= 64 and letters.isprintable()):
-        raise Refusal("invalid_username", "A user name has 1 to 64 printable characters.")
-    return name
-
-
-def resident_key() -> Any:
-    wish = "required" if body().get("discoverable") else body().get("residentKey")
-    return wish if wish in ("required", "preferred") else "discouraged"
-
-
-def verification() -> Any:
-    return "required" if body().get("userVerification") == "required" else "preferred"
-
-
-def find_user(name: str) -> str | None:
-    row = db().execute("SELECT id FROM users WHERE name = ?", (name,)).fetchone()
-    return row[0] if row else None
-
-
-def credentials_of(user_id: str | None) -> list[AttestedCredentialData]:
-    rows = db().execute("SELECT data FROM credentials WHERE user_id = ?", (user_id,))
-    return [AttestedCredentialData(data) for (data,) in rows]
-
-
-def sign_in(user_id: str) -> str:
-    (name,) = db().execute("SELECT name FROM users WHERE id = ?", (user_id,)).fetchone()
-    session.update(user_id=user_id, username=name)
-    return str(name)
-
-
-def open_ceremony(kind: str, options: Any, **pending: object) -> Json:
-    """The state stays in the database: one in a cookie could be sent back a second time."""
-    ceremony, now = secrets.token_urlsafe(), time.time()
-    with db():
-        db().execute("DELETE FROM ceremonies WHERE expires < ?", (now,))
-        row = ceremony, kind, json.dumps(pending), now + 300
-        db().execute("INSERT INTO ceremonies VALUES (?, ?, ?, ?)", row)
-    return {"ceremony": ceremony, **options}
-
-
-def take_ceremony(kind: str) -> Any:
-    """Of several requests with one ceremony, only the first finds it."""
-    query = "DELETE FROM ceremonies WHERE id = ? AND kind = ? AND expires >= ? RETURNING pending"
-    ceremony = quote(str(body().get("ceremony")), errors="replace")
-    with db():
-        rows = db().execute(query, (ceremony, kind, time.time())).fetchall()
-    if not rows:
-        raise Refusal("unknown_ceremony", "This attempt has expired or was already used.")
-    return json.loads(rows[0][0])
-
-
 if __name__ == "__main__":
-    app.run(port=PORT)
+    # Keys work at this name, and never at an IP address.
+    app.run("localhost", PORT)

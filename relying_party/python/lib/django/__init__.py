@@ -1,0 +1,1 @@
+"""A Django application that signs users in with keys, alone or after their password."""

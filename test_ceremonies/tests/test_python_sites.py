@@ -1,0 +1,218 @@
+"""`pqsk.django` beside allauth, and the Flask example."""
+
+import json
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from copy import deepcopy
+from http.cookiejar import CookieJar
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+import pytest
+
+from page_rig import PIN, S, chromium_only
+from pqsk.testing import ApiError, App, Site, User
+from support import SOURCE, kit
+
+pytest.importorskip("pqsk.server._core", reason="needs the extension that ./run_tests.sh builds")
+HERE = Path(__file__).parent
+
+
+def serve(script):
+    with App("env", f"PYTHONPATH={SOURCE}", sys.executable, script, cwd=script.parent) as app:
+        yield app
+        assert "Traceback" not in app.output
+
+
+@pytest.fixture(scope="module")
+def flask():
+    yield from serve(HERE.parents[1] / "examples/flask/app.py")
+
+
+@pytest.fixture(scope="module")
+def django():
+    yield from serve(HERE / "django_site.py")
+
+
+@pytest.fixture(params=["flask", "django"])
+def url(request):
+    return request.getfixturevalue(request.param).origin + "/keys" * (request.param == "django")
+
+
+def code(call, *arguments):
+    with pytest.raises(ApiError) as caught:
+        call(*arguments)
+    assert 400 <= caught.value.status < 500
+    return caught.value.code
+
+
+def with_password(django, key, name):
+    """Someone who has given their password to allauth's page, and a way to ask for pages."""
+    user = User(key, Site(f"{django.origin}/keys"), name)
+    opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(user.cookies))
+
+    def visit(path, **form):
+        token = {"csrfmiddlewaretoken": {c.name: c.value for c in user.cookies}.get("csrftoken")}
+        with opener.open(
+            django.origin + path, urlencode(form | token).encode() if form else None
+        ) as page:
+            return page.read().decode()
+
+    visit("/accounts/login/")
+    visit("/accounts/login/", login=name, password="a password")
+    return user, visit
+
+
+def test_the_kits_cases_pass(url):
+    checks = json.loads(kit("check", url, "--json").stdout)["checks"]
+    assert [check for check in checks if check["outcome"] == "fail"] == []
+    assert sum(check["outcome"] == "pass" for check in checks) > 50
+
+
+def test_only_the_owner_adds_a_key_and_a_cookie_ends_with_its_session(url, pqsk_key):
+    pqsk_key.set_pin(PIN)
+    owner, stranger = (User(pqsk_key, Site(url), "erin") for _ in range(2))
+    owner.register()
+    start = "/api/register/start"
+    assert code(stranger.post, start, {"username": " Erin "}) == "username_taken"
+    assert code(stranger.post, start, {"addKey": True}) == "not_signed_in"
+    assert code(owner.post, start, {"username": "erim"}) == "signed_in"
+    late = owner.post(start, {"addKey": True})
+    late["credential"] = owner.create(late.pop("publicKey") | {"excludeCredentials": []})
+    for cookie in owner.cookies:
+        stranger.cookies.set_cookie(deepcopy(cookie))
+    assert stranger.server.get("/api/session", stranger.cookies) == {"username": "erin"}
+    owner.post("/api/logout", {})
+    assert code(stranger.post, "/api/register/finish", late) == "not_signed_in"
+
+    def send(signed):
+        try:
+            return owner.server.post("/api/login/finish", signed, CookieJar())["username"]
+        except ApiError as error:
+            return error.code
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(send, [owner.sign()] * 4)) == ["erin"] + ["unknown_ceremony"] * 3
+
+
+def test_bad_input_is_refused_and_an_unknown_name_looks_like_any(url):
+    site = Site(url)
+    bodies = [b"{", b"null", b"\xff\xfe", b"[" * 10_000, {"username": "x" * 66_000}]
+    bodies += [{"username": name, "ceremony": name} for name in (7, ["a"], " ", "a\0", "\ud800")]
+    bodies += [{"username": "new", "hints": 7}, {"username": "new", "extensions": {"a": 10**400}}]
+    for route in "register/start", "register/finish", "login/start", "login/finish":
+        for body in bodies:
+            assert code(site.post, f"/api/{route}", body), (route, body)
+    [decoy] = site.post("/api/login/start", {"username": "nobody"})["publicKey"]["allowCredentials"]
+    assert len(decoy["id"]) == 102  # A discoverable ID of 32 bytes, and its hint.
+
+
+def test_a_key_without_a_pin_is_only_ever_a_second_factor(django, pqsk_key):
+    with_password(django, pqsk_key, "carol")[0].register()
+    carol, visit = with_password(django, pqsk_key, "carol")
+    assert "Use one of your keys" in visit("/private")
+    assert "Use one of your keys" in visit("/accounts/password/change/")
+    assert code(carol.post, "/api/register/start", {"addKey": True}) == "not_signed_in"
+
+    thief = User(pqsk_key, carol.server, "carol")
+    assert code(thief.finish, carol.sign()) == "not_signed_in"
+    start = thief.post("/api/login/start", {"username": "carol"})
+    start["credential"] = thief.get(start["publicKey"] | {"userVerification": "discouraged"})
+    assert code(thief.finish, start) == "user_not_verified"
+    carol.sign_in()
+    assert "Welcome, carol" in visit("/private")
+
+
+def test_django_follows_the_state_of_the_account(django, pqsk_key):
+    def sql(statement):
+        with closing(sqlite3.connect(django.database)) as database, database:
+            return database.execute(statement).fetchall()
+
+    pqsk_key.set_pin(PIN)
+    dave, visit = with_password(django, pqsk_key, "dave")
+    [(pk,)] = sql("SELECT id FROM auth_user WHERE username = 'dave'")
+    columns = 'account_emailaddress (user_id, email, verified, "primary")'
+    sql(f"INSERT INTO {columns} VALUES ({pk}, 'dave@example.com', 0, 1)")
+    assert code(dave.register) == "unverified_email"
+    sql("UPDATE account_emailaddress SET verified = 1")
+    dave.register()
+    sql(f"UPDATE auth_user SET is_active = 0 WHERE id = {pk}")
+    assert code(User(pqsk_key, dave.server, "dave").sign_in) == "account_disabled"
+    sql(f"UPDATE auth_user SET is_active = 1 WHERE id = {pk}")
+    [(key,)] = sql(f"SELECT id FROM pqsk_key WHERE user_id = {pk}")
+    assert key in visit("/keys/")
+    assert key not in visit("/keys/", remove=key)
+    assert 'data-next="/private"' in visit("/keys/?next=//example.com")
+
+
+def test_browsers_on_django_with_allauth(django, newcomer, pqsk_key):
+    browser, page, name = newcomer.browser, newcomer.page, newcomer.browser.name
+    pqsk_key.set_pin(PIN)
+
+    def press(button, pins=0, then=f"Welcome, {name}", nameless=False):
+        page.get_by_role("button", name=button).press("Enter")
+        for touch in range(pins):
+            if touch:
+                page.get_by_text("Touch your key once more").wait_for()
+            browser.enter_pin(PIN)
+            if nameless and name == "chromium" and not touch:
+                browser.press("Continue")
+        page.get_by_text(then).wait_for()
+
+    def give_password(then):
+        page.goto(f"{django.origin}/private")
+        page.locator("[name=login]").fill(name)
+        page.locator("[name=password]").fill("a password")
+        press("Sign In", then=then)
+
+    def sign_out():
+        page.goto(f"{django.origin}/keys/")
+        press("Sign out", then="Sign in with a key")
+
+    def lose():
+        User(pqsk_key, Site(f"{django.origin}/keys"), name).lose(S)
+
+    give_password(then=f"Welcome, {name}")
+    page.goto(f"{django.origin}/keys/")
+    press("Add a key", 1, then="last used never")
+    sign_out()
+    give_password(then="Use one of your keys")
+    press("Use your key", 1)
+
+    sign_out()
+    lose()
+    page.get_by_label("User name").fill(name.title())
+    press("Sign in", 1)
+    for losses in 0, 1:  # Without a name there is no hint, so lost answers cost a second touch.
+        sign_out()
+        if losses:
+            lose()
+        press("Sign in", 1 + losses, nameless=True)
+
+
+@chromium_only
+def test_the_flask_page(flask, newcomer, pqsk_key, pqsk_start_key):
+    browser, page = newcomer.browser, newcomer.page
+
+    def outcome(target):
+        target.press("Enter")
+        browser.enter_pin(PIN)
+        return page.locator("#message:not(:empty)").inner_text()
+
+    spare = pqsk_start_key()
+    for key in pqsk_key, spare:
+        key.set_pin(PIN)
+    assert f"Running on {flask.origin}" in flask.output
+    page.goto(flask.origin)
+    page.get_by_label("User name").fill("alice")
+    assert outcome(page.get_by_role("button", name="Register")) == "Your account is made."
+    page.reload()
+    page.get_by_text("You are alice.").wait_for()
+    browser.plug_in(spare.socket)
+    assert outcome(page.get_by_role("button", name="Add a key")) == "The key is added."
+    page.get_by_role("button", name="Sign out").press("Enter")
+    page.get_by_label("User name").fill("alice")
+    assert outcome(page.get_by_label("User name")) == "Signed in on the shallow tier."
