@@ -32,6 +32,8 @@ impl Site {
         let mut config = Config::new([ORIGIN]).unwrap();
         config.policy.suites = pqsk_rp::Suite::ALL.to_vec();
         config.policy.lazy_commits = lazy_commits;
+        // The PIN is given only to register a discoverable credential, and never to sign in.
+        config.policy.user_verification = pqsk_rp::Requirement::Discouraged;
         config.ceremony_timeout = Duration::from_secs(3600);
         config.max_ceremonies = 1_000_000;
         let store = Arc::new(Fragile {
