@@ -30,10 +30,32 @@ pub(crate) fn verify(point: &[u8], message: &[u8], signature: &[u8]) -> bool {
     let (Ok(key), Ok(signature)) = (key, Signature::from_slice(signature)) else {
         return false;
     };
+    #[cfg(feature = "host")]
+    if let Some(host) = host::HOST.get() {
+        let point = key.to_encoded_point(false);
+        return host(point.as_bytes(), message, signature.to_der().as_bytes());
+    }
     #[cfg(any(unix, windows))]
     return arithmetic::verify(&key.to_encoded_point(false), message, &signature.to_bytes());
     #[cfg(not(any(unix, windows)))]
     p256::ecdsa::signature::Verifier::verify(&key, message, &signature).is_ok()
+}
+
+#[cfg(feature = "host")]
+pub use self::host::verify_on_host;
+
+#[cfg(feature = "host")]
+mod host {
+    extern crate std;
+
+    type Verify = fn(&[u8], &[u8], &[u8]) -> bool;
+
+    pub(super) static HOST: std::sync::OnceLock<Verify> = std::sync::OnceLock::new();
+
+    /// Has `host` check signatures from now on, given an uncompressed point, a message and DER.
+    pub fn verify_on_host(host: Verify) {
+        HOST.get_or_init(|| host);
+    }
 }
 
 /// The secret that `key` shares with the owner of `other`.

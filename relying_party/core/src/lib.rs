@@ -73,6 +73,8 @@ pub use config::{Config, Policy};
 pub use credential::Credential;
 pub use error::{ConfigError, Error, Result};
 pub use evidence::Evidence;
+#[cfg(feature = "host")]
+pub use key::host::verify_on_host;
 pub use login::{Assertion, LoginState, Verdict};
 pub use origin::Origin;
 pub use pq_sig::ticket::Issuer as TicketIssuer;

@@ -13,7 +13,7 @@ mod avx512;
 mod cortex_m4;
 #[cfg(feature = "engine")]
 pub(crate) mod engine;
-#[cfg(target_pointer_width = "64")]
+#[cfg(any(target_pointer_width = "64", target_feature = "simd128"))]
 mod lanes;
 #[cfg(target_arch = "x86_64")]
 mod paired;
@@ -26,7 +26,7 @@ mod sha_ni;
 pub(crate) mod shake;
 #[cfg(test)]
 mod tests;
-#[cfg(target_pointer_width = "64")]
+#[cfg(any(target_pointer_width = "64", target_feature = "simd128"))]
 mod vector;
 
 // A microcontroller's kernel has nothing faster, and its flash should hold one SHA-256.
@@ -98,7 +98,7 @@ enum Kind {
     Avx2,
     #[cfg(target_arch = "aarch64")]
     ArmSha2,
-    #[cfg(target_pointer_width = "64")]
+    #[cfg(any(target_pointer_width = "64", target_feature = "simd128"))]
     Vector,
     #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
     CortexM4,
@@ -131,7 +131,7 @@ impl Kernel {
             has_avx2::get().then_some(Kind::Avx2),
             #[cfg(target_arch = "aarch64")]
             has_arm_sha2::get().then_some(Kind::ArmSha2),
-            #[cfg(target_pointer_width = "64")]
+            #[cfg(any(target_pointer_width = "64", target_feature = "simd128"))]
             Some(Kind::Vector),
             #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
             Some(Kind::CortexM4),
@@ -169,7 +169,7 @@ impl Kernel {
             Kind::Avx2 => "AVX2",
             #[cfg(target_arch = "aarch64")]
             Kind::ArmSha2 => "ARMv8 SHA-2",
-            #[cfg(target_pointer_width = "64")]
+            #[cfg(any(target_pointer_width = "64", target_feature = "simd128"))]
             Kind::Vector => "128-bit vectors",
             #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
             Kind::CortexM4 => "Cortex-M4",
@@ -243,7 +243,7 @@ impl Kernel {
             #[cfg(target_arch = "aarch64")]
             // SAFETY: `available` made this kernel only after it had found the SHA-2 instructions.
             Kind::ArmSha2 => unsafe { arm_sha2::advance::<N>(midstate, chains) },
-            #[cfg(target_pointer_width = "64")]
+            #[cfg(any(target_pointer_width = "64", target_feature = "simd128"))]
             Kind::Vector => vector::advance::<N, 4>(midstate, chains),
             #[cfg(all(target_arch = "arm", feature = "cortex-m4"))]
             Kind::CortexM4 => cortex_m4::advance::<N>(midstate, chains),
@@ -260,6 +260,7 @@ pub(crate) const INITIAL_STATE: [u32; 8] = [
 /// SHA-256's round constants (FIPS 180-4, section 4.2.2).
 #[cfg(any(
     target_pointer_width = "64",
+    target_feature = "simd128",
     all(target_arch = "arm", feature = "cortex-m4")
 ))]
 const ROUND_CONSTANTS: [u32; 64] = [

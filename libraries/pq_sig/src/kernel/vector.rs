@@ -1,8 +1,8 @@
 //! One chain in each 32-bit element of a vector register.
 //!
 //! This is plain SHA-256 on words that lie side by side in memory, in a loop that the compiler
-//! turns into vector instructions. AVX2, SSE2 and NEON therefore share one source with no
-//! intrinsics, and a test of any width on any processor tests the logic of them all.
+//! turns into vector instructions. AVX2, SSE2, NEON and WebAssembly therefore share one source
+//! with no intrinsics, and a test of any width on any processor tests the logic of them all.
 
 use super::lanes::{self, Lanes};
 use super::{Chain, ROUND_CONSTANTS, block};

@@ -52,7 +52,7 @@ pub(super) fn verify(statement: &Statement<'_>) -> Result<Proof> {
         "it certifies another key than its pubArea",
     )?;
     require(
-        extra_data == hash.digest(statement.message).as_ref(),
+        extra_data == hash.digest(statement.message),
         "it certifies another registration",
     )?;
     statement.check_signature(&key, scheme, info)?;
@@ -103,7 +103,7 @@ fn read_public_area(area: &[u8]) -> Option<(Key, Vec<u8>)> {
         0x0d => Hash::Sha512,
         _ => return None,
     };
-    let name = [&name_algorithm.to_be_bytes(), hash.digest(area).as_ref()].concat();
+    let name = [&name_algorithm.to_be_bytes()[..], &hash.digest(area)].concat();
     fields.0.is_empty().then_some((key, name))
 }
 

@@ -1,7 +1,12 @@
 //! Keys that stay the same from one signature to the next, whether COSE, X.509 or a TPM gave them.
 
+#[cfg(feature = "host")]
+pub(crate) mod host;
+#[cfg(feature = "ring")]
+mod native;
+
 use libcrux_ml_dsa::{MLDSASignature, MLDSAVerificationKey, ml_dsa_44, ml_dsa_65, ml_dsa_87};
-use ring::{digest, signature as ring_signature};
+use sha2::{Digest, Sha256, Sha384, Sha512};
 
 const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=8192;
 /// ring takes no larger exponent.
@@ -96,7 +101,8 @@ impl Key {
                 };
                 (is_on_curve, "its point is not on its curve")
             }
-            Self::Ed25519(key) => (key.len() == 32, "an Ed25519 key must have 32 bytes"),
+            Self::Ed25519(key) if key.len() != 32 => (false, "an Ed25519 key must have 32 bytes"),
+            Self::Ed25519(key) => (!has_small_order(key), "anyone could sign for its point"),
             Self::MlDsa(level, key) => {
                 let len = match level {
                     Level::MlDsa44 => ml_dsa_44::MLDSA44VerificationKey::len(),
@@ -111,84 +117,50 @@ impl Key {
 
     /// Whether this key made `signature` by `scheme`. A scheme for another kind of key never verifies.
     pub(crate) fn verifies(&self, scheme: Scheme, message: &[u8], signature: &[u8]) -> bool {
-        let verified = match (self, scheme) {
-            (Self::Ecdsa(curve, point), Scheme::Ecdsa(hash)) => {
-                ecdsa(*curve, hash, point, message, signature)
-            }
-            (Self::Ed25519(key), Scheme::Ed25519) => {
-                by_ring(&ring_signature::ED25519, key, message, signature)
-            }
-            (Self::Rsa { n, e }, _) => rsa_padding(scheme).and_then(|padding| {
-                let key = ring_signature::RsaPublicKeyComponents { n, e };
-                key.verify(padding, message, signature).ok()
-            }),
-            (Self::MlDsa(level, key), _) if scheme == Scheme::MlDsa(*level) => {
-                ml_dsa(*level, key, message, signature)
-            }
-            _ => None,
-        };
-        verified.is_some()
+        if let Self::MlDsa(level, key) = self {
+            return scheme == Scheme::MlDsa(*level)
+                && ml_dsa(*level, key, message, signature).is_some();
+        }
+        #[cfg(feature = "host")]
+        if let Some(verdict) = host::ask(self, scheme, message, signature) {
+            return verdict;
+        }
+        #[cfg(feature = "ring")]
+        return native::verify(self, scheme, message, signature).is_some();
+        #[cfg(not(feature = "ring"))]
+        false
     }
 }
 
 impl Hash {
-    pub(crate) fn digest(self, message: &[u8]) -> digest::Digest {
-        let algorithm = match self {
-            Self::Sha1 => &digest::SHA1_FOR_LEGACY_USE_ONLY,
-            Self::Sha256 => &digest::SHA256,
-            Self::Sha384 => &digest::SHA384,
-            Self::Sha512 => &digest::SHA512,
-        };
-        digest::digest(algorithm, message)
+    pub(crate) fn digest(self, message: &[u8]) -> Vec<u8> {
+        match self {
+            #[cfg(feature = "ring")]
+            Self::Sha1 => native::sha1(message),
+            #[cfg(not(feature = "ring"))]
+            Self::Sha1 => host::sha1(message),
+            Self::Sha256 => Sha256::digest(message).to_vec(),
+            Self::Sha384 => Sha384::digest(message).to_vec(),
+            Self::Sha512 => Sha512::digest(message).to_vec(),
+        }
     }
 }
 
-/// ring is several times as fast as RustCrypto, which takes the cases that ring lacks.
-fn ecdsa(curve: Curve, hash: Hash, point: &[u8], message: &[u8], signature: &[u8]) -> Option<()> {
-    macro_rules! by_rust_crypto {
-        ($curve:ident) => {{
-            use $curve::ecdsa::signature::hazmat::PrehashVerifier;
-            let key = $curve::ecdsa::VerifyingKey::from_sec1_bytes(point).ok()?;
-            let signature = $curve::ecdsa::Signature::from_der(signature).ok()?;
-            return key
-                .verify_prehash(hash.digest(message).as_ref(), &signature)
-                .ok();
-        }};
-    }
-    let algorithm = match (curve, hash) {
-        (Curve::P256, Hash::Sha256) => &ring_signature::ECDSA_P256_SHA256_ASN1,
-        (Curve::P256, Hash::Sha384) => &ring_signature::ECDSA_P256_SHA384_ASN1,
-        (Curve::P384, Hash::Sha256) => &ring_signature::ECDSA_P384_SHA256_ASN1,
-        (Curve::P384, Hash::Sha384) => &ring_signature::ECDSA_P384_SHA384_ASN1,
-        (Curve::P256, _) => by_rust_crypto!(p256),
-        (Curve::P384, _) => by_rust_crypto!(p384),
-        (Curve::P521, _) => by_rust_crypto!(p521),
-    };
-    by_ring(algorithm, point, message, signature)
-}
-
-fn by_ring(
-    algorithm: &'static dyn ring_signature::VerificationAlgorithm,
-    key: &[u8],
-    message: &[u8],
-    signature: &[u8],
-) -> Option<()> {
-    ring_signature::UnparsedPublicKey::new(algorithm, key)
-        .verify(message, signature)
-        .ok()
-}
-
-fn rsa_padding(scheme: Scheme) -> Option<&'static ring_signature::RsaParameters> {
-    Some(match scheme {
-        Scheme::Pkcs1(Hash::Sha1) => &ring_signature::RSA_PKCS1_2048_8192_SHA1_FOR_LEGACY_USE_ONLY,
-        Scheme::Pkcs1(Hash::Sha256) => &ring_signature::RSA_PKCS1_2048_8192_SHA256,
-        Scheme::Pkcs1(Hash::Sha384) => &ring_signature::RSA_PKCS1_2048_8192_SHA384,
-        Scheme::Pkcs1(Hash::Sha512) => &ring_signature::RSA_PKCS1_2048_8192_SHA512,
-        Scheme::Pss(Hash::Sha256) => &ring_signature::RSA_PSS_2048_8192_SHA256,
-        Scheme::Pss(Hash::Sha384) => &ring_signature::RSA_PSS_2048_8192_SHA384,
-        Scheme::Pss(Hash::Sha512) => &ring_signature::RSA_PSS_2048_8192_SHA512,
-        _ => return None,
-    })
+/// Whether this is one of the eight points for which anyone can sign, in any encoding.
+fn has_small_order(ed25519: &[u8]) -> bool {
+    // Their y-coordinates, without the sign of x: 0, 1, -1, the two of order 8, and p and p + 1.
+    const SMALL: [&str; 7] = [
+        "0000000000000000000000000000000000000000000000000000000000000000",
+        "0100000000000000000000000000000000000000000000000000000000000000",
+        "ecffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f",
+        "26e8958fc2b227b045c3f489f2ef98f0d5dfac05d3c63339b13802886d53fc05",
+        "c7176a703d4dd84fba3c0b760d10670f2a2053fa2c39ccc64ec7fd7792ac037a",
+        "edffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f",
+        "eeffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff7f",
+    ];
+    let mut y = ed25519.to_vec();
+    y[31] &= 0x7f;
+    SMALL.contains(&hex::encode(y).as_str())
 }
 
 fn ml_dsa(level: Level, key: &[u8], message: &[u8], signature: &[u8]) -> Option<()> {
