@@ -53,21 +53,11 @@ needs_binary() {
 }
 
 package_npm() {
-    local wasm=wasm32-unknown-unknown
     needs npm "Install Node.js 20 or later."
     needs cargo "Install Rust with rustup."
-    [[ -d $(rustc --print target-libdir --target $wasm) ]] || rustup target add $wasm
-    tool 'ziglang==0.17.1'
     cd relying_party/node
-    CC_wasm32_unknown_unknown=$PWD/zig-cc AR_wasm32_unknown_unknown='python-zig ar' \
-        cargo build --locked -p pqsk-wasm --target $wasm --profile wasm --target-dir "$target"
-    rm -rf build
-    install -Dm644 "$target/$wasm/wasm/pqsk_wasm.wasm" build/core.wasm
-    cp ../web/pqsk.js build/browser.js
-    cp "$root/LICENSE" build/
-    [[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --silent
-    node_modules/.bin/tsc
-    npm pack --silent --pack-destination "$out"
+    [[ node_modules/.package-lock.json -nt package.json ]] || npm install --silent --ignore-scripts
+    CARGO_TARGET_DIR=$target npm pack --loglevel=warn --pack-destination "$out"
 }
 
 package_wheel() {

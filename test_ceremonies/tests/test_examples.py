@@ -1,17 +1,19 @@
-"""The example sites, set up from the packages and outside the checkout."""
+"""The Express example, and so `pqsk/express`, set up from the package and outside the checkout."""
 
 import json
 import re
 import sqlite3
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from copy import deepcopy
+from http.cookiejar import CookieJar
 
 import pytest
 from fido2.utils import websafe_decode
 
 from model_key import REPOSITORY
 from packages import copy_examples, package, run
+from page_rig import PIN
 from pqsk.testing import ApiError, Site, User
 from support import kit, with_response
 
@@ -22,24 +24,23 @@ ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("
 pytestmark = pytest.mark.packaged
 
 
-@pytest.fixture(scope="session", params=["express", "flask"])
-def example(request, tmp_path_factory):
-    """The command that starts an example, and its folder."""
-    folder = copy_examples(tmp_path_factory.mktemp("checkout")) / request.param
-    if request.param == "express":
-        package("npm")
-        run("npm", "install", cwd=folder)
-        return ["node", "app.js"], folder
-    package("wheel")
-    run(sys.executable, "-m", "venv", ".venv", cwd=folder)
-    run(".venv/bin/pip", "install", "-r", "requirements.txt", cwd=folder)
-    return [folder / ".venv/bin/python", "-E", "app.py"], folder
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    package("npm")
+    folder = copy_examples(tmp_path_factory.mktemp("checkout")) / "express"
+    run("npm", "install", cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def pqsk_key(pqsk_key):
+    pqsk_key.set_pin(PIN)
+    return pqsk_key
 
 
 @pytest.fixture
 def pqsk_site(example, pqsk_start_app):
-    command, folder = example
-    site = pqsk_start_app(*command, cwd=folder)
+    site = pqsk_start_app("node", "app.js", cwd=example)
     yield site
     assert not re.search(r"Traceback|\n +at ", site.output)
 
@@ -55,31 +56,45 @@ def refusal(call, *arguments, **options):
 def register_with(user, algorithm):
     start = user.post("/api/register/start", {"username": user.name})
     only = {"pubKeyCredParams": [{"type": "public-key", "alg": algorithm}]}
+    only["authenticatorSelection"] = {"residentKey": "discouraged", "userVerification": "required"}
     made = user.create(start["publicKey"] | only | {"user": {"id": "AA", "name": user.name}})
     return user.post("/api/register/finish", {"ceremony": start["ceremony"], "credential": made})
 
 
 def stored_credentials(site):
     with closing(sqlite3.connect(site.database, timeout=120)) as database:
-        return database.execute("SELECT * FROM credentials").fetchall()
+        return database.execute("SELECT * FROM pqsk_credentials").fetchall()
 
 
 @pytest.mark.parametrize("pqsk_browser", ["chromium"], indirect=True)
-def test_chromium_signs_in_on_all_three_tiers(pqsk_site, pqsk_browser, pqsk_user):
+def test_chromium_signs_in_on_all_three_tiers(pqsk_site, pqsk_browser, pqsk_user, pqsk_start_key):
     page = pqsk_browser.page
 
     def press(button):
-        page.get_by_role("button", name=button).press("Enter")
+        # Enter in the field signs in.
+        named = page.get_by_role("button", name=button)
+        (page.get_by_label("User name") if button == "Sign in" else named).press("Enter")
+        if button != "Sign out":
+            pqsk_browser.enter_pin(PIN)
         return page.locator("#message:not(:empty)").inner_text()
 
     page.goto(pqsk_site.origin)
     page.get_by_label("User name").fill("alice")
-    assert press("Register") == "Signed in as alice."
-    for losses, tier in (0, "shallow"), (S, "deep"), (S + D, "backup"), (0, "shallow"):
+    assert press("Create account") == "Your account is ready."
+    for losses, tier in (0, "shallow"), (S, "deep"), (S + D, "backup"):
         assert press("Sign out") == "Signed out."
         pqsk_user.lose(losses)
-        assert press("Sign in") == f"Signed in as alice, on the {tier} tier."
-    assert page.evaluate("fetch('/api/session').then(r => r.json())")["username"] == "alice"
+        assert press("Sign in") == f"Signed in on the {tier} tier."
+
+    page.reload()
+    page.get_by_text("You are alice.").wait_for()
+    spare = pqsk_start_key()
+    spare.set_pin(PIN)
+    pqsk_browser.plug_in(spare.socket)
+    assert press("Add a key") == "The key was added."
+    assert User(spare, pqsk_site).sign_in()["username"] == "alice"
+    assert press("Sign out") == "Signed out."
+    page.get_by_label("User name").fill("alice")
 
     # The browser's own answer never arrives, and is then sent eight times at once.
     held = []
@@ -99,8 +114,10 @@ def test_simplewebauthns_browser_half_still_works(pqsk_site, pqsk_browser, pqsk_
         ("login", "startAuthentication", {"tier": "shallow"}),
     ]:
         start = pqsk_user.post(f"/api/{route}/start", {"username": "alice"})
-        script = f"optionsJSON => SimpleWebAuthnBrowser.{call}({{ optionsJSON }})"
-        answer = pqsk_browser.page.evaluate(script, start["publicKey"])
+        script = f"o => {{ answer = SimpleWebAuthnBrowser.{call}({{ optionsJSON: o }}) }}"
+        pqsk_browser.page.evaluate(script, start["publicKey"])
+        pqsk_browser.enter_pin(PIN)
+        answer = pqsk_browser.page.evaluate("answer")
         done = pqsk_user.post(f"/api/{route}/finish", start | {"credential": answer})
         assert done == {"username": "alice", **expected}
 
@@ -163,6 +180,7 @@ def test_the_wish_for_a_resident_key_is_passed_on(pqsk_user):
 
 def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
     spare = User(pqsk_start_key(), pqsk_site)
+    spare.key.set_pin(PIN)
 
     def begin():
         start = spare.post("/api/register/start", {"username": "alice"})
@@ -175,8 +193,13 @@ def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
         assert refusal(spare.post, "/api/register/start", {"username": name}) == "username_taken"
 
     spare.cookies = pqsk_user.cookies
-    signed_out_since = begin()
+    assert refusal(spare.post, "/api/register/start", {"username": "alicf"}) == "signed_in"
+    signed_out_since, stolen = begin(), CookieJar()
+    for cookie in spare.cookies:
+        stolen.set_cookie(deepcopy(cookie))
+    assert pqsk_site.get("/api/session", stolen) == {"username": "alice"}
     spare.post("/api/logout", {})
+    assert pqsk_site.get("/api/session", stolen) == {"username": None}
     assert refusal(spare.post, "/api/register/finish", signed_out_since) == "not_signed_in"
     assert refusal(spare.post, "/api/register/start", {"addKey": True}) == "not_signed_in"
     pqsk_user.sign_in()
@@ -198,10 +221,6 @@ def test_bad_input_is_refused_and_changes_nothing(pqsk_site, pqsk_user, pqsk_key
         for body in bodies:
             assert refusal(pqsk_user.post, route, body), (route, body)
 
-    def client_data(signed, **changes):
-        fields = json.loads(websafe_decode(signed["credential"]["response"]["clientDataJSON"]))
-        return with_response(signed, clientDataJSON=json.dumps(fields | changes).encode())
-
     def credential(signed, **changes):
         return signed | {"credential": signed["credential"] | changes}
 
@@ -211,12 +230,6 @@ def test_bad_input_is_refused_and_changes_nothing(pqsk_site, pqsk_user, pqsk_key
         ("malformed", lambda s: credential(s, response={})),
         ("malformed", lambda s: with_response(s, clientDataJSON=b"{")),
         ("malformed", lambda s: with_response(s, authenticatorData=b"short")),
-        ("malformed", lambda s: client_data(s, origin=7)),
-        ("wrong_type", lambda s: client_data(s, type="webauthn.create")),
-        ("wrong_challenge", lambda s: client_data(s, challenge="AAAA")),
-        ("wrong_origin", lambda s: client_data(s, origin="http://localhost:1")),
-        ("cross_origin", lambda s: client_data(s, crossOrigin=True)),
-        ("wrong_rp_id", lambda s: with_response(s, authenticatorData=bytes(32) + b"\1\0\0\0\0")),
         ("unknown_credential", lambda s: credential(s, id="AAAA", rawId="AAAA")),
         (
             "unknown_credential wrong_user_handle",
@@ -230,28 +243,24 @@ def test_bad_input_is_refused_and_changes_nothing(pqsk_site, pqsk_user, pqsk_key
     assert pqsk_user.sign_in()["username"] == "alice"
 
 
-@pytest.mark.parametrize("algorithm", [-65601, -7])
-def test_wrong_flags_are_refused(pqsk_site, pqsk_user, pqsk_key, algorithm):
-    def step_up():
-        body = {"username": "alice", "userVerification": "required"}
-        start = pqsk_user.post("/api/login/start", body)
-        answer = pqsk_user.get(start["publicKey"] | {"userVerification": "discouraged"})
-        return pqsk_user.finish({"ceremony": start["ceremony"], "credential": answer})
+def test_every_case_of_the_kits_check_passes(pqsk_site):
+    checks = json.loads(kit("check", pqsk_site.origin, "--json").stdout)["checks"]
+    assert [check for check in checks if check["outcome"] == "fail"] == []
+    assert sum(check["outcome"] == "pass" for check in checks) > 50
 
-    wrong = [({"up": False}, "user_not_present"), ({"bs": True}, "backup_flags")]
-    for flags, code in wrong:
-        pqsk_key.force_flags(**flags)
-        assert refusal(register_with, pqsk_user, algorithm) == code
-    pqsk_key.force_flags()
-    register_with(pqsk_user, algorithm)
-    assert refusal(step_up) == "user_not_verified"
-    for flags, code in wrong:
-        pqsk_key.force_flags(**flags)
-        assert refusal(pqsk_user.sign_in) == code
 
-    # The signature covers the forced flags, so nothing but the flags caused those refusals.
-    pqsk_key.force_flags(uv=True, be=True, bs=True)
-    assert step_up()["username"] == "alice"
+def test_a_name_without_keys_looks_like_any_other(pqsk_site, pqsk_user):
+    def listed(name):
+        (key,) = pqsk_site.post("/api/login/start", {"username": name})["publicKey"][
+            "allowCredentials"
+        ]
+        return len(key["id"]), key["transports"], key["id"][:40]
+
+    pqsk_user.register(discoverable=True)
+    decoy = listed("bob")
+    assert decoy[:2] == listed("alice")[:2]
+    pqsk_site.restart()
+    assert listed(" Bob") == decoy != listed("carol")
 
 
 def test_the_kit_tries_a_running_site(pqsk_site):

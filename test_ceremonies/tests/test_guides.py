@@ -121,19 +121,23 @@ def test_the_guide_runs_on_its_package(guide, part, pqsk_bin):
 @pytest.mark.packaged
 def test_the_readme_adds_keys_to_an_express_site(pqsk_bin):
     package("npm")
-    package("wheel")
     # The reader's own site, with the two lines that the README has them add.
     site = """```sh
 npm install express express-session
+```
+<!-- file: users.mjs -->
+```js
+export const findUserById = (id) => (id === 7 ? { id, name: "bob" } : undefined);
+export const findUserByName = (name) => (name === "bob" ? findUserById(7) : undefined);
 ```
 <!-- file: site.mjs -->
 ```js
 import express from "express";
 import session from "express-session";
-import { passkeys } from "./passkeys.mjs";
+import { keys } from "./keys.mjs";
 const app = express().use(session({ secret: "s", resave: false, saveUninitialized: false }));
-app.use(passkeys);
-const bob = { username: "bob ", cart: 1 };
+app.use(keys);
+const bob = { userId: 7, cart: 1 };
 app.post("/api/hook", express.raw({ type: "*/*" }), (req, res) => res.send(typeof req.body.length));
 app.post("/api/password", (req, res) => res.json(Object.assign(req.session, bob)));
 app.get("/api/me", (req, res) => res.json(req.session));
@@ -143,21 +147,22 @@ app.listen(3000, "127.0.0.1", () => console.log("ready"));
     readme = (REPOSITORY / "README.md").read_text()
     checks = """
 ```sh
+node site.mjs &
 post() { curl -s --noproxy '*' --json "$2" "127.0.0.1:3000/api/$1" | grep "$3"; }
 post hook '{}' number
-post register/start '{"addKey": true}' not_signed_in
-post register/start '{}' invalid_username
-post login/start '{"userVerification": "required"}' '"userVerification":"required"'
-post register/start '{"username": "a", "residentKey": "preferred"}' '"residentKey":"preferred"'
-kit/bin/python - <<'PYTHON'
+post register/start '{"username": "bob"}' not_signed_in
+post register/start '{"username": "carol"}' not_signed_in
+python - <<'PYTHON'
 from pqsk.testing import Key, Site, User
 with Key() as key:
-    user = User(key, site := Site("http://localhost:3000"))
+    key.set_pin("1234")
+    user = User(key, site := Site("http://localhost:3000"), "bob")
     user.post("/api/password", {})
-    start = user.post("/api/register/start", {"addKey": True})
-    user.post("/api/register/finish", start | {"credential": user.create(start["publicKey"])})
-    session = site.get("/api/me", user.cookies)
-assert (session["username"], session["cart"]) == ("bob ", 1)
+    user.register()
+    assert site.get("/api/me", user.cookies)["cart"] == 1
+    later = User(key, site, "bob")
+    later.sign_in()
+    assert site.get("/api/me", later.cookies)["userId"] == 7
 PYTHON
 ```
 """

@@ -1,10 +1,10 @@
-"""Each package, installed outside the checkout. `test_examples.py` runs the wheel and npm's."""
+"""Each package, installed outside the checkout. The sites' own tests run the wheel and npm's."""
 
-import json
 import os
 import re
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -77,30 +77,6 @@ def test_the_wheel_holds_the_browser_module():
     assert module == (REPOSITORY / "relying_party/web/pqsk.js").read_bytes()
 
 
-def test_npms_package_has_types_and_loads_from_commonjs(tmp_path):
-    (tmp_path / "package.json").write_text("{}")
-    run("npm", "install", "--offline", package("npm"), cwd=tmp_path)
-    names = run("node", "-p", "Object.keys(require('pqsk')).join()", cwd=tmp_path)
-    assert "RelyingParty" in names
-
-    (tmp_path / "site.mts").write_text("""
-        import { type Credential, RelyingParty, type Store } from "pqsk";
-        import { Client } from "pqsk/browser";
-        declare const store: Store<Credential & { owner: number }>;
-        const rp = new RelyingParty({ origins: ["https://example.com"], store });
-        const { state } = await rp.generateAuthenticationOptions();
-        const done = await rp.verifyAuthenticationResponse({ response: 0, state });
-        const owner: number = done.authenticationInfo.credential.owner;
-        // @ts-expect-error
-        rp.generateRegistrationOptions({});
-        // @ts-expect-error
-        new Client().signIn({ username: owner });
-    """)
-    options = {"strict": True, "noEmit": True, "module": "nodenext", "types": []}
-    (tmp_path / "tsconfig.json").write_text(json.dumps({"compilerOptions": options}))
-    run(REPOSITORY / "relying_party/node/node_modules/.bin/tsc", cwd=tmp_path)
-
-
 @pytest.fixture
 def git_url():
     if not (REPOSITORY / ".git").exists():
@@ -114,6 +90,17 @@ def test_pip_installs_from_git(git_url, tmp_path):
     assert (tmp_path / "pqsk/static/pqsk.js").stat().st_size > 1000
     replay = [tmp_path / "bin/pqsk-kit", "replay", "--python-only", FIXTURE]
     assert "ceremonies verify" in run(*replay, env={"PYTHONPATH": tmp_path})
+
+
+def test_npm_installs_from_git(git_url, tmp_path):
+    package("npm")  # Its build has compiled the dependencies.
+    (tmp_path / "package.json").write_text("{}")
+    source = "git+{}#{}::path:relying_party/node".format(*git_url)
+    target = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")).absolute()
+    run("npm", "install", source, cwd=tmp_path, env={"CARGO_TARGET_DIR": target})
+    script = """new (require("pqsk").RelyingParty)({origins: ["https://a.example"],
+        store: {load() {}, replace() {}}}).generateAuthenticationOptions().then(console.log)"""
+    assert "rpId: 'a.example'" in run("node", "-e", script, cwd=tmp_path)
 
 
 def test_cargo_installs_from_git(git_url, tmp_path):

@@ -1,18 +1,26 @@
 /** Calls into the WebAssembly. `src/lib.rs` is the other end. */
 
-import { randomFillSync } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { compile, verify } from "#host";
 
 import { PqskError } from "./errors.js";
 
 /** @typedef {{value?: any, refusal?: {code: string, status: number, message: string}, misuse?: string}} Reply */
+/** @typedef {(call: string, check: (question: string) => boolean) => Reply} Run */
 
-const compiled = new WebAssembly.Module(readFileSync(new URL("../build/core.wasm", import.meta.url)));
+/**
+ * A classical signature for the host to check, in WebCrypto's terms and base64url.
+ *
+ * @typedef {{key: JsonWebKey, algorithm: {name: string, hash?: string, saltLength?: number}, message: string, signature: string}} Question
+ */
+
+/** @type {WebAssembly.Module | undefined} */
+let compiled;
+const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
 
 /** The core, set up for one site. */
 export class Core {
   #settings;
-  /** @type {((call: string) => Reply) | null} */
+  /** @type {Run | null} */
   #run;
 
   /** @param {object} settings */
@@ -22,17 +30,33 @@ export class Core {
   }
 
   /**
+   * The core cannot wait, and changes nothing. So where the host verifies asynchronously, the reply
+   * is thrown away, and the call is made again once the verdict is in.
+   *
    * @param {object} call
-   * @returns {any}
+   * @param {Map<string, boolean>} [verdicts] The host's answers so far, which this call adds to.
+   * @returns {Promise<any>}
    */
-  call(call) {
+  async call(call, verdicts = new Map()) {
     const text = JSON.stringify(call);
-    const run = this.#run ?? start(this.#settings);
-    // A trap leaves an instance's memory in an unknown state, so only one that returns is kept.
-    this.#run = null;
-    const reply = run(text);
-    this.#run = run;
-    return valueOf(reply);
+    for (;;) {
+      /** @type {Promise<unknown> | undefined} */
+      let pending;
+      const run = this.#run ?? start(this.#settings);
+      // A trap leaves an instance's memory in an unknown state, so only one that returns is kept.
+      this.#run = null;
+      const reply = run(text, (question) => {
+        if (!pending && !verdicts.has(question)) {
+          const verdict = verify(JSON.parse(question));
+          if (typeof verdict === "boolean") verdicts.set(question, verdict);
+          else pending = verdict.then((late) => verdicts.set(question, late));
+        }
+        return verdicts.get(question) === true;
+      });
+      this.#run = run;
+      if (!pending) return valueOf(reply);
+      await pending;
+    }
   }
 }
 
@@ -49,26 +73,29 @@ export function valueOf({ value, refusal, misuse }) {
 
 /** @param {string} settings */
 function start(settings) {
-  let [call, reply] = [Buffer.alloc(0), ""];
+  let [call, reply] = [new Uint8Array(), ""];
+  /** @type {Parameters<Run>[1]} */
+  let check;
   // Addresses arrive signed, and the buffer is replaced whenever the memory grows.
-  /** @type {(at: number, length: number) => Buffer} */
-  const bytes = (at, length) => Buffer.from(exports.memory.buffer, at >>> 0, length);
+  /** @type {(at: number, length: number) => Uint8Array<ArrayBuffer>} */
+  const bytes = (at, length) => new Uint8Array(exports.memory.buffer, at >>> 0, length);
   /** @type {Record<string, (at: number, length: number) => unknown>} */
   const host = {
-    read_call: (at, length) => call.copy(bytes(at, length)),
-    write_reply: (at, length) => (reply = bytes(at, length).toString()),
-    fill_random: (at, length) => randomFillSync(bytes(at, length)),
+    read_call: (at, length) => bytes(at, length).set(call),
+    write_reply: (at, length) => (reply = decoder.decode(bytes(at, length))),
+    fill_random: (at, length) => crypto.getRandomValues(bytes(at, length)),
+    verify: (at, length) => check(decoder.decode(bytes(at, length))),
   };
   const exports = /** @type {{memory: WebAssembly.Memory, run(length: number, now: number): void}} */ (
-    new WebAssembly.Instance(compiled, { host }).exports
+    new WebAssembly.Instance((compiled ??= compile()), { host }).exports
   );
 
-  /** @type {(text: string) => Reply} */
-  const run = (text) => {
-    call = Buffer.from(text);
+  /** @type {Run} */
+  const run = (text, checker) => {
+    [call, check] = [encoder.encode(text), checker];
     exports.run(call.length, Date.now());
     return JSON.parse(reply);
   };
-  valueOf(run(settings));
+  valueOf(run(settings, () => false));
   return run;
 }

@@ -16,8 +16,8 @@ export class PqskError extends Error {
 }
 
 /**
- * An sd-MSS signature did not verify, but one more touch may. Nothing has changed, and it is no
- * cause for alarm. Run `options` and `state` as a new ceremony, whose own failure is final.
+ * The key was out of step, or left out its PIN, and one more touch may do. Nothing has changed, and it
+ * is no cause for alarm. Run `options` and `state` as a new ceremony, whose own failure is final.
  */
 export class RetryError extends PqskError {
   /** @param {import("./index.js").Ceremony} ceremony */

@@ -5,16 +5,24 @@
  * @module
  */
 
-import { randomBytes } from "node:crypto";
-import { fileURLToPath } from "node:url";
-
+import { asBase64url, asText, changed, demand, fromCore, refuseUnknown, refuseUnsendable, toCore } from "./arguments.js";
 import { Core, valueOf } from "./core.js";
 import { PqskError, RetryError } from "./errors.js";
 
+import * as host from "#host";
+
 export { PqskError, RetryError };
 
-/** The file of `pqsk/browser`, for a site without a bundler to serve beside its `api/` routes. */
-export const browserModule = fileURLToPath(new URL("../build/browser.js", import.meta.url));
+/**
+ * The file of `pqsk/browser`, for a site that is not bundled to serve beside its `api/` routes.
+ *
+ * @type {string}
+ */
+export const browserModule = host.browserModule;
+
+/** How often one sign-in may lose the race for its credential, and how often to nobody. */
+const [MAX_RACES, MAX_IDLE_SWAPS] = [100, 16];
+const NO_KEY = { publicKey: new Uint8Array(), counter: 0 };
 
 /** @typedef {"required" | "preferred" | "discouraged"} Requirement */
 /** @typedef {"security-key" | "client-device" | "hybrid"} ClientHint */
@@ -41,6 +49,9 @@ export const browserModule = fileURLToPath(new URL("../build/browser.js", import
  * @property {(old: Row, next: Row) => boolean | Promise<boolean>} replace
  *   In one atomic, durable step, stores `next` if the `publicKey`, the `counter` and any `details`
  *   are still those of `old`. Says whether it did.
+ * @property {(id: string) => boolean | Promise<boolean>} [spendTicket]
+ *   Needed with `ticketIssuers`. In one atomic, durable step, records a ticket's ID for good, and
+ *   says whether it was new.
  */
 
 /**
@@ -66,6 +77,12 @@ export const browserModule = fileURLToPath(new URL("../build/browser.js", import
  */
 
 /**
+ * Hides that a name has no keys. The secret is one that the site keeps for good.
+ *
+ * @typedef {{secret: string, name: string}} Decoy
+ */
+
+/**
  * @typedef {object} Facts
  * @property {number} algorithm Its COSE number.
  * @property {boolean} postQuantum
@@ -78,8 +95,7 @@ export const browserModule = fileURLToPath(new URL("../build/browser.js", import
  */
 
 /**
- * The attestation ticket that a key spent, where the policy has `ticketIssuers`. **Insert its `id`
- * under a unique index, in the transaction that stores the credential**, and never delete it.
+ * The attestation ticket that a key spent, where the policy has `ticketIssuers`. The store has recorded it.
  *
  * @typedef {{id: string, issuer: string, key: number}} Ticket
  */
@@ -90,33 +106,48 @@ export const browserModule = fileURLToPath(new URL("../build/browser.js", import
  * @property {number} newCounter It is stored already.
  * @property {"shallow" | "deep" | "backup" | null} tier Null unless the key is sd-MSS.
  * @property {number | null} leaf
- * @property {number} skipped Leaves that the key spent on answers that never arrived.
+ * @property {number | null} skipped Leaves that the key spent on answers that never arrived. Null after a renewal.
+ * @property {boolean} chosen Whether the key chose the backup tier, and no losses forced it.
  * @property {string | null} newEpoch The key's reason for starting a new epoch, if it did.
  * @property {boolean} renewed Whether that epoch was a routine renewal, as in `sdmss-128-hash`.
- * @property {boolean} cloneWarning Whether it showed a sign of cloning, such as a counter that fell.
+ * @property {boolean} cloneWarning Whether it showed a sign of cloning that the policy lets pass.
+ */
+
+/**
+ * @typedef {object} Settings
+ * @property {string[]} origins The site's addresses, such as `https://example.com`.
+ * @property {string} [rpID] By default, the host of the first origin.
+ * @property {string} [rpName]
+ * @property {string[]} [topOrigins] The sites that may show this one in a frame.
+ * @property {number} [timeout] How long a ceremony may take, in milliseconds.
+ * @property {Policy} [policy]
  */
 
 /** @template {Credential} [Row=Credential] */
 export class RelyingParty {
   #core;
   #store;
+  /** Whether the policy is silent on user verification, which SimpleWebAuthn then requires. */
+  #verifiesByDefault;
 
-  /**
-   * @param {object} settings
-   * @param {string[]} settings.origins The site's addresses, such as `https://example.com`.
-   * @param {Store<Row>} settings.store
-   * @param {string} [settings.rpID] By default, the host of the first origin.
-   * @param {string} [settings.rpName]
-   * @param {string[]} [settings.topOrigins] The sites that may show this one in a frame.
-   * @param {number} [settings.timeout] How long a ceremony may take, in milliseconds.
-   * @param {Policy} [settings.policy]
-   */
-  constructor({ store, rpID, ...settings }) {
-    if (typeof store?.load !== "function" || typeof store.replace !== "function") {
-      throw new TypeError("pqsk: the store needs the methods load(id) and replace(old, next)");
+  /** @param {Settings & {store: Store<Row>}} settings */
+  constructor({ store, ...settings }) {
+    demand(typeof store?.load === "function" && typeof store.replace === "function", "the store", "an object with load(id) and replace(old, next)");
+    try {
+      refuseUnsendable(settings);
+    } catch (error) {
+      throw error instanceof PqskError ? new TypeError(`pqsk: ${error.message}`) : error;
+    }
+    const { rpID, ...rest } = settings;
+    const policy = settings.policy ?? {};
+    demand(typeof (rpID ?? "") === "string", "rpID", "text");
+    demand(typeof policy === "object" && !Array.isArray(policy), "policy", "an object");
+    this.#core = new Core({ rpId: rpID, ...rest, policy: { ...policy, discoverable: policy.discoverable ?? "preferred" } });
+    if (policy.ticketIssuers?.length && typeof store.spendTicket !== "function") {
+      throw new TypeError("pqsk: with ticketIssuers, the store needs spendTicket(id), so that each ticket admits one key");
     }
     this.#store = store;
-    this.#core = new Core({ rpId: rpID, ...settings });
+    this.#verifiesByDefault = policy.userVerification === undefined;
   }
 
   /**
@@ -142,7 +173,7 @@ export class RelyingParty {
    */
   async generateRegistrationOptions({
     userName,
-    userID = randomBytes(32),
+    userID = crypto.getRandomValues(new Uint8Array(32)),
     userDisplayName: displayName,
     excludeCredentials = [],
     authenticatorSelection = {},
@@ -153,19 +184,23 @@ export class RelyingParty {
     challenge,
     ...unknown
   }) {
+    refuseUnsendable({ userName, userID, userDisplayName: displayName, authenticatorSelection, hints, extensions });
+    demand(typeof userName === "string", "userName", "text");
+    demand(typeof (displayName ?? "") === "string", "userDisplayName", "text");
+    demand(Array.isArray(excludeCredentials), "excludeCredentials", "an array");
     const { residentKey, requireResidentKey, userVerification, authenticatorAttachment, ...more } = authenticatorSelection;
     refuseUnknown({ ...unknown, ...more });
     const selection = {
       residentKey: residentKey ?? (requireResidentKey ? "required" : undefined),
-      userVerification,
+      userVerification: this.#verifiesByDefault ? "required" : userVerification,
       authenticatorAttachment,
     };
     return this.#core.call({
       beginRegistration: {
-        user: { id: encode(userID), name: userName },
+        user: { id: asBase64url(userID, "userID"), name: userName },
         existing: excludeCredentials.map(({ id, transports }) => toCore({ id, transports, ...NO_KEY })),
         request: { ...selection, displayName, hints, extensions, mediation, postQuantum },
-        challenge: challenge && encode(challenge),
+        challenge: asBase64url(challenge, "challenge"),
       },
     });
   }
@@ -178,8 +213,9 @@ export class RelyingParty {
    * @returns {Promise<{verified: true, registrationInfo: Facts & {credential: Credential, ticket?: Ticket}}>}
    */
   async verifyRegistrationResponse(answer) {
-    const info = this.#core.call({ finishRegistration: asText(answer) });
-    return { verified: true, registrationInfo: { ...info, credential: fromCore(info.credential) } };
+    const [credential, facts, ticket, ifSpent] = await this.#core.call({ finishRegistration: asText(answer) });
+    if (ticket && !yesOrNo(await this.#store.spendTicket?.(ticket.id), "spendTicket")) valueOf(ifSpent);
+    return { verified: true, registrationInfo: { ...facts, credential: fromCore(credential), ...(ticket && { ticket }) } };
   }
 
   /**
@@ -189,6 +225,7 @@ export class RelyingParty {
    * @param {{id: string}[]} [request.allowCredentials] The user's keys, which are loaded from the
    *   store. Left out, any user's key may answer. An empty list is refused, so that a user without
    *   keys is never taken for that.
+   * @param {Decoy} [request.decoy] Lists a stand-in if there are no keys. Verify with the same.
    * @param {Requirement} [request.userVerification] Counts only if it asks for more than the policy.
    * @param {ClientHint[]} [request.hints]
    * @param {object} [request.extensions] In WebAuthn's JSON form.
@@ -198,6 +235,7 @@ export class RelyingParty {
    */
   async generateAuthenticationOptions({
     allowCredentials,
+    decoy,
     userVerification,
     hints,
     extensions,
@@ -206,12 +244,16 @@ export class RelyingParty {
     ...unknown
   } = {}) {
     refuseUnknown(unknown);
+    refuseUnsendable({ hints, extensions, decoy });
+    demand(Array.isArray(allowCredentials ?? []), "allowCredentials", "an array");
     const rows = allowCredentials && (await Promise.all(allowCredentials.map(({ id }) => this.#store.load(id))));
+    const allowed = rows?.flatMap((row) => (row ? [this.#toCore(row)] : []));
+    if (decoy && allowed?.length === 0) allowed.push(await this.#decoy(decoy));
     return this.#core.call({
       beginLogin: {
-        allowed: rows?.flatMap((row) => (row ? [toCore(row)] : [])),
+        allowed,
         request: { userVerification, hints, extensions, postQuantum },
-        challenge: challenge && encode(challenge),
+        challenge: asBase64url(challenge, "challenge"),
       },
     });
   }
@@ -220,109 +262,57 @@ export class RelyingParty {
    * Checks the browser's answer and saves the next credential, or throws a {@link PqskError}, which
    * may be a {@link RetryError}. The user to sign in is the owner of the credential that it returns.
    *
-   * @param {{response: unknown, state: string | null | undefined}} answer
+   * @param {{response: unknown, state: string | null | undefined, decoy?: Decoy}} answer
    * @returns {Promise<{verified: true, authenticationInfo: Facts & Evidence & {credential: Row}}>}
    */
-  async verifyAuthenticationResponse(answer) {
-    const texts = asText(answer);
-    const id = this.#core.call({ finishLogin: texts });
+  async verifyAuthenticationResponse({ decoy, ...answer }) {
+    const [texts, verdicts] = [asText(answer), new Map()];
+    const id = await this.#core.call({ finishLogin: texts });
     // Whoever loses a race for the credential verifies again, against the winner's.
-    for (let attempt = 0; attempt < MAX_SWAPS; attempt++) {
+    for (let race = 0, idle = 0, lost = ""; race < MAX_RACES; race++) {
       const old = await this.#store.load(id);
+      const stored = old ? this.#toCore(old) : decoy && (await this.#decoy(decoy));
+      const verdict = stored && (await this.#core.call({ finishLogin: { ...texts, credential: stored } }, verdicts));
+      if (verdict?.retry) throw new RetryError(verdict.retry);
       if (!old) throw new PqskError("unknown_credential", "This key is not registered for that account.", 401);
-      const { retry, next, onceSwapped } = this.#core.call({ finishLogin: { ...texts, credential: toCore(old) } });
-      if (retry) throw new RetryError(retry);
 
-      const { publicKey, counter, details } = fromCore(next);
-      const credential = { ...old, publicKey, counter, details };
-      const swapped = await this.#store.replace(old, credential);
-      // A driver's result object is truthy even when no row has changed.
-      if (typeof swapped !== "boolean") throw new TypeError("pqsk: the store's replace must return true or false");
-      if (swapped) {
-        const { evidence, ...facts } = valueOf(onceSwapped);
+      const { publicKey, counter, details } = fromCore(verdict.next);
+      const credential = changed(old, { publicKey, counter, details });
+      if (yesOrNo(await this.#store.replace(old, credential), "replace")) {
+        const [facts, evidence] = valueOf(verdict.onceSwapped);
         const authenticationInfo = { ...facts, ...evidence, credential, credentialID: id, newCounter: counter };
         return { verified: true, authenticationInfo };
       }
+      idle = lost === (lost = JSON.stringify(stored)) ? idle + 1 : 1;
+      demand(idle < MAX_IDLE_SWAPS, "the store's replace", `true for an unchanged credential, but it refused one ${idle} times`);
     }
-    throw new Error(`pqsk: the store refused to replace a credential ${MAX_SWAPS} times`);
+    throw new PqskError("conflict", "Another sign-in with this key came first. Try again.", 503);
+  }
+
+  /**
+   * A row without `details` may come from SimpleWebAuthn, where it always had to verify its user.
+   *
+   * @param {Credential} row
+   */
+  #toCore(row) {
+    const credential = toCore(row);
+    return { ...credential, mustVerify: this.#verifiesByDefault && !credential.details };
+  }
+
+  /** @param {Decoy} decoy */
+  async #decoy(decoy) {
+    demand(typeof decoy.secret === "string" && decoy.secret.length >= 16, "the decoys' secret", "16 characters or more");
+    return { ...(await this.#core.call({ decoy })), mustVerify: this.#verifiesByDefault };
   }
 }
 
-const MAX_SWAPS = 16;
-const MAX_RESPONSE_LENGTH = 256 * 1024;
-const NO_KEY = { publicKey: new Uint8Array(), counter: 0 };
-
-/** What has become of those options of SimpleWebAuthn's that a call does not take. */
-const MOVED = new Map(
-  Object.entries({
-    "give it to new RelyingParty()": ["rpID", "rpName", "timeout"],
-    "give new RelyingParty() origins, rpID and topOrigins": ["expectedOrigin", "expectedRPID", "expectedTopOrigin"],
-    "pass the ceremony's state": ["expectedChallenge"],
-    "the store loads it": ["credential"],
-    'set userVerification to "required" in the policy or when the ceremony begins': ["requireUserVerification"],
-    'begin the registration with mediation: "conditional"': ["requireUserPresence"],
-    "attestation is asked for if the policy has trustAnchors or ticketIssuers": ["attestationType"],
-    "the policy's suites and requirePostQuantum choose the algorithms": ["supportedAlgorithmIDs"],
-    "pass hints": ["preferredAuthenticatorType"],
-  }).flatMap(([advice, names]) => names.map((name) => [name, advice])),
-);
-
 /**
- * An option that is passed over in silence may be a check that the site counts on.
+ * A driver's result object is truthy even when no row has changed.
  *
- * @param {object} options
+ * @param {unknown} result
+ * @param {string} method
  */
-function refuseUnknown(options) {
-  for (const name of Object.keys(options)) {
-    throw new TypeError(`pqsk: there is no option ${name}${MOVED.has(name) ? `: ${MOVED.get(name)}` : ""}`);
-  }
-}
-
-/** @param {{response: unknown, state: string | null | undefined}} answer */
-function asText({ response, state, ...unknown }) {
-  refuseUnknown(unknown);
-  demand(typeof (state ?? "") === "string", "the state", "the text that began the ceremony, unparsed");
-  let text;
-  try {
-    text = JSON.stringify(response ?? null);
-  } catch {
-    throw new PqskError("malformed", "The response is malformed: it is nested too deeply, or is not JSON.");
-  }
-  if (text.length > MAX_RESPONSE_LENGTH) {
-    throw new PqskError("malformed", `The response is malformed: it is over ${MAX_RESPONSE_LENGTH} characters.`);
-  }
-  return { state: state ?? "", response: text };
-}
-
-/** @param {Uint8Array | string} bytes Text stands for its UTF-8. */
-function encode(bytes) {
-  return Buffer.from(bytes).toString("base64url");
-}
-
-/** @param {Credential} credential */
-function toCore({ id, publicKey, counter, transports, details }) {
-  demand(typeof id === "string", "a credential's id", "base64url text");
-  demand(ArrayBuffer.isView(publicKey), "a credential's publicKey", "a Uint8Array");
-  // Drivers give a BIGINT column as a bigint or as text.
-  demand(Number.isInteger(Number(counter)), "a credential's counter", "a whole number");
-  demand(Array.isArray(transports ?? []), "a credential's transports", "an array");
-  demand(typeof (details ?? "") === "string", "a credential's details", "the text that it was given, unparsed");
-  return { id, publicKey: encode(publicKey), counter: Number(counter), transports: transports ?? [], details: details || null };
-}
-
-/**
- * @param {boolean} holds
- * @param {string} what
- * @param {string} expected
- */
-function demand(holds, what, expected) {
-  if (!holds) throw new TypeError(`pqsk: ${what} must be ${expected}`);
-}
-
-/**
- * @param {Omit<Credential, "publicKey"> & {publicKey: string}} credential
- * @returns {Credential}
- */
-function fromCore(credential) {
-  return { ...credential, publicKey: new Uint8Array(Buffer.from(credential.publicKey, "base64url")) };
+function yesOrNo(result, method) {
+  if (typeof result !== "boolean") throw new TypeError(`pqsk: the store's ${method} must return true or false`);
+  return result;
 }

@@ -7,9 +7,10 @@ use pqsk_rp_core::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
+use sha2::{Digest, Sha256};
 
-use crate::credential::{Bytes, Stored, present};
+use crate::credential::{Bytes, Facts, Stored, text};
 use crate::failure::Failure;
 
 #[derive(Deserialize)]
@@ -36,6 +37,10 @@ pub(crate) enum Call {
         response: String,
         credential: Option<Stored>,
     },
+    Decoy {
+        secret: String,
+        name: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -49,7 +54,7 @@ pub(crate) fn answer(
     call: Call,
     now: SystemTime,
     random: fn(&mut [u8]),
-) -> Result<Value, Failure> {
+) -> Result<String, Failure> {
     Ok(match call {
         Call::BeginRegistration {
             user,
@@ -68,13 +73,14 @@ pub(crate) fn answer(
             })
         }
         Call::FinishRegistration { state, response } => {
-            let done = rp.finish_registration_with_tickets(
-                &read_state(&state)?,
-                &read_response(&response)?,
-                now,
-            )?;
-            let done = done.spend(|_| Ok::<_, Failure>(true))?;
-            present(&done, &done.credential)
+            let (state, response) = (read_state(&state)?, read_response(&response)?);
+            // This is the outcome should the ticket be new, and JavaScript withholds it until the
+            // store has said so.
+            let admission = rp.finish_registration_with_tickets(&state, &response, now)?;
+            let done = admission.spend(|_| Ok::<_, Failure>(true))?;
+            let facts = Facts::new(&done.credential, done.user_verified);
+            let if_spent = Failure::from(Error::TicketSpent);
+            text(&(Stored::new(&done.credential), facts, done.ticket, if_spent))
         }
         Call::BeginLogin {
             allowed,
@@ -88,6 +94,9 @@ pub(crate) fn answer(
                 None => ceremony,
             })
         }
+        Call::Decoy { secret, name } => text(&Stored::new(
+            &rp.decoy(&Sha256::digest(secret).into(), &name),
+        )),
         Call::FinishLogin {
             state,
             response,
@@ -96,27 +105,30 @@ pub(crate) fn answer(
             let (state, response) = (read_state(&state)?, read_response(&response)?);
             let assertion = rp.finish_login(&state, &response, now)?;
             let Some(credential) = credential else {
-                return Ok(json!(Bytes(assertion.credential_id().to_vec())));
+                return Ok(text(&Bytes(assertion.credential_id().to_vec())));
             };
             match assertion.verify(&credential.open()?, random)? {
-                Verdict::Retry(again) => json!({ "retry": begun(&again) }),
+                Verdict::Retry(again) => format!(r#"{{"retry":{}}}"#, begun(&again)),
                 // A call cannot wait for a promise. So this is the outcome should the swap succeed,
                 // and `verifyAuthenticationResponse` withholds it until the swap has.
                 Verdict::Valid(change) => {
-                    let next = Stored::new(change.after());
+                    let next = text(&Stored::new(change.after()));
                     let outcome = match change.commit(|_, _| Ok::<_, Failure>(true)) {
-                        Ok(done) => json!({ "value": present(&done, &done.credential) }),
-                        Err(refusal) => json!(refusal),
+                        Ok(done) => {
+                            let facts = Facts::new(&done.credential, done.user_verified);
+                            format!(r#"{{"value":{}}}"#, text(&(facts, done.evidence)))
+                        }
+                        Err(refusal) => text(&refusal),
                     };
-                    json!({ "next": next, "onceSwapped": outcome })
+                    format!(r#"{{"next":{next},"onceSwapped":{outcome}}}"#)
                 }
             }
         }
     })
 }
 
-fn begun(ceremony: &Ceremony<impl Serialize>) -> Value {
-    json!({ "options": ceremony.options, "state": json!(ceremony.state).to_string() })
+fn begun(ceremony: &Ceremony<impl Serialize>) -> String {
+    json!({ "options": ceremony.options, "state": text(&ceremony.state) }).to_string()
 }
 
 fn open(credentials: Vec<Stored>) -> Result<Vec<Credential>, Failure> {

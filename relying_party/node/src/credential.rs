@@ -4,7 +4,6 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use pqsk_rp_core::{Algorithm, Credential};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::failure::Failure;
 
@@ -18,6 +17,23 @@ pub(crate) struct Stored {
     transports: Vec<String>,
     /// The core's own JSON, with the members above left empty.
     details: Option<String>,
+    /// Whether to hold it to user verification, whatever its details remember.
+    #[serde(default, skip_serializing)]
+    must_verify: bool,
+}
+
+/// What a site may show of a credential.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Facts<'a> {
+    algorithm: i32,
+    post_quantum: bool,
+    user_verified: bool,
+    aaguid: Option<&'a str>,
+    attested: bool,
+    discoverable: Option<bool>,
+    credential_device_type: &'static str,
+    credential_backed_up: bool,
 }
 
 /// Bytes, which cross the boundary as base64url.
@@ -34,7 +50,8 @@ impl Stored {
             public_key: Bytes(credential.cose_key()),
             counter: credential.counter,
             transports: credential.transports.clone(),
-            details: Some(json!(rest).to_string()),
+            details: Some(text(&rest)),
+            must_verify: false,
         }
     }
 
@@ -54,31 +71,32 @@ impl Stored {
             credential = whole;
         }
         credential.counter = self.counter;
+        credential.user_verified |= self.must_verify;
         credential.set_transports(&self.transports);
         Ok(credential)
     }
 }
 
-/// The core's `result`, with its credential in columns and the facts about it that a site may show.
-pub(crate) fn present(result: &impl Serialize, credential: &Credential) -> Value {
-    let device_type = match credential.backup_eligible {
-        true => "multiDevice",
-        false => "singleDevice",
-    };
-    let mut shown = json!(result);
-    for (name, value) in [
-        ("credential", json!(Stored::new(credential))),
-        ("algorithm", json!(credential.algorithm.cose())),
-        ("postQuantum", json!(credential.algorithm.is_post_quantum())),
-        ("aaguid", json!(credential.aaguid)),
-        ("attested", json!(credential.attested)),
-        ("discoverable", json!(credential.discoverable)),
-        ("credentialDeviceType", json!(device_type)),
-        ("credentialBackedUp", json!(credential.backed_up)),
-    ] {
-        shown[name] = value;
+impl<'a> Facts<'a> {
+    pub(crate) fn new(credential: &'a Credential, user_verified: bool) -> Self {
+        Self {
+            algorithm: credential.algorithm.cose(),
+            post_quantum: credential.algorithm.is_post_quantum(),
+            user_verified,
+            aaguid: credential.aaguid.as_deref(),
+            attested: credential.attested,
+            discoverable: credential.discoverable,
+            credential_device_type: match credential.backup_eligible {
+                true => "multiDevice",
+                false => "singleDevice",
+            },
+            credential_backed_up: credential.backed_up,
+        }
     }
-    shown
+}
+
+pub(crate) fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("every map here has text for keys")
 }
 
 impl TryFrom<String> for Bytes {

@@ -34,13 +34,16 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<serde_json::Error> for Failure {
-    /// Leaves out the line and column, which are those of JSON that the caller never saw.
-    fn from(error: serde_json::Error) -> Self {
-        let text = error.to_string();
-        Self::misuse(
-            text.rsplit_once(" at line ")
-                .map_or(&*text, |(cause, _)| cause),
-        )
+impl From<serde_path_to_error::Error<serde_json::Error>> for Failure {
+    /// Leaves out the line, the column and the call's own wrappers, which the caller never saw.
+    fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
+        let (path, text) = (error.path().to_string(), error.inner().to_string());
+        let cause = text
+            .rsplit_once(" at line ")
+            .map_or(&*text, |parts| parts.0);
+        match path.rsplit("request.").next() {
+            Some(".") | None => Self::misuse(cause),
+            Some(member) => Self::misuse(format_args!("{member}: {cause}")),
+        }
     }
 }

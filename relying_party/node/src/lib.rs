@@ -10,23 +10,33 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use pqsk_rp_core::RelyingParty;
-use serde_json::{Value, json};
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::failure::Failure;
 
 static SITE: OnceLock<RelyingParty> = OnceLock::new();
 
 /// The first call is the site's settings. Each later one is a [`calls::Call`].
-fn answer(call: &[u8], now: SystemTime) -> Result<Value, Failure> {
+fn answer(call: &[u8], now: SystemTime) -> Result<String, Failure> {
     if let Some(rp) = SITE.get() {
-        return calls::answer(rp, serde_json::from_slice(call)?, now, host::random);
+        return calls::answer(rp, read(call)?, now, host::random);
     }
-    let rp = RelyingParty::new(serde_json::from_slice(call)?).map_err(Failure::misuse)?;
+    let rp = RelyingParty::new(read(call)?).map_err(Failure::misuse)?;
     SITE.get_or_init(|| rp);
-    Ok(Value::Null)
+    pqsk_rp_core::verify_on_host(host::verifies);
+    Ok("null".to_owned())
 }
 
-#[expect(unsafe_code, reason = "the module's one export and three imports")]
+/// An error names the member at fault, which takes a second, slower reading.
+fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(json).or_else(|_| {
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        Ok(serde_path_to_error::deserialize(&mut reader)?)
+    })
+}
+
+#[expect(unsafe_code, reason = "the module's one export and four imports")]
 mod host {
     use super::{Duration, SystemTime, answer, json};
 
@@ -35,6 +45,7 @@ mod host {
         fn read_call(to: *mut u8, len: usize);
         fn write_reply(from: *const u8, len: usize);
         fn fill_random(to: *mut u8, len: usize);
+        fn verify(question: *const u8, len: usize) -> u32;
     }
 
     /// Answers the call of `len` bytes that the host holds, at `now` milliseconds since 1970.
@@ -45,12 +56,16 @@ mod host {
         unsafe { read_call(call.as_mut_ptr(), len) };
         let now = SystemTime::UNIX_EPOCH + Duration::from_millis(now as u64);
         let reply = match answer(&call, now) {
-            Ok(value) => json!({ "value": value }),
-            Err(failure) => json!(failure),
+            Ok(value) => format!(r#"{{"value":{value}}}"#),
+            Err(failure) => json!(failure).to_string(),
         };
-        let reply = reply.to_string();
         // SAFETY: The host copies these bytes before it returns.
         unsafe { write_reply(reply.as_ptr(), reply.len()) };
+    }
+
+    pub(crate) fn verifies(question: &str) -> bool {
+        // SAFETY: The host only reads these bytes, before it returns.
+        unsafe { verify(question.as_ptr(), question.len()) == 1 }
     }
 
     pub(crate) fn random(bytes: &mut [u8]) {

@@ -1,6 +1,6 @@
 // Stand-ins for a browser and its key, and a store, for the tests and the benchmark.
 
-import { createHash, generateKeyPairSync, randomBytes, sign } from "node:crypto";
+import { constants, createHash, generateKeyPairSync, randomBytes, sign } from "node:crypto";
 import { readFileSync } from "node:fs";
 
 import { isoCBOR } from "@simplewebauthn/server/helpers";
@@ -27,10 +27,19 @@ export function recording(name) {
 export const recorded = recording("recording-v1.json");
 export const { origin } = recorded;
 
-const KINDS = {
-  ES256: [["ec", { namedCurve: "P-256" }], "sha256", ({ x, y }) => [[1, 2], [3, -7], [-1, 1], [-2, bytes(x)], [-3, bytes(y)]]],
+const ec = (namedCurve, hash, alg, crv) => [["ec", { namedCurve }], hash, ({ x, y }) => [[1, 2], [3, alg], [-1, crv], [-2, bytes(x)], [-3, bytes(y)]]];
+const rsa = (alg, how) => [["rsa", { modulusLength: 2048 }], "sha256", ({ n, e }) => [[1, 3], [3, alg], [-1, bytes(n)], [-2, bytes(e)]], how];
+const mlDsa = (level, alg) => [[`ml-dsa-${level}`], null, ({ pub }) => [[1, 7], [3, alg], [-1, bytes(pub)]]];
+
+/** Node signs with ML-DSA from version 24. */
+export const KINDS = {
+  ES256: ec("P-256", "sha256", -7, 1),
+  ES384: ec("P-384", "sha384", -35, 2),
+  ES512: ec("P-521", "sha512", -36, 3),
   EdDSA: [["ed25519"], null, ({ x }) => [[1, 1], [3, -8], [-1, 6], [-2, bytes(x)]]],
-  RS256: [["rsa", { modulusLength: 2048 }], "sha256", ({ n, e }) => [[1, 3], [3, -257], [-1, bytes(n)], [-2, bytes(e)]]],
+  RS256: rsa(-257),
+  PS256: rsa(-37, { padding: constants.RSA_PKCS1_PSS_PADDING, saltLength: 32 }),
+  ...(parseInt(process.versions.node) >= 24 && { "ML-DSA-44": mlDsa(44, -48), "ML-DSA-65": mlDsa(65, -49), "ML-DSA-87": mlDsa(87, -50) }),
 };
 
 /** An ordinary passkey. */
@@ -40,10 +49,10 @@ export class Passkey {
   flags = 0x05; // Present and verified.
 
   constructor(kind = "ES256") {
-    const [generate, hash, toCose] = KINDS[kind];
+    const [generate, hash, toCose, how] = KINDS[kind];
     const { publicKey, privateKey } = generateKeyPairSync(...generate);
     this.publicKey = isoCBOR.encode(new Map(toCose(publicKey.export({ format: "jwk" }))));
-    this.sign = (message) => sign(hash, message, privateKey);
+    this.sign = (message) => sign(hash, message, { key: privateKey, ...how });
   }
 
   create(options) {
@@ -76,6 +85,8 @@ export class Passkey {
 
 /** Answers late, as a database does, so that calls at the same time really race. */
 export class MemoryStore extends Map {
+  spendTicket = (id) => !this.has(id) && Boolean(this.set(id, true));
+
   async load(id) {
     const row = this.get(id);
     await new Promise(setImmediate);

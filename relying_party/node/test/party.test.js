@@ -5,11 +5,15 @@ import { test } from "node:test";
 import * as simple from "@simplewebauthn/server";
 import { PqskError, RelyingParty, RetryError } from "pqsk";
 
-import { MemoryStore, origin, Passkey, recorded, recording } from "./keys.js";
+import { KINDS, MemoryStore, origin, Passkey, recorded, recording } from "./keys.js";
 
 const hashSuite = recording("recording-hash-v1.json");
 
-function site(policy, ...rows) {
+/** The recorded keys had no PIN, so the default policy is the one that must be asked for. */
+const DEFAULTS = { userVerification: undefined };
+
+function site(changes, ...rows) {
+  const policy = { userVerification: "preferred", ...changes };
   const store = new MemoryStore(rows.map((row) => [row.id, row]));
   const rp = new RelyingParty({ origins: [origin, hashSuite.origin], store, policy });
   return {
@@ -85,9 +89,88 @@ for (const kind of ["ES256", "EdDSA", "RS256"]) {
   });
 }
 
+for (const kind of Object.keys(KINDS)) {
+  test(`only the ${kind} key's own signature of this answer verifies`, async () => {
+    const key = new Passkey(kind);
+    const s = site({}, { id: key.id, publicKey: key.publicKey, counter: 0 });
+    const { sign } = key;
+    const padded = (message) => Buffer.concat([Buffer.of(0), sign(message)]);
+    const trailed = (message) => Buffer.concat([sign(message), Buffer.of(0)]);
+    for (key.sign of [(message) => sign(message.subarray(1)), new Passkey().sign, padded, trailed, () => Buffer.alloc(64)]) {
+      await assert.rejects(s.signIn(key), refusal("invalid_signature"));
+    }
+    key.sign = sign;
+    assert.equal((await s.signIn(key)).credentialID, key.id);
+  });
+}
+
+test("an Ed25519 point of small order is no key", async () => {
+  const key = new Passkey("EdDSA");
+  key.publicKey.fill(0, key.publicKey.length - 32)[key.publicKey.length - 32] = 1;
+  await assert.rejects(site().register(key), /anyone could sign/);
+});
+
+test("the columns of a row may be getters", async () => {
+  const key = new Passkey();
+  class Row {
+    #columns = { id: key.id, publicKey: key.publicKey, counter: 0, owner: "alice" };
+    static {
+      for (const name of ["id", "publicKey", "counter", "owner"]) {
+        Object.defineProperty(this.prototype, name, { get() { return this.#columns[name]; } });
+      }
+    }
+  }
+  key.counter = 4;
+  const { credential } = await site({}, new (class extends Row {})()).signIn(key);
+  const { id, owner, counter } = { ...credential };
+  assert.deepEqual([id, owner, counter], [key.id, "alice", 4]);
+});
+
+test("forty sign-ins at once with one passkey all succeed", async () => {
+  const [s, key] = [site(), new Passkey()];
+  await s.register(key);
+  const all = await Promise.all(Array.from({ length: 40 }, () => s.signIn(key)));
+  assert.equal(new Set(all.map(({ credential }) => credential.details)).size, 40);
+});
+
+test("a decoy is listed and refused as a real key is", async () => {
+  const s = site({}, first.credential);
+  const decoy = (name) => ({ secret: "0123456789abcdef", name });
+  const listed = async (name, allowCredentials = []) => {
+    const { options, state } = await s.rp.generateAuthenticationOptions({ allowCredentials, decoy: decoy(name) });
+    const [{ id }] = options.allowCredentials;
+    const response = Object.assign(new Passkey(), { id }).get(options);
+    await assert.rejects(s.rp.verifyAuthenticationResponse({ response, state, decoy: decoy(name) }), RetryError);
+    return id.slice(0, 40);
+  };
+  assert.equal(await listed("alice", [first.credential]), first.credential.id.slice(0, 40));
+  assert.equal(await listed("bob"), await listed("bob"));
+  assert.notEqual(await listed("bob"), await listed("carol"));
+});
+
+test("by default a new key must verify its user, and is asked to store the account", async () => {
+  const [s, key] = [site(DEFAULTS), Object.assign(new Passkey(), { flags: 0x01 })];
+  await assert.rejects(s.register(key, { authenticatorSelection: { userVerification: "preferred" } }), refusal("user_not_verified"));
+  const { options } = await s.rp.generateRegistrationOptions({ userName: "alice" });
+  assert.deepEqual(options.authenticatorSelection, { residentKey: "preferred", requireResidentKey: false, userVerification: "required" });
+});
+
+test("a passkey that comes from SimpleWebAuthn keeps its PIN and its counter", async () => {
+  const key = Object.assign(new Passkey(), { counter: 9, flags: 0x01, userHandle: "AQ" });
+  const s = site(DEFAULTS, { id: key.id, publicKey: key.publicKey, counter: 8 });
+  for (const request of [{ allowCredentials: [key] }, {}]) {
+    const { options, state } = await s.signIn(key, request).catch((error) => error);
+    await assert.rejects(s.rp.verifyAuthenticationResponse({ response: key.get(options), state }), refusal("user_not_verified"));
+  }
+  key.flags = 0x05;
+  await s.signIn(key);
+  key.counter = 3;
+  await assert.rejects(s.signIn(key), refusal("stale_counter"));
+});
+
 test("details of version 1 still open, and newer ones are refused", async () => {
   const details = readFileSync(new URL("details-v1.json", import.meta.url), "utf8");
-  const s = site({}, { ...first.credential, details });
+  const s = site(DEFAULTS, { ...first.credential, details }); // Its key has no PIN.
   const { authenticationInfo } = await s.rp.verifyAuthenticationResponse(await s.replay(first));
   assert.equal(authenticationInfo.aaguid, JSON.parse(details).aaguid);
   const newer = site({}, { ...first.credential, details: details.replace('"version":1', '"version":99') });
@@ -107,7 +190,7 @@ test("there is no success without the swap", async () => {
   const s = site({}, first.credential);
   const answer = await s.replay(first);
   for (const [replace, complaint] of [
-    [() => false, /refused to replace a credential 16 times/],
+    [() => false, /refused one 16 times/],
     [() => ({ changes: 0 }), /must return true or false/],
     [() => Promise.reject(new Error("disk full")), /disk full/],
   ]) {
@@ -198,10 +281,21 @@ test("malformed responses are refused, and the next good one passes", async () =
 test("a site's own mistakes name the fix", async () => {
   const mistake = (message) => ({ name: "TypeError", message });
   const store = new MemoryStore();
-  assert.throws(() => new RelyingParty({ origins: [origin] }), mistake(/needs the methods load/));
+  assert.throws(() => new RelyingParty({ origins: [origin] }), mistake(/the store must be an object with load/));
   assert.throws(() => new RelyingParty({ origins: ["example.com"], store }), mistake(/example\.com/));
   assert.throws(() => site({ suite: [] }), mistake(/unknown field `suite`, expected one of `suites`.*`$/));
+  for (const [name, value] of [["origins", origin], ["timeout", "60s"], ["timeout", NaN], ["timeout", 5n], ["rpID", 7], ["rpName", "\ud83d"], ["topOrigins", new Set()], ["policy", "strict"]]) {
+    assert.throws(() => new RelyingParty({ origins: [origin], store, [name]: value }), mistake(new RegExp(`^pqsk: (The )?${name}`)));
+  }
+  assert.throws(() => site({ envelope: "no" }), mistake(/policy\.envelope: .*expected a boolean/));
   const { rp } = site();
+  for (const [name, value] of [["userName", 7], ["userID", 7], ["hints", "hybrid"], ["excludeCredentials", {}], ["postQuantum", "yes"]]) {
+    await assert.rejects(rp.generateRegistrationOptions({ userName: "a", [name]: value }), mistake(new RegExp(`^pqsk: ${name}`)));
+  }
+  for (const name of ["userName", "userDisplayName"]) {
+    const cut = rp.generateRegistrationOptions({ userName: "a", [name]: "Zoë 😀".slice(0, 5) });
+    await assert.rejects(cut, { code: "malformed", message: new RegExp(`${name} .*cut inside a character`) });
+  }
   await assert.rejects(rp.verifyAuthenticationResponse({ requireUserVerification: true }), mistake(/"required"/));
   await assert.rejects(rp.generateAuthenticationOptions({ rpID: "localhost" }), mistake(/new RelyingParty/));
   await assert.rejects(rp.generateAuthenticationOptions({ userVerification: "yes" }), mistake(/yes/));
