@@ -324,6 +324,11 @@ impl<T: Document> Stored<Option<T>> {
 }
 
 impl<T> Stored<T> {
+    /// A number that differs after every write.
+    pub(crate) fn version(&self) -> i64 {
+        self.version
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         self.expires.is_none_or(|at| at > millis(now()))
     }

@@ -52,6 +52,12 @@ pub enum Error {
     /// The account exists, and the caller has no session of it.
     #[error("That user name is taken. If it is yours, sign in first to add a key.")]
     UsernameTaken,
+    /// An account that was deleted or renamed had the name, and applications may still know it.
+    #[error("That user name belonged to another account. Choose another.")]
+    NameRetired,
+    /// An operator has disabled the account.
+    #[error("This account is disabled. Ask the site's operator.")]
+    AccountDisabled,
     /// The policy closes registration, and the caller has neither a link nor a session of the account.
     #[error(
         "This site registers keys by invitation. Ask for an enrolment link, or sign in first to add a key."
@@ -74,6 +80,9 @@ pub enum Error {
     /// Removing the credential would lock its owner out.
     #[error("This is the last key that can sign in to the account. Add another first.")]
     LastCredential,
+    /// The change would leave no administrator who can sign in.
+    #[error("This is the last administrator who can sign in. Make another first.")]
+    LastAdministrator,
     /// An imported name differs from this account's only in ways that do not count here, and its
     /// user handle says that it is someone else's.
     #[error(
@@ -128,11 +137,12 @@ macro_rules! codes {
 codes! {
     400: InvalidUsername "invalid_username", InvalidLabel "invalid_label", InvalidEnrolment "invalid_enrolment";
     401: NotSignedIn "not_signed_in";
-    403: UsernameTaken "username_taken", RegistrationClosed "registration_closed";
+    403: UsernameTaken "username_taken", RegistrationClosed "registration_closed",
+        NameRetired "name_retired", AccountDisabled "account_disabled";
     404: UnknownAccount "unknown_account", NoSuchCredential "no_such_credential";
     409: Retry "retry";
     422: CredentialExists "credential_exists", TooManyCredentials "too_many_credentials",
-        LastCredential "last_credential", NameClash "name_clash";
+        LastCredential "last_credential", LastAdministrator "last_administrator", NameClash "name_clash";
     500: Config "invalid_config";
     503: Store "store_unavailable";
 }

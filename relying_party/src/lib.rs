@@ -66,8 +66,8 @@ pub mod http;
 pub mod server;
 
 pub use accounts::{
-    AccountInfo, Accounts, CredentialInfo, Event, EventKind, Health, ImportedCredential, Listing,
-    SignIn,
+    AccountChange, AccountInfo, Accounts, Actor, CredentialInfo, Event, EventKind, Health,
+    ImportedCredential, Listing, SignIn, group_name,
 };
 pub use ceremonies::{Registered, Registrant, SignedIn};
 pub use config::{Config, Policy};

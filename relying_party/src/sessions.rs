@@ -6,10 +6,11 @@ use pqsk_rp_core::Algorithm;
 use serde::{Deserialize, Serialize};
 
 use crate::accounts::model::{Account, Credential};
+use crate::accounts::names;
 use crate::database::{Document, Stored, Transaction, transact};
 use crate::store::{StoreError, kind};
 use crate::support::clock::now;
-use crate::{Accounts, Config, Error, EventKind, Result, Token};
+use crate::{Accounts, Actor, Config, Error, EventKind, Result, Token};
 
 /// The sessions of a site's accounts.
 #[derive(Clone)]
@@ -27,10 +28,19 @@ pub struct Session {
     pub user_id: String,
     /// The account's name.
     pub username: String,
+    /// The user's full name.
+    pub display_name: Option<String>,
+    /// The account's e-mail address, which only an operator can set.
+    pub email: Option<String>,
+    /// The account's groups.
+    pub groups: Vec<String>,
+    /// Whether the account is an administrator's.
+    pub admin: bool,
     /// The credential that opened the session.
     pub credential_id: String,
-    /// That credential's algorithm. A session opened by adding a key is no stronger than the one
-    /// that added it, so if that one was not post-quantum, this is that one's.
+    /// The algorithm that the session counts as. That is its credential's, unless a classical
+    /// session added the credential and no operator has [confirmed](Accounts::confirm) it: then it
+    /// is that session's.
     pub algorithm: Algorithm,
     /// Whether the key checked a PIN or a fingerprint then, and so did any that it was added with.
     pub user_verified: bool,
@@ -39,7 +49,7 @@ pub struct Session {
     /// When the session ends, in seconds since 1970.
     pub expires_at: u64,
     #[serde(skip)]
-    digest: String,
+    pub(crate) digest: String,
 }
 
 /// A session in the store, under the digest of its token.
@@ -81,14 +91,31 @@ impl StoredSession {
 }
 
 impl Session {
+    /// Whether no classical key stands between the account's enrolment and this session, but for
+    /// those that an operator has vouched for.
+    pub fn is_post_quantum(&self) -> bool {
+        self.algorithm.is_post_quantum()
+    }
+
+    /// Whether the account is in this group, whatever the case of its name.
+    pub fn in_group(&self, group: &str) -> bool {
+        self.groups.iter().any(|own| names::alike(own, group))
+    }
+
     fn of(session: Stored<StoredSession>, account: Stored<Account>) -> Result<Self> {
         let index = account
             .find(&session.credential_id)
             .ok_or(Error::NotSignedIn)?;
-        let algorithm = session.algorithm(&account, index);
+        let added_under = account.credentials[index].added_under;
+        let algorithm = added_under.unwrap_or_else(|| session.algorithm(&account, index));
+        let (user_id, account) = (account.user_id(), account.into_inner());
         Ok(Self {
-            user_id: account.user_id(),
-            username: account.into_inner().name,
+            user_id,
+            username: account.name,
+            display_name: account.display_name,
+            email: account.email,
+            groups: account.groups,
+            admin: account.admin,
             credential_id: session.credential_id.clone(),
             algorithm,
             user_verified: session.user_verified,
@@ -96,6 +123,16 @@ impl Session {
             expires_at: session.expires.unwrap_or_default().unsigned_abs() / 1000,
             digest: session.key,
         })
+    }
+}
+
+impl From<&Session> for Actor {
+    fn from(session: &Session) -> Self {
+        Self {
+            name: Some(format!("user {}", session.username)),
+            classical: (!session.is_post_quantum()).then_some(session.algorithm),
+            is_session: true,
+        }
     }
 }
 

@@ -39,7 +39,8 @@ def test_an_account_from_its_making_to_its_deletion(backend, server, pqsk_key, p
     assert backend("PATCH", account, {"username": "Zed"}).json["username"] == "Zed"
     session = call_as(user, "GET", "/api/session").json
     assert (session["username"], session["user_id"]) == ("Zed", user_id)
-    assert backend("POST", "", {"username": "Zoë"}).json["user_id"] != user_id
+    assert backend("POST", "", {"username": "Zoë"}).refusal == (403, "name_retired")
+    assert backend("POST", "", {"username": "Zoë", "reuse_name": True}).json["user_id"] != user_id
     assert backend("PATCH", account, {"username": "zoë"}).refusal == (403, "username_taken")
 
     assert backend("DELETE", f"{account}/sessions").status == 200
@@ -56,10 +57,50 @@ def test_an_account_from_its_making_to_its_deletion(backend, server, pqsk_key, p
     assert backend("GET", account).refusal == (404, "unknown_account")
 
 
+def test_the_commands_and_the_routes_manage_the_same_team(backend, server, pqsk_key, pqsk_bin):
+    def run(*arguments):
+        return admin(pqsk_bin, f"sqlite:{server.database}", *arguments)
+
+    def find(query):
+        page = backend("GET", f"?{query}").json
+        return [account["username"] for account in page["accounts"]], page["next"]
+
+    link = run("enrol", "--new", "ann", "--admin", "--origin", server.origin).stdout
+    register_as(User(pqsk_key, server), enrolment=link.strip())
+    run("account", "ANN", "--email", "ann@example.com", "--name", "Ann A", "--groups", "a, b,")
+    for name in "bob", "cy":
+        backend("POST", "", {"username": name, "groups": ["b"]})
+    assert find("email=Ann@Example.com") == find("username=Ann") == (["ann"], None)
+    assert find("group=b&limit=2") == (["ann", "bob"], "bob")
+    assert find("limit=2&after=bob") == (["cy"], None)
+    assert backend("GET", "?emial=x").refusal == (400, "bad_request")
+
+    ann = backend("GET").json["accounts"][0]
+    assert (ann["display_name"], ann["groups"], ann["admin"]) == ("Ann A", ["a", "b"], True)
+    account, key = f"/{ann['user_id']}", f"/api/backend/keys/{ann['keys'][0]['id']}"
+    assert backend("PATCH", account, {"disabled": True}).refusal == (422, "last_administrator")
+    assert "disable" in backend("PATCH", account, {"disable": True}).json["message"]
+    assert "rights" in backend("POST", "", {"username": "d", "rights": 1}).json["message"]
+
+    token = backend("POST", f"{account}/enrolment", {"classical": True}).json["enrolment"]
+    assert call(server.address, "DELETE", key, authorization=f"Bearer {TOKEN}").status == 200
+    user = User(pqsk_key, server)
+    with pytest.raises(ApiError, match="invalid_enrolment"):
+        register_as(user, enrolment=token)
+    token = backend("POST", f"{account}/enrolment", {"classical": True}).json["enrolment"]
+    register_as(user, enrolment=token)
+    assert call_as(user, "GET", "/api/auth/post-quantum").status == 401
+    run("confirm", backend("GET", account).json["keys"][0]["id"])
+    assert call_as(user, "GET", "/api/auth/post-quantum").status == 200
+    assert '(by "command line")' in run("audit", "ann", "--limit", "1").stdout
+
+
 def test_only_the_token_opens_them(backend, server, pqsk_server):
     account = "/api/backend/accounts/" + backend("POST", "", {"username": "a"}).json["user_id"]
     requests = [
-        ("POST", "/api/backend/accounts"),
+        *((method, "/api/backend/accounts") for method in ("GET", "POST")),
+        ("DELETE", "/api/backend/keys/00"),
+        ("POST", "/api/backend/keys/00/confirm"),
         *((method, account) for method in ("GET", "PATCH", "DELETE")),
         ("POST", f"{account}/enrolment"),
         ("DELETE", f"{account}/sessions"),

@@ -55,10 +55,20 @@ fn print(account: &AccountInfo, json: bool, out: &mut impl Write) -> Result<()> 
     }
     let name = Quoted(&account.username).to_string();
     if account.credentials.is_empty() {
-        row(out, ["-", "-", "no keys", "-", &name])?;
+        let state = if account.disabled {
+            "disabled"
+        } else {
+            "no keys"
+        };
+        row(out, ["-", "-", state, "-", &name])?;
     }
     for key in &account.credentials {
-        let state = if key.suspended { "suspended" } else { "active" };
+        let state = match () {
+            _ if account.disabled => "disabled",
+            _ if key.suspended => "suspended",
+            _ if key.unconfirmed => "unconfirmed",
+            _ => "active",
+        };
         let used = key.last_used_at.map_or("never".to_owned(), time);
         let names = format!("{name} {}", Quoted(&key.label));
         row(out, [&key.id, key.algorithm.name(), state, &used, &names])?;
@@ -69,6 +79,6 @@ fn print(account: &AccountInfo, json: bool, out: &mut impl Write) -> Result<()> 
 fn row(out: &mut impl Write, [id, algorithm, state, used, names]: [&str; 5]) -> Result<()> {
     Ok(writeln!(
         out,
-        "{id:32}  {algorithm:17}  {state:9}  {used:20}  {names}"
+        "{id:32}  {algorithm:17}  {state:11}  {used:20}  {names}"
     )?)
 }

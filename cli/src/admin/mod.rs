@@ -1,5 +1,6 @@
 //! `pqsk admin`: what an operator does to a server's database, while it runs or not.
 
+mod account;
 mod archive;
 mod audit;
 mod enrol;
@@ -13,7 +14,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use pqsk_rp::store::SqlStore;
-use pqsk_rp::{Accounts, Error};
+use pqsk_rp::{Accounts, Actor, Error};
 
 use crate::attest::read_issuer;
 use crate::settings::DEFAULT_DATABASE;
@@ -31,7 +32,14 @@ pub(crate) struct Args {
 enum Command {
     /// List credentials, of one user or of all
     List(list::Args),
-    /// Delete a credential for good, and end its sessions
+    /// Show an account, or change its e-mail address, name, groups or standing
+    Account(account::Args),
+    /// Let a key that a classical session added count as post-quantum; first ask its owner
+    Confirm {
+        /// As `list` prints it
+        id: String,
+    },
+    /// Delete a credential for good, end its sessions, and cancel the account's link
     Revoke {
         /// As `list` prints it
         id: String,
@@ -43,7 +51,7 @@ enum Command {
         /// The key's number, as `key provision` and `audit` print it
         number: u32,
     },
-    /// Delete an account and its credentials for good, end its sessions and free its name
+    /// Delete an account and its credentials for good, and end its sessions
     Delete { username: String },
     /// Let a credential that was suspended as a possible clone sign in again
     Unsuspend {
@@ -70,6 +78,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
         .block_on(open_and_execute(args))
         .map_err(|error| match error.downcast() {
             Ok(Error::Store(cause)) => cause.into(),
+            Ok(Error::NameRetired) => anyhow::anyhow!(
+                "another account has had that name, and applications that go by names would hand \
+                 over what was theirs; --reuse-name gives it out all the same"
+            ),
             Ok(error) => error.into(),
             Err(error) => error,
         })
@@ -117,7 +129,14 @@ async fn with_store<T>(
 
 async fn execute(command: Command, store: &SqlStore, out: &mut impl Write) -> Result<()> {
     let accounts = Accounts::open(store.clone()).await?;
+    let accounts = accounts.by(Actor::named("command line"));
     match command {
+        Command::Account(args) => account::run(args, &accounts, out).await?,
+        Command::Confirm { id } => {
+            let username = accounts.confirm(&id).await?;
+            let name = Quoted(&username);
+            writeln!(out, "That credential of {name} counts as post-quantum.")?;
+        }
         Command::List(args) => list::run(args, &accounts, out).await?,
         Command::Revoke { id } => {
             let username = accounts.revoke(&id).await?;

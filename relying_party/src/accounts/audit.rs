@@ -34,6 +34,9 @@ pub struct Event {
     pub credential_id: Option<String>,
     /// The particulars, for people to read.
     pub detail: String,
+    /// Who did it, if that was [said](Accounts::by).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
 }
 
 macro_rules! event_kinds {
@@ -77,6 +80,14 @@ event_kinds! {
     EnrolmentIssued = "enrolment_issued",
     /// An account was made without a credential.
     AccountCreated = "account_created",
+    /// An operator changed an account's e-mail address, display name, groups or administrator flag.
+    AccountChanged = "account_changed",
+    /// An operator shut an account out.
+    Disabled = "disabled",
+    /// An operator let an account in again.
+    Enabled = "enabled",
+    /// An operator let a key that a classical session added count as post-quantum.
+    Confirmed = "confirmed",
     /// An account was deleted.
     AccountDeleted = "account_deleted",
     /// An account was given another name. The event is recorded under both.
@@ -99,6 +110,23 @@ impl fmt::Display for EventKind {
 }
 
 impl Accounts {
+    /// Stages an event that names these accounts' [actor](Self::by).
+    pub(crate) fn audit(
+        &self,
+        tx: &mut Transaction,
+        kind: EventKind,
+        name: &str,
+        key: Option<&str>,
+        detail: &str,
+    ) {
+        tx.record(self.sign(Event::new(kind, name, key, detail)));
+    }
+
+    pub(super) fn sign(&self, event: Event) -> Event {
+        let actor = self.actor.name.clone();
+        Event { actor, ..event }
+    }
+
     /// Up to `limit` events of the audit trail, newest first. For the next page, pass the last ID.
     ///
     /// A user's events are all those under that name, and those that the account had under its
@@ -259,6 +287,7 @@ impl Event {
             username: username.to_owned(),
             credential_id: key.map(str::to_owned),
             detail: detail.into(),
+            actor: None,
         }
     }
 
@@ -269,14 +298,14 @@ impl Event {
 
     fn log(&self) {
         let (event, username, detail) = (self.kind.name(), &self.username, &self.detail);
-        let credential = self.credential_id.as_deref();
+        let (credential, actor) = (self.credential_id.as_deref(), self.actor.as_deref());
         if matches!(
             self.kind,
             EventKind::CloneWarning | EventKind::Suspended | EventKind::TicketRefused
         ) {
             tracing::warn!(target: "pqsk::audit", event, username, credential, "{detail}");
         } else {
-            tracing::info!(target: "pqsk::audit", event, username, credential, "{detail}");
+            tracing::info!(target: "pqsk::audit", event, username, credential, actor, "{detail}");
         }
     }
 }

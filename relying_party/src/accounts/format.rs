@@ -4,15 +4,16 @@
 //! |---|---|
 //! | 1 | |
 //! | 2 | The entries of [`index`](super::index) |
-//! | 3 | A null `skipped` in a history, and members whose loss would weaken a credential |
+//! | 3 | Retired names, a null `skipped` in a history, and members whose loss would weaken an account |
 
 use serde::{Deserialize, Serialize};
 
-use super::index::{UserEvent, UserId};
+use super::index::{Retired, UserEvent, UserId};
 use super::model::Account;
+use super::names::Username;
 use crate::database::{Database, Document, Stored, transact};
 use crate::store::{StoreError, kind};
-use crate::{Event, Result};
+use crate::{Event, EventKind, Result};
 
 /// The version that this release writes, in any store.
 const FORMAT: i64 = 3;
@@ -57,6 +58,9 @@ pub(crate) async fn migrate(db: &Database) -> Result<()> {
                     .await?;
                     index(db, |event: &Stored<Event>| Some((UserEvent::key(event)?, UserEvent {}))).await?;
                 }
+                if format.version < 3 {
+                    retire_names(db).await?;
+                }
                 format.version = FORMAT;
                 tx.replace(&format);
             }
@@ -64,6 +68,27 @@ pub(crate) async fn migrate(db: &Database) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Retires the names that the audit trail shows to have been given up.
+async fn retire_names(db: &Database) -> Result<()> {
+    let mut page = db.list::<Event>("", PAGE).await?;
+    while let Some(last) = page.last() {
+        for event in &page {
+            if let EventKind::AccountDeleted | EventKind::AccountRenamed = event.kind
+                && let Ok(Username { key, .. }) = Username::parse(&event.username)
+            {
+                transact!(db, tx => {
+                    if db.find::<Account>(&key).await?.is_none() && db.find::<Retired>(&key).await?.is_none() {
+                        tx.insert(&key, &Retired { user_id: None }, None);
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        page = db.list(&last.key, PAGE).await?;
+    }
+    Ok(())
 }
 
 /// Gives each document of a kind its index entry, which expires with it.

@@ -130,9 +130,16 @@ impl Accounts {
                 Some(account) => Holder::Existing(account),
                 None => Holder::New(name.key.clone(), Account::new(name.shown.clone(), Account::new_handle())),
             };
+            if let Holder::New(key, account) = &holder {
+                match self.check_free(key, account, false).await {
+                    // The commit will fail, and the next round will find that account.
+                    Err(Error::UsernameTaken) => {}
+                    checked => checked?,
+                }
+            }
             admit(holder.account_mut(), username, &credential)?;
             let account = self.add(tx, holder, credential).await?;
-            tx.audit(EventKind::Imported, &account.name, Some(&id), &detail);
+            self.audit(tx, EventKind::Imported, &account.name, Some(&id), &detail);
             Ok(id)
         })
     }

@@ -5,10 +5,68 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::model::{Account, Enrolment, Owner};
 use super::names::Username;
-use crate::Event;
-use crate::database::Document;
+use crate::database::{Document, Stored};
 use crate::store::kind;
+use crate::{Accounts, Event, Result};
+
+/// An entry that holds the key of an account.
+pub(crate) trait Pointer: Document {
+    fn account(&self) -> &str;
+}
+
+impl Pointer for UserId {
+    fn account(&self) -> &str {
+        &self.account
+    }
+}
+
+impl Pointer for Owner {
+    fn account(&self) -> &str {
+        &self.account
+    }
+}
+
+impl Pointer for Enrolment {
+    fn account(&self) -> &str {
+        &self.account
+    }
+}
+
+impl Accounts {
+    /// The account that the entry under `key` leads to, if it `fits`.
+    ///
+    /// A rename between the two reads moves the account and rewrites the entry, perhaps to what it
+    /// said before. So the answer is none only if the entry's version has stood throughout.
+    pub(crate) async fn follow<P: Pointer>(
+        &self,
+        key: &str,
+        fits: impl Fn(&Account) -> bool,
+    ) -> Result<Option<Stored<Account>>> {
+        let mut tried = None;
+        while let Some(pointer) = self.db.get::<P>(key).await?
+            && tried != Some(pointer.version())
+        {
+            match self.db.get::<Account>(pointer.account()).await? {
+                Some(account) if fits(&account) => return Ok(Some(account)),
+                _ => tried = Some(pointer.version()),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Says that an account has given up the name that is the key. It never expires.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Retired {
+    /// The last to have the name, which may take it back.
+    pub(crate) user_id: Option<String>,
+}
+
+impl Document for Retired {
+    const KIND: &str = kind::RETIRED;
+}
 
 /// Which account has the [user ID](crate::AccountInfo::user_id) that is the key.
 #[derive(Serialize, Deserialize)]

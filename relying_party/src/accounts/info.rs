@@ -18,8 +18,18 @@ pub struct AccountInfo {
     pub user_id: String,
     /// The name as it was first typed.
     pub username: String,
-    /// What keys and password managers show beside the name, if the user gave one.
+    /// The user's full name, which keys and password managers show beside the name.
     pub display_name: Option<String>,
+    /// Its e-mail address. Only an operator can set one.
+    pub email: Option<String>,
+    /// Its groups.
+    pub groups: Vec<String>,
+    /// Whether it is an administrator's.
+    pub admin: bool,
+    /// Whether an operator has shut it out.
+    pub disabled: bool,
+    /// Whether its last enrolment link is unspent. The link may have expired.
+    pub invited: bool,
     /// When the account was made.
     pub created_at: u64,
     /// Its credentials, oldest first.
@@ -39,6 +49,9 @@ pub struct CredentialInfo {
     pub algorithm: Algorithm,
     /// Whether that algorithm is post-quantum.
     pub post_quantum: bool,
+    /// Whether it counts as classical all the same, because a classical session added it and no
+    /// operator has [confirmed](crate::Accounts::confirm) it.
+    pub unconfirmed: bool,
     /// Whether it was registered in the ES256 envelope.
     pub envelope: bool,
     /// Whether its attestation led to one of the site's roots.
@@ -117,6 +130,11 @@ impl AccountInfo {
             user_id: account.user_id(),
             username: account.name.clone(),
             display_name: account.display_name.clone(),
+            email: account.email.clone(),
+            groups: account.groups.clone(),
+            admin: account.admin,
+            disabled: account.disabled,
+            invited: account.enrolment.is_some(),
             created_at: account.created_at,
             credentials: account
                 .credentials
@@ -145,6 +163,7 @@ impl CredentialInfo {
             label: credential.label.clone(),
             algorithm: credential.algorithm,
             post_quantum: credential.algorithm.is_post_quantum(),
+            unconfirmed: credential.added_under.is_some(),
             envelope: credential.envelope,
             attested: credential.attested,
             backed_up: credential.backed_up,

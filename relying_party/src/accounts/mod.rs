@@ -1,6 +1,9 @@
 //! Accounts, their credentials and their audit trail: how they are stored, and how they are managed.
 
+mod actor;
+mod admins;
 pub(crate) mod audit;
+mod change;
 pub(crate) mod format;
 mod import;
 pub(crate) mod index;
@@ -13,17 +16,21 @@ pub(crate) mod tickets;
 mod users;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::actor::Actor;
 pub use self::audit::{Event, EventKind};
+pub use self::change::AccountChange;
 pub use self::import::ImportedCredential;
 use self::index::UserId;
 pub use self::info::{AccountInfo, CredentialInfo, Health, SignIn};
 use self::model::{Account, Credential, Enrolment, Owner};
 use self::names::Username;
+pub use self::names::group_name;
 use crate::database::{Database, Document, Stored, Transaction, transact};
 use crate::store::Store;
-use crate::{Error, Result, Token};
+use crate::{Config, Error, Result, Token};
 
 /// The accounts in a store, for a settings page or an operator's tool.
 ///
@@ -43,6 +50,9 @@ use crate::{Error, Result, Token};
 #[derive(Clone)]
 pub struct Accounts {
     pub(crate) db: Database,
+    /// The site's settings, which a tool does not know.
+    pub(crate) config: Option<Arc<Config>>,
+    actor: Actor,
 }
 
 /// One line of [`Accounts::survey`].
@@ -61,22 +71,10 @@ impl Accounts {
     pub async fn open(store: impl Store) -> Result<Self> {
         let db = Database::new(store);
         format::migrate(&db).await?;
-        Ok(Self { db })
-    }
-
-    /// Makes an account without credentials, whatever the policy, for
-    /// [`create_enrolment`](Self::create_enrolment) to give it one. Refuses a name that is taken.
-    pub async fn create(&self, username: &str) -> Result<AccountInfo> {
-        let name = Username::parse(username)?;
-        transact!(self.db, tx => {
-            if self.db.find::<Account>(&name.key).await?.is_some() {
-                return Err(Error::UsernameTaken);
-            }
-            let account = Account::new(name.shown.clone(), Account::new_handle());
-            Self::insert(tx, &name.key, &account);
-            let detail = "the account was made without a key";
-            tx.audit(EventKind::AccountCreated, &account.name, None, detail);
-            AccountInfo::of(&account)
+        Ok(Self {
+            db,
+            config: None,
+            actor: Actor::default(),
         })
     }
 
@@ -116,9 +114,19 @@ impl Accounts {
 
     /// Gives one of an account's credentials a label, or with an empty one takes it away.
     pub async fn rename(&self, username: &str, credential_id: &str, label: &str) -> Result<()> {
+        let user_id = self.named(username).await?.user_id();
+        self.relabel(&user_id, credential_id, label).await
+    }
+
+    pub(crate) async fn relabel(
+        &self,
+        user_id: &str,
+        credential_id: &str,
+        label: &str,
+    ) -> Result<()> {
         let label = names::label(label)?;
         transact!(self.db, tx => {
-            let mut account = self.named(username).await?;
+            let mut account = self.with_id(user_id).await?;
             let index = account.find(credential_id).ok_or(Error::NoSuchCredential)?;
             account.credentials[index].label.clone_from(&label);
             tx.replace(&account);
@@ -126,12 +134,34 @@ impl Accounts {
         })
     }
 
-    /// Removes a credential and ends its sessions, and returns its account's name. The account
-    /// stays even without credentials, so that nobody else can take the name.
+    /// Removes a credential, ends its sessions and cancels the account's enrolment link, and returns
+    /// the account's name. The account stays even without credentials.
     pub async fn revoke(&self, credential_id: &str) -> Result<String> {
         transact!(self.db, tx => {
             let (mut account, index) = self.holding(credential_id).await?;
+            account.enrolment = None;
             self.remove(tx, &mut account, index, EventKind::Revoked).await?;
+            Ok(account.into_inner().name)
+        })
+    }
+
+    /// Lets an [unconfirmed](CredentialInfo::unconfirmed) credential count as post-quantum, and
+    /// returns its account's name. First ask its owner whether they added it. Keys that were added
+    /// with it need confirming too.
+    pub async fn confirm(&self, credential_id: &str) -> Result<String> {
+        self.actor.check_post_quantum()?;
+        transact!(self.db, tx => {
+            let (mut account, index) = self.holding(credential_id).await?;
+            let credential = &mut account.credentials[index];
+            if !credential.algorithm.is_post_quantum() {
+                let cause = format_args!("it is for {}, which is not post-quantum", credential.algorithm);
+                return Err(Error::malformed("key to confirm", cause));
+            }
+            if credential.added_under.take().is_some() {
+                let (id, detail) = (credential.id(), "the key now counts as post-quantum");
+                tx.replace(&account);
+                self.audit(tx, EventKind::Confirmed, &account.name, Some(&id), detail);
+            }
             Ok(account.into_inner().name)
         })
     }
@@ -146,27 +176,28 @@ impl Accounts {
                 account.credentials[index].core.counter = 0;
                 tx.replace(&account);
                 let (id, detail) = (account.credentials[index].id(), "the suspension was lifted");
-                tx.audit(EventKind::Unsuspended, &account.name, Some(&id), detail);
+                self.audit(tx, EventKind::Unsuspended, &account.name, Some(&id), detail);
             }
             Ok(account.into_inner().name)
         })
     }
 
-    /// Deletes an account with its credentials, ends its sessions and frees its name. Its events
+    /// Deletes an account with its credentials, ends its sessions and retires its name. Its events
     /// stay in the audit trail until they expire. A damaged account can be deleted too.
     pub async fn delete(&self, username: &str) -> Result<()> {
         let name = Username::parse(username)?;
         transact!(self.db, tx => {
             let entry = self.db.find::<Account>(&name.key).await?.ok_or(Error::UnknownAccount)?;
             if entry.is_some() {
-                return self.erase(tx, &entry.intact()?).await;
+                return self.erase(tx, entry.intact()?).await;
             }
             // The entry no longer says what leads to it, so that has to be searched for.
             tx.delete(&entry);
             self.discard_all(tx, |owner: &Owner| owner.account == name.key).await?;
             self.discard_all(tx, |index: &UserId| index.account == name.key).await?;
+            self.retire(tx, &name.key, None).await?;
             let detail = "the account was damaged, and was deleted";
-            tx.audit(EventKind::AccountDeleted, &name.shown, None, detail);
+            self.audit(tx, EventKind::AccountDeleted, &name.shown, None, detail);
             Ok(())
         })
     }
@@ -174,17 +205,22 @@ impl Accounts {
     /// Issues a token with which its bearer can register one credential for this account, through
     /// [`Registrant::enrolment`](crate::Registrant::enrolment). It cancels any earlier token.
     pub async fn create_enrolment(&self, username: &str, lifetime: Duration) -> Result<Token> {
-        transact!(self.db, tx => Ok(Self::invite(tx, self.named(username).await?, lifetime)))
+        transact!(self.db, tx => self.invite(tx, self.named(username).await?, lifetime))
     }
 
     /// Stages an enrolment link for `account`.
-    pub(crate) fn invite(
+    fn invite(
+        &self,
         tx: &mut Transaction,
         mut account: Stored<Account>,
         lifetime: Duration,
-    ) -> Token {
+    ) -> Result<Token> {
+        if account.disabled {
+            return Err(Error::AccountDisabled);
+        }
         let (token, digest) = Token::generate();
         account.enrolment = Some(digest.clone());
+        account.enrolment_under = self.actor.classical;
         tx.replace(&account);
         let link = Enrolment {
             account: account.key.clone(),
@@ -194,8 +230,8 @@ impl Accounts {
             "an enrolment link was issued for {} seconds",
             lifetime.as_secs()
         );
-        tx.audit(EventKind::EnrolmentIssued, &account.name, None, &detail);
-        token
+        self.audit(tx, EventKind::EnrolmentIssued, &account.name, None, &detail);
+        Ok(token)
     }
 
     /// Stages a new account, whose user handle must be new too.
@@ -208,18 +244,19 @@ impl Accounts {
     }
 
     /// Stages the deletion of an account, and of what leads to it.
-    pub(crate) async fn erase(
-        &self,
-        tx: &mut Transaction,
-        account: &Stored<Account>,
-    ) -> Result<()> {
-        tx.delete(account);
+    async fn erase(&self, tx: &mut Transaction, mut account: Stored<Account>) -> Result<()> {
+        let was = self.role(&account);
+        account.admin = false;
+        let roster = self.review(&account, was).await?;
+        tx.delete(&account);
+        roster.stage(tx);
+        self.retire(tx, &account.key, None).await?;
         self.db.discard::<UserId>(tx, &account.user_id()).await?;
         for credential in &account.credentials {
             self.db.discard::<Owner>(tx, &credential.id()).await?;
         }
         let detail = "the account was deleted";
-        tx.audit(EventKind::AccountDeleted, &account.name, None, detail);
+        self.audit(tx, EventKind::AccountDeleted, &account.name, None, detail);
         Ok(())
     }
 
@@ -253,16 +290,8 @@ impl Accounts {
             .ok()
             .filter(|bytes| bytes.len() == 16);
         let id = hex::encode(bytes.ok_or(Error::NoSuchCredential)?);
-        let owner = self
-            .db
-            .get::<Owner>(&id)
-            .await?
-            .ok_or(Error::NoSuchCredential)?;
-        let account = self
-            .db
-            .get::<Account>(&owner.account)
-            .await?
-            .ok_or(Error::NoSuchCredential)?;
+        let account = self.follow::<Owner>(&id, |account| account.find(&id).is_some());
+        let account = account.await?.ok_or(Error::NoSuchCredential)?;
         let index = account.find(&id).ok_or(Error::NoSuchCredential)?;
         Ok((account, index))
     }
@@ -304,11 +333,18 @@ impl Accounts {
         index: usize,
         kind: EventKind,
     ) -> Result<()> {
+        let was = self.role(account);
         let credential = account.credentials.remove(index);
+        let (roster, is_last) = self.recount(account, was).await?;
+        // An operator must be able to revoke any stolen key, and can send a link afterwards.
+        if is_last && self.actor.is_session {
+            return Err(Error::LastAdministrator);
+        }
         tx.replace(account);
+        roster.stage(tx);
         self.db.discard::<Owner>(tx, &credential.id()).await?;
         let detail = format!("a key for {} was {kind}", credential.algorithm);
-        tx.audit(kind, &account.name, Some(&credential.id()), &detail);
+        self.audit(tx, kind, &account.name, Some(&credential.id()), &detail);
         Ok(())
     }
 }

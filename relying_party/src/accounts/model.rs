@@ -3,7 +3,7 @@
 //! The JSON of every [`Document`] is a stored format. A later release may add members that have
 //! defaults; any other change needs a new [format](super::format).
 
-use std::ops::Deref;
+use std::ops::{Deref, Not};
 
 use pqsk_rp_core::{Algorithm, Credential as CoreCredential, Error as CoreError, Evidence};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,17 @@ pub(crate) struct Account {
     /// The name that keys and browsers show, if it was given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) display_name: Option<String>,
+    /// Whether an operator gave it, so that the user cannot change it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) display_name_is_fixed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) email: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) groups: Vec<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) admin: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub(crate) disabled: bool,
     /// The name in the system that its first credential was imported from, if that is not `name`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) imported_as: Option<String>,
@@ -40,6 +51,9 @@ pub(crate) struct Account {
     pub(crate) post_quantum: bool,
     /// The digest of the one enrolment link that may be used.
     pub(crate) enrolment: Option<String>,
+    /// What [`Credential::added_under`] will be for that link's key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) enrolment_under: Option<Algorithm>,
     pub(crate) credentials: Vec<Credential>,
     /// Newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -52,6 +66,10 @@ pub(crate) struct Credential {
     #[serde(flatten, with = "Spelling")]
     pub(crate) core: CoreCredential,
     pub(crate) label: String,
+    /// The algorithm of the classical session that added this post-quantum key, or issued its link.
+    /// Whoever can forge that algorithm may have done so, until an operator confirms the key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) added_under: Option<Algorithm>,
     /// A session lasts while this is what it was when the session began.
     pub(crate) session_stamp: String,
     pub(crate) created_at: u64,
@@ -94,11 +112,17 @@ impl Account {
         Self {
             name,
             display_name: None,
+            display_name_is_fixed: false,
+            email: None,
+            groups: Vec::new(),
+            admin: false,
+            disabled: false,
             imported_as: None,
             handle,
             created_at: now().as_secs(),
             post_quantum: false,
             enrolment: None,
+            enrolment_under: None,
             credentials: Vec::new(),
             former_names: Vec::new(),
         }
@@ -135,7 +159,9 @@ impl Account {
 
     /// Whether a valid signature by `credential` signs the user in, and if not, why.
     pub(crate) fn admits(&self, credential: &Credential, policy: &Policy) -> Result<()> {
-        if credential.suspended {
+        if self.disabled {
+            Err(Error::AccountDisabled)
+        } else if credential.suspended {
             Err(CoreError::Suspended.into())
         } else if !policy.accepts(credential.algorithm, self.post_quantum) {
             Err(CoreError::PostQuantumRequired(credential.algorithm).into())
@@ -151,6 +177,7 @@ impl Credential {
         Self {
             core,
             label,
+            added_under: None,
             session_stamp: text::b64(&random::bytes::<9>()),
             created_at: now().as_secs(),
             sign_ins: 0,
@@ -162,6 +189,11 @@ impl Credential {
     /// Its name in pages, logs and commands.
     pub(crate) fn id(&self) -> String {
         self.fingerprint()
+    }
+
+    /// The algorithm that its sessions count as.
+    pub(crate) fn counts_as(&self) -> Algorithm {
+        self.added_under.unwrap_or(self.algorithm)
     }
 
     pub(crate) fn end_sessions(&mut self) {

@@ -39,6 +39,57 @@ pub(crate) fn display_name(typed: &str) -> Result<Option<String>> {
     Ok(Some(tidy(typed).map_err(malformed)?).filter(|name| !name.is_empty()))
 }
 
+/// An e-mail address without a name around it. An empty one is none.
+pub(crate) fn email(typed: &str) -> Result<Option<String>> {
+    let malformed = |fault| Error::malformed("e-mail address", format_args!("it {fault}"));
+    let address = tidy(typed).map_err(malformed)?;
+    let is_part = |part: &str| {
+        !part.is_empty() && !part.contains([' ', '@', '<', '>', '(', ')', ',', ';', ':', '"', '\\'])
+    };
+    match address.split_once('@') {
+        Some((user, domain)) if is_part(user) && is_part(domain) => {
+            Ok(Some(format!("{user}@{}", domain.to_lowercase())))
+        }
+        _ if address.is_empty() => Ok(None),
+        _ => Err(malformed(
+            "must be one address alone, such as alice@example.com",
+        )),
+    }
+}
+
+/// A group's name as it is stored, or the reason why it cannot be one.
+pub fn group_name(typed: &str) -> Result<String> {
+    let name = tidy(typed).and_then(|name| match &*name {
+        "" => Err("is empty"),
+        // Applications split the gate's list of groups at either sign.
+        _ if name.contains([',', '|']) => Err("contains a comma or a bar"),
+        _ => Ok(name),
+    });
+    name.map_err(|fault| Error::malformed("group's name", format_args!("it {fault}")))
+}
+
+/// Whether two names of groups, or two addresses, differ at most as spellings of one user name do.
+pub(crate) fn alike(one: &str, other: &str) -> bool {
+    one == other || unicode::fold(one) == unicode::fold(other)
+}
+
+/// An account's groups, without blanks and repeats.
+pub(crate) fn groups(typed: &[String]) -> Result<Vec<String>> {
+    let mut groups = Vec::<String>::new();
+    for name in typed.iter().filter(|name| !name.trim().is_empty()) {
+        let name = group_name(name)?;
+        if !groups.iter().any(|known| alike(known, &name)) {
+            groups.push(name);
+        }
+        // They go into one header, for which proxies have little room.
+        if groups.join(",").len() > MAX_BYTES {
+            let cause = format_args!("it is longer than {MAX_BYTES} bytes");
+            return Err(Error::malformed("list of groups", cause));
+        }
+    }
+    Ok(groups)
+}
+
 const TOO_LONG: &str = "is longer than 128 characters";
 
 /// Composes `typed` and drops what pasting brings along: outer and repeated spaces, zero-width

@@ -41,7 +41,7 @@ impl Accounts {
                 }
             }
             let detail = format!("{} was revoked", describe(&tickets[0]));
-            tx.audit(EventKind::KeyRevoked, "", None, &detail);
+            self.audit(tx, EventKind::KeyRevoked, "", None, &detail);
             Ok(admitted)
         })?;
         let mut usernames = Vec::new();

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::index::UserId;
+use super::index::{Retired, UserId};
 use super::model::{Account, Credential, Enrolment, Owner};
 use super::names::Username;
 use crate::database::{Stored, Transaction, transact};
 use crate::support::text;
-use crate::{AccountInfo, Accounts, Error, Event, EventKind, Result, Token};
+use crate::{AccountChange, AccountInfo, Accounts, Error, Event, EventKind, Result, Token};
 
 /// How many of an account's former names lead to their events.
 const MAX_FORMER_NAMES: usize = 10;
@@ -23,6 +23,13 @@ pub(crate) struct FormerName {
     pub(crate) until: String,
 }
 
+impl Stored<Account> {
+    /// Whether it is under `key`, or lately was.
+    pub(crate) fn has_had_name(&self, key: &str) -> bool {
+        self.key == key || self.former_names.iter().any(|former| former.key == key)
+    }
+}
+
 /// The calls here name an account by its [user ID](AccountInfo::user_id). Unlike a name, that cannot
 /// pass to someone else between one call and the next.
 impl Accounts {
@@ -31,34 +38,10 @@ impl Accounts {
         AccountInfo::of(&*self.with_id(user_id).await?)
     }
 
-    /// Gives an account another name, and frees its old one. Its credentials, sessions, enrolment
-    /// link and events follow it. Refuses a name that is taken.
+    /// Gives an account another name. Its credentials, sessions, enrolment link and events follow
+    /// it. Refuses a name that another account has, or has had.
     pub async fn set_username(&self, user_id: &str, username: &str) -> Result<AccountInfo> {
-        let name = Username::parse(username)?;
-        transact!(self.db, tx => {
-            let mut account = self.with_id(user_id).await?;
-            let moves = account.key != name.key;
-            if moves && self.db.find::<Account>(&name.key).await?.is_some() {
-                return Err(Error::UsernameTaken);
-            }
-            let old = std::mem::replace(&mut account.name, name.shown.clone());
-            let info = AccountInfo::of(&account)?;
-            if old == name.shown {
-                return Ok(info);
-            }
-            account.imported_as = None;
-            let detail = format!("the account was renamed from \"{old}\" to \"{}\"", name.shown);
-            let event = |name| Event::new(EventKind::AccountRenamed, name, None, &detail);
-            if moves {
-                let farewell = event(&old);
-                self.relocate(tx, &mut account, &name.key, &farewell).await?;
-                tx.record(farewell);
-            } else {
-                tx.replace(&account);
-            }
-            tx.record(event(&name.shown));
-            Ok(info)
-        })
+        self.update(user_id, &AccountChange::named(username)).await
     }
 
     /// Signs an account out everywhere. Its credentials can sign in again at once.
@@ -68,36 +51,84 @@ impl Accounts {
             account.credentials.iter_mut().for_each(Credential::end_sessions);
             tx.replace(&account);
             let detail = "all sessions were ended";
-            tx.audit(EventKind::SessionsEnded, &account.name, None, detail);
+            self.audit(tx, EventKind::SessionsEnded, &account.name, None, detail);
             Ok(())
         })
     }
 
     /// Like [`delete`](Self::delete).
     pub async fn delete_by_id(&self, user_id: &str) -> Result<()> {
-        transact!(self.db, tx => self.erase(tx, &self.with_id(user_id).await?).await)
+        transact!(self.db, tx => self.erase(tx, self.with_id(user_id).await?).await)
     }
 
     /// Like [`create_enrolment`](Self::create_enrolment).
     pub async fn create_enrolment_by_id(&self, user_id: &str, lifetime: Duration) -> Result<Token> {
-        transact!(self.db, tx => Ok(Self::invite(tx, self.with_id(user_id).await?, lifetime)))
+        transact!(self.db, tx => self.invite(tx, self.with_id(user_id).await?, lifetime))
     }
 
-    async fn with_id(&self, user_id: &str) -> Result<Stored<Account>> {
+    pub(crate) async fn with_id(&self, user_id: &str) -> Result<Stored<Account>> {
         let handle =
             text::from_b64(user_id.trim()).filter(|handle| (1..=64).contains(&handle.len()));
         let user_id = text::b64(&handle.ok_or(Error::UnknownAccount)?);
-        let mut tried = None;
-        // A rename between the two reads changes the index, which is then read again.
-        while let Some(index) = self.db.get::<UserId>(&user_id).await?
-            && tried.as_ref() != Some(&index.account)
-        {
-            match self.db.get::<Account>(&index.account).await? {
-                Some(account) if account.user_id() == user_id => return Ok(account),
-                _ => tried = Some(index.into_inner().account),
+        let found = self.follow::<UserId>(&user_id, |account| account.user_id() == user_id);
+        found.await?.ok_or(Error::UnknownAccount)
+    }
+
+    /// Refuses `taker` the name under `key` if another account has it or, but for `reuse`, has had it.
+    pub(crate) async fn check_free(&self, key: &str, taker: &Account, reuse: bool) -> Result<()> {
+        // A name is retired as its account goes, so this order of reading misses neither.
+        if self.db.find::<Account>(key).await?.is_some() {
+            return Err(Error::UsernameTaken);
+        }
+        let Some(retired) = self.db.find::<Retired>(key).await? else {
+            return Ok(());
+        };
+        let last = retired.into_inner().and_then(|retired| retired.user_id);
+        match reuse || last == Some(taker.user_id()) {
+            true => Ok(()),
+            false => Err(Error::NameRetired),
+        }
+    }
+
+    /// Stages the note that the account `user_id` has given up the name under `key`.
+    pub(super) async fn retire(
+        &self,
+        tx: &mut Transaction,
+        key: &str,
+        user_id: Option<String>,
+    ) -> Result<()> {
+        match self.db.find::<Retired>(key).await? {
+            None => tx.insert(key, &Retired { user_id }, None),
+            Some(mut entry) => {
+                *entry = Some(Retired { user_id });
+                tx.replace(&entry);
             }
         }
-        Err(Error::UnknownAccount)
+        Ok(())
+    }
+
+    /// Stages `account` under a new name.
+    pub(super) async fn rename_account(
+        &self,
+        tx: &mut Transaction,
+        account: &mut Stored<Account>,
+        name: &Username,
+        reuse: bool,
+    ) -> Result<()> {
+        let (old, new) = (account.name.clone(), &name.shown);
+        (account.name, account.imported_as) = (new.clone(), None);
+        let detail = format!("the account was renamed from \"{old}\" to \"{new}\"");
+        let event = |name| self.sign(Event::new(EventKind::AccountRenamed, name, None, &detail));
+        if account.key == name.key {
+            tx.replace(account);
+        } else {
+            self.check_free(&name.key, account, reuse).await?;
+            let farewell = event(&old);
+            self.relocate(tx, account, &name.key, &farewell).await?;
+            tx.record(farewell);
+        }
+        tx.record(event(new));
+        Ok(())
     }
 
     /// Stages the move of an account to `key`, with all that leads to it but its sessions, which
@@ -138,6 +169,6 @@ impl Accounts {
                 .overwrite(tx, digest, Enrolment { account: to() })
                 .await?;
         }
-        Ok(())
+        self.retire(tx, &account.key, Some(user_id)).await
     }
 }

@@ -188,6 +188,17 @@ impl Logins {
                 found => Subject::Real(found?.0),
             },
         };
+        // The named account may have been renamed since the start, which listed this credential.
+        if let Some(key) = account
+            .as_ref()
+            .filter(|_| subject.account().find(&id).is_none())
+        {
+            subject = match self.sessions.accounts.holding(&id).await {
+                Ok((moved, _)) if moved.has_had_name(key) => Subject::Real(moved),
+                Ok(_) | Err(Error::NoSuchCredential) => return Err(UnknownCredential.into()),
+                Err(error) => return Err(error),
+            };
+        }
         let index = subject.account().find(&id).ok_or(UnknownCredential)?;
         if self.demands_post_quantum(subject.account()) {
             assertion.require_post_quantum();
@@ -237,7 +248,8 @@ impl Logins {
         index: usize,
         change: Change,
     ) -> Result<SignedIn> {
-        let (config, is_admitted) = (&self.sessions.config, change.refusal().is_none());
+        let config = &self.sessions.config;
+        let is_admitted = change.refusal().is_none() && !account.disabled;
         login.mark.spend(tx);
         let credential = &mut account.credentials[index];
         let credential_id = credential.id();
@@ -267,6 +279,7 @@ impl Logins {
 
         // The account's version is the comparison, and the store's own answer decides the swap.
         let signed_in = change.commit_async(|_, _| self.db().commit(tx)).await?;
+        let session = session.ok_or(Error::AccountDisabled)?;
         Ok(SignedIn {
             user_id: account.user_id(),
             username: account.into_inner().name,
@@ -274,7 +287,7 @@ impl Logins {
             algorithm: signed_in.credential.algorithm,
             evidence: signed_in.evidence,
             user_verified: signed_in.user_verified,
-            session: session.expect("the core signs in only where it showed no refusal"),
+            session,
         })
     }
 }

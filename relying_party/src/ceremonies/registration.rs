@@ -254,13 +254,15 @@ impl Registrations {
         // The ticket is written below, with the credential. If another got in first, this runs again.
         let new = admission.spend_async(|ticket| accounts.is_unspent(tx, ticket, &account.name));
         let new = new.await?;
-        let credential = Credential::new(new.credential, pending.label);
+        let mut credential = Credential::new(new.credential, pending.label);
         let (credential_id, algorithm) = (credential.id(), credential.algorithm);
         // The account may have gained a post-quantum key since the start.
         if !config.policy.accepts(algorithm, account.post_quantum) {
             return Err(PostQuantumRequired(algorithm).into());
         }
-        account.display_name = pending.display_name.or(account.display_name.take());
+        if !account.display_name_is_fixed {
+            account.display_name = pending.display_name.or(account.display_name.take());
+        }
         let (how, cap) = match &pending.authority {
             Authority::FreeName { .. } => ("for a new account", None),
             Authority::Session(digest) => (
@@ -269,12 +271,21 @@ impl Registrations {
             ),
             Authority::Enrolment(_) => ("with an enrolment link", None),
         };
+        let adder = match &cap {
+            Some(session) => Some(session.algorithm),
+            None => account.enrolment_under.take(),
+        };
+        credential.added_under =
+            adder.filter(|adder| algorithm.is_post_quantum() && !adder.is_post_quantum());
         let key = holder.key().to_owned();
         let account = accounts.add(tx, holder, credential).await?;
         let added = (account.credentials.last()).expect("a credential was just added");
         let session = (self.sessions).open(tx, &key, added, new.user_verified, cap.as_ref());
 
         let mut detail = format!("a key for {algorithm} was registered {how}");
+        if let Some(adder) = added.added_under {
+            detail += &format!("; it counts as {adder} until an operator confirms it");
+        }
         if let Some(ticket) = &new.ticket {
             tickets::spend(tx, ticket, &credential_id);
             detail += &format!("; it is {}", tickets::describe(ticket));
@@ -293,10 +304,7 @@ impl Registrations {
     }
 
     pub(crate) async fn signals(&self, session: &Session) -> Result<Value> {
-        let account = self.sessions.accounts.named(&session.username).await?;
-        if account.user_id() != session.user_id {
-            return Err(Error::NotSignedIn);
-        }
+        let (_, account) = self.sessions.live(&session.digest).await?;
         Ok(self.core.signals(
             user(&account),
             account.display_name.as_deref(),
@@ -330,6 +338,7 @@ impl Registrations {
 
     /// The account that `authority` gives a right to, as things stand now.
     async fn holder(&self, authority: &Authority) -> Result<Holder> {
+        let accounts = &self.sessions.accounts;
         match authority {
             // The name is not looked up, so the refusal does not tell whether it is taken.
             Authority::FreeName { .. } if !self.sessions.config.policy.open_registration => {
@@ -337,28 +346,18 @@ impl Registrations {
             }
             Authority::FreeName { name, handle } => {
                 let name = Username::parse(name)?;
-                match self.db().get::<Account>(&name.key).await? {
-                    Some(_) => Err(Error::UsernameTaken),
-                    None => Ok(Holder::New(
-                        name.key,
-                        Account::new(name.shown, handle.clone()),
-                    )),
-                }
+                let account = Account::new(name.shown, handle.clone());
+                accounts.check_free(&name.key, &account, false).await?;
+                Ok(Holder::New(name.key, account))
             }
             Authority::Session(digest) => Ok(Holder::Existing(self.sessions.live(digest).await?.1)),
             Authority::Enrolment(digest) => {
-                let link = self
-                    .db()
-                    .get::<Enrolment>(digest)
-                    .await?
-                    .ok_or(Error::InvalidEnrolment)?;
-                let account = self.db().get::<Account>(&link.account).await?;
+                let is_current = |account: &Account| account.enrolment.as_ref() == Some(digest);
+                let account = accounts.follow::<Enrolment>(digest, is_current).await?;
                 let mut account = account.ok_or(Error::InvalidEnrolment)?;
                 // Writing the account back is what spends the link.
-                match account.enrolment.take() {
-                    Some(current) if current == *digest => Ok(Holder::Existing(account)),
-                    _ => Err(Error::InvalidEnrolment),
-                }
+                account.enrolment = None;
+                Ok(Holder::Existing(account))
             }
         }
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use axum::extract::{Request, State};
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, Request, State};
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
@@ -16,18 +17,27 @@ use subtle::ConstantTimeEq;
 
 use super::body::{self, Object, Segment};
 use super::{Api, Refusal, guard};
-use crate::{AccountInfo, Accounts, ConfigError};
+use crate::accounts::names::alike;
+use crate::{AccountChange, AccountInfo, Accounts, Actor, ConfigError, Error};
 
 const DAY: f64 = 86_400.0;
 const MAX_VALID_FOR: f64 = 366.0 * DAY;
 /// A token this short may be guessed, as these routes have no rate limit.
 const WEAK_TOKEN_LEN: usize = 20;
+/// The most accounts in one answer, and the most that one request looks through.
+const MAX_PAGE: u32 = 1000;
+const MAX_SEARCHED: u32 = 10 * MAX_PAGE;
 
 type Answer = Result<Json<Value>, Refusal>;
 
 #[derive(Deserialize)]
-struct Name {
-    username: String,
+#[serde(deny_unknown_fields)]
+struct Search {
+    username: Option<String>,
+    email: Option<String>,
+    group: Option<String>,
+    after: Option<String>,
+    limit: Option<u32>,
 }
 
 /// A misspelt member must not give the default, which may be far longer than was meant.
@@ -36,6 +46,9 @@ struct Name {
 struct Lifetime {
     /// Python's `timedelta.total_seconds()` gives `3600.0`.
     valid_for: Option<f64>,
+    /// Whether the link is for someone whose sign-in was not post-quantum.
+    #[serde(default)]
+    classical: bool,
 }
 
 impl Api {
@@ -55,16 +68,22 @@ impl Api {
         let account = "/api/backend/accounts/{user_id}";
         let digest: [u8; 32] = Sha256::digest(token).into();
         Ok(Router::new()
-            .route("/api/backend/accounts", post(create))
-            .route(account, get(show).patch(rename).delete(remove))
+            .route("/api/backend/accounts", get(list).post(create))
+            .route(account, get(show).patch(update).delete(remove))
             .route(&format!("{account}/enrolment"), post(enrol))
             .route(&format!("{account}/sessions"), delete(sign_out))
+            .route("/api/backend/keys/{id}", delete(revoke))
+            .route("/api/backend/keys/{id}/confirm", post(confirm))
             .route_layer(from_fn(guard::deadline))
             .route_layer(from_fn_with_state(digest, authorise))
             .route_layer(map_response(guard::no_store))
             .method_not_allowed_fallback(async || Refusal::method_not_allowed())
-            .with_state(self.rp.accounts().clone()))
+            .with_state(self.rp.accounts().by(actor())))
     }
+}
+
+fn actor() -> Actor {
+    Actor::named("backend")
 }
 
 /// No browser sends this header by itself, so there is no forged request to check for.
@@ -89,20 +108,66 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
         .then_some(token.trim())
 }
 
-async fn create(State(accounts): State<Accounts>, Object(body): Object<Name>) -> Answer {
-    Ok(describe(accounts.create(&body.username).await?))
+async fn list(
+    State(accounts): State<Accounts>,
+    search: Result<Query<Search>, QueryRejection>,
+) -> Answer {
+    let Query(search) = search.map_err(|refused| Refusal::bad_request(refused.body_text()))?;
+    let limit = search.limit.unwrap_or(100);
+    if !(1..=MAX_PAGE).contains(&limit) {
+        let message = format!("`limit` must be from 1 to {MAX_PAGE}.");
+        return Err(Refusal::bad_request(message));
+    }
+    let has = |wanted: &Option<String>, values: &[String]| {
+        (wanted.as_ref()).is_none_or(|wanted| values.iter().any(|own| alike(own, wanted.trim())))
+    };
+    let matches = |account: &AccountInfo| {
+        has(&search.email, account.email.as_slice()) && has(&search.group, &account.groups)
+    };
+    let (mut found, mut next) = (Vec::new(), None);
+    if let Some(username) = &search.username {
+        match accounts.get(username).await {
+            Err(Error::UnknownAccount) => {}
+            account => found.extend(Some(account?).filter(matches)),
+        }
+    } else {
+        let is_filtered = search.email.is_some() || search.group.is_some();
+        let size = if is_filtered { MAX_PAGE } else { limit };
+        next.clone_from(&search.after);
+        for _ in 0..MAX_SEARCHED / MAX_PAGE {
+            let page = accounts.list(next.take().as_deref(), size).await?;
+            next = (page.get(size as usize - 1)).map(|last| last.username.clone());
+            let room = limit as usize - found.len();
+            found.extend(page.into_iter().filter(matches).take(room));
+            if let Some(last) = found.get(limit as usize - 1) {
+                next = Some(last.username.clone());
+            }
+            if next.is_none() || found.len() == limit as usize {
+                break;
+            }
+        }
+    }
+    let found = Vec::from_iter(found.into_iter().map(|account| describe(account).0));
+    Ok(Json(json!({ "accounts": found, "next": next })))
+}
+
+async fn create(State(accounts): State<Accounts>, Object(body): Object<AccountChange>) -> Answer {
+    if body.username.is_none() {
+        return Err(Refusal::bad_request("The body needs a `username`."));
+    }
+    Ok(describe(accounts.create_with(&body).await?))
 }
 
 async fn show(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
     Ok(describe(accounts.get_by_id(&id).await?))
 }
 
-async fn rename(
+async fn update(
     State(accounts): State<Accounts>,
     Segment(id): Segment,
-    Object(body): Object<Name>,
+    Object(body): Object<AccountChange>,
 ) -> Answer {
-    Ok(describe(accounts.set_username(&id, &body.username).await?))
+    Ok(describe(accounts.update(&id, &body).await?))
 }
 
 async fn remove(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
@@ -120,6 +185,10 @@ async fn enrol(
         let message = format!("`valid_for` must be whole seconds, from 1 to {MAX_VALID_FOR}.");
         return Err(Refusal::bad_request(message));
     }
+    let accounts = match body.classical {
+        true => accounts.by(actor().classical()),
+        false => accounts,
+    };
     let token = accounts
         .create_enrolment_by_id(&id, Duration::from_secs_f64(seconds))
         .await?;
@@ -131,10 +200,25 @@ async fn sign_out(State(accounts): State<Accounts>, Segment(id): Segment) -> Ans
     Ok(Json(json!({})))
 }
 
+async fn revoke(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+    accounts.revoke(&id).await?;
+    Ok(Json(json!({})))
+}
+
+async fn confirm(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+    accounts.confirm(&id).await?;
+    Ok(Json(json!({})))
+}
+
 fn describe(account: AccountInfo) -> Json<Value> {
     Json(json!({
         "user_id": account.user_id,
         "username": account.username,
+        "display_name": account.display_name,
+        "email": account.email,
+        "groups": account.groups,
+        "admin": account.admin,
+        "disabled": account.disabled,
         "created_at": account.created_at,
         "keys": account.credentials,
     }))

@@ -46,7 +46,7 @@ pub(super) async fn logout(State(api): State<Api>, headers: HeaderMap) -> Answer
 }
 
 pub(super) async fn keys(State(api): State<Api>, session: Session) -> Answer {
-    let account = api.rp.accounts().named(&session.username).await?;
+    let account = api.rp.sessions.live(&session.digest).await?.1;
     let mut keys = Vec::new();
     for credential in &account.credentials {
         // The code of the error that a valid signature would get.
@@ -64,10 +64,8 @@ pub(super) async fn rename_key(
     Segment(id): Segment,
     Object(body): Object<Rename>,
 ) -> Answer {
-    api.rp
-        .accounts()
-        .rename(&session.username, &id, &body.label)
-        .await?;
+    let accounts = api.rp.accounts();
+    accounts.relabel(&session.user_id, &id, &body.label).await?;
     Ok(Json(json!({})))
 }
 

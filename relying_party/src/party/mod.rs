@@ -34,7 +34,8 @@ impl RelyingParty {
     /// Checks `config` and opens `store`. Replicas of a site share one store.
     pub async fn new(config: Config, store: impl Store) -> Result<Self> {
         let core = config.core()?;
-        let (config, accounts) = (Arc::new(config), Accounts::open(store).await?);
+        let (config, mut accounts) = (Arc::new(config), Accounts::open(store).await?);
+        accounts.config = Some(config.clone());
         let sessions = Sessions { config, accounts };
         Ok(Self {
             logins: Logins::open(core.clone(), sessions.clone()).await?.into(),
@@ -100,8 +101,8 @@ impl RelyingParty {
     /// The session that `token` stands for.
     ///
     /// It is [`NotSignedIn`](crate::Error::NotSignedIn) once the session has expired or been ended,
-    /// and once the credential that opened it is removed, suspended or no longer good enough for
-    /// the policy.
+    /// once the account is disabled, and once the credential that opened it is removed, suspended or
+    /// no longer good enough for the policy.
     pub async fn session(&self, token: &str) -> Result<Session> {
         self.sessions.get(&Token::digest(token)).await
     }

@@ -8,6 +8,7 @@ macro_rules! kinds {
 
 kinds! {
     ACCOUNT = "account",
+    ADMINS = "admins",
     CEREMONY = "ceremony",
     ENROLMENT = "enrolment",
     EVENT = "event",
@@ -15,6 +16,7 @@ kinds! {
     HORIZON = "horizon",
     OWNER = "owner",
     PROBE = "probe",
+    RETIRED = "retired",
     SEAL = "seal",
     SEAL_KEY = "seal_key",
     SECRET = "secret",

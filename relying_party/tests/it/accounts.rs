@@ -248,9 +248,7 @@ async fn nothing_of_a_deleted_account_works_for_its_successor() {
         .await
         .unwrap();
     site.accounts().delete("alice").await.unwrap();
-    site.register(Registrant::named("alice"), &mut key)
-        .await
-        .unwrap();
+    site.heir("alice", &mut key).await;
     assert_eq!(
         code(site.session(alice.session.as_str()).await),
         "not_signed_in"
@@ -435,6 +433,6 @@ async fn a_user_id_stays_with_its_account_and_not_with_the_name() {
     assert_eq!(ids, [alice.user_id.as_str(); 4]);
 
     site.accounts().delete("alice").await.unwrap();
-    let (_, namesake) = site.user("alice", Algorithm::Es256).await;
+    let namesake = site.heir("alice", &mut spare).await;
     assert_ne!(namesake.user_id, alice.user_id);
 }

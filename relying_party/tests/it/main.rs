@@ -18,5 +18,6 @@ mod site;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod sql;
 mod stores;
+mod team;
 mod tokens;
 mod users;

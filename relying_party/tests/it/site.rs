@@ -1,17 +1,19 @@
 //! A relying party with shorthands for whole ceremonies.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use pqsk_rp::store::{Change, Entry, MemoryStore, Store};
 use pqsk_rp::{
-    Algorithm, Challenge, Config, CredentialInfo, Error, Registered, Registrant, RelyingParty,
-    Result, SignedIn,
+    AccountChange, Accounts, Algorithm, Challenge, Config, CredentialInfo, Error, Registered,
+    Registrant, RelyingParty, Result, SignedIn,
 };
 use serde_json::Value;
 
 use crate::key::Key;
 
 pub const ORIGIN: &str = "https://example.com";
+pub const HOUR: Duration = Duration::from_secs(3600);
 pub const USER_VERIFIED: u8 = 0x04;
 
 pub fn key(algorithm: Algorithm) -> Key {
@@ -56,6 +58,21 @@ impl Site {
             .await
             .unwrap();
         (key, registered)
+    }
+
+    /// A new account with a key, under a name that another has had.
+    pub async fn heir(&self, name: &str, key: &mut Key) -> Registered {
+        let mut change = AccountChange::named(name);
+        change.reuse_name = true;
+        self.accounts().create_with(&change).await.unwrap();
+        self.enrol(self.accounts(), name, key).await
+    }
+
+    /// Adds a key with a link that `issuer` makes.
+    pub async fn enrol(&self, issuer: &Accounts, name: &str, key: &mut Key) -> Registered {
+        let link = issuer.create_enrolment(name, HOUR).await.unwrap();
+        let registrant = Registrant::enrolment(link.as_str());
+        self.register(registrant, key).await.unwrap()
     }
 
     /// Another key for the account of `session`.

@@ -278,10 +278,7 @@ async fn newer_and_damaged_entries_are_refused() {
     let site = Site::on(store.clone(), |_| {}).await;
     site.user("alice", SD_MSS).await;
     tamper(&store, "account", |entry| entry.value.truncate(99)).await;
-    assert_eq!(
-        code(site.start_registration(Registrant::named("alice")).await),
-        "store_damaged"
-    );
+    assert_eq!(code(site.start_login(Some("alice")).await), "store_damaged");
 
     tamper(&store, "format", |entry| {
         entry.value = r#"{"version":4}"#.into()

@@ -84,7 +84,7 @@ async fn all_that_belongs_to_an_account_follows_its_name() {
         .await
         .unwrap();
     // Someone else takes the old name, and gets nothing with it.
-    let (_, other) = site.user("alice", SD_MSS).await;
+    let other = site.heir("alice", &mut key(SD_MSS)).await;
     assert_eq!(
         code(accounts.set_username(&alice.user_id, "ALICE").await),
         "username_taken"
@@ -173,7 +173,7 @@ async fn an_id_is_never_given_to_the_next_owner_of_its_name() {
     let site = Site::new().await;
     let (_, first) = site.user("alice", SD_MSS).await;
     site.accounts().delete_by_id(&first.user_id).await.unwrap();
-    let (_, second) = site.user("alice", SD_MSS).await;
+    let second = site.heir("alice", &mut key(SD_MSS)).await;
     assert_eq!(
         code(site.accounts().end_sessions(&first.user_id).await),
         "unknown_account"
@@ -282,6 +282,7 @@ async fn a_session_opened_by_adding_a_key_is_no_stronger_than_the_one_that_added
     };
     assert_eq!(strength(&added.session).await, (Algorithm::Es256, false));
     let signed_in = site.login("alice", &mut strong).await.unwrap();
+    site.accounts().confirm(&added.credential_id).await.unwrap();
     assert_eq!(strength(&signed_in.session).await, (SD_MSS, true));
 
     // The first release did not say how a session was opened. Its age tells.

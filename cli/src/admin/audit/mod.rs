@@ -35,7 +35,9 @@ pub(super) async fn run(args: Args, accounts: &Accounts, out: &mut impl Write) -
         } else {
             let (at, kind, name) = (time(event.at), event.kind, Quoted(&event.username));
             let id = event.credential_id.as_deref().unwrap_or("-");
-            writeln!(out, "{at}  {kind:16}  {id:32}  {name}  {}", event.detail)?;
+            let by = event.actor.map(|actor| format!(" (by {})", Quoted(&actor)));
+            let detail = event.detail + &by.unwrap_or_default();
+            writeln!(out, "{at}  {kind:16}  {id:32}  {name}  {detail}")?;
         }
     }
     Ok(())

@@ -1,0 +1,286 @@
+//! What operators say about accounts: details, disabling, administrators, names and confirmation.
+
+use pqsk_rp::store::{Change, Entry, MemoryStore, Store, StoreError};
+use pqsk_rp::{
+    AccountChange, Actor, Algorithm, Registered, Registrant, RegistrationRequest, Token,
+};
+use serde_json::{Value, json};
+use tokio::task::yield_now;
+
+use crate::key::SD_MSS;
+use crate::site::{HOUR, Site, code, key};
+
+/// Lets other tasks run before each call, so that races happen on one thread.
+#[derive(Clone, Default)]
+pub struct Interleaved(MemoryStore);
+
+impl Store for Interleaved {
+    async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
+        // Long enough for a whole rename to pass between an index and its account.
+        for _ in 0..if kind == "account" { key.len() * 3 } else { 1 } {
+            yield_now().await;
+        }
+        self.0.get(kind, key).await
+    }
+
+    async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {
+        self.0.list(kind, after, limit).await
+    }
+
+    async fn commit(&self, changes: &[Change]) -> Result<bool, StoreError> {
+        yield_now().await;
+        self.0.commit(changes).await
+    }
+
+    async fn sweep(&self, kind: &str, now: i64, keep: Option<u32>) -> Result<u64, StoreError> {
+        self.0.sweep(kind, now, keep).await
+    }
+}
+
+fn change(members: Value) -> AccountChange {
+    serde_json::from_value(members).unwrap()
+}
+
+async fn set(site: &Site, user: &Registered, members: Value) -> &'static str {
+    code(
+        site.accounts()
+            .update(&user.user_id, &change(members))
+            .await,
+    )
+}
+
+async fn is_post_quantum(site: &Site, token: &Token) -> bool {
+    let session = site.session(token.as_str()).await.unwrap();
+    session.is_post_quantum()
+}
+
+#[tokio::test]
+async fn details_are_tidied_reach_open_sessions_and_name_their_actor() {
+    let site = Site::new().await;
+    let (_, alice) = site.user("alice", SD_MSS).await;
+    let details = json!({"email": " Alice@Example.COM\n", "display_name": "Alice  A", "groups": [" dev", "", "DEV", "on call"]});
+    let operator = site.accounts().by(Actor::named("tool"));
+    operator
+        .update(&alice.user_id, &change(details))
+        .await
+        .unwrap();
+    let events = operator.events(Some("alice"), None, 1).await.unwrap();
+    assert_eq!(events[0].actor.as_deref(), Some("tool"));
+
+    let mut request = RegistrationRequest::default();
+    request.display_name = Some("The boss".into());
+    let own = Registrant::signed_in(alice.session.as_str(), None).request(&request);
+    site.register(own, &mut key(SD_MSS)).await.unwrap();
+    for bad in [
+        json!({"email": "Alice <a@example.com>"}),
+        json!({"email": "a@b.example,c@d.example"}),
+        json!({"email": "alice"}),
+        json!({"email": "b@example.com", "groups": ["dev,admins"]}),
+        json!({"groups": Vec::from_iter((0..300).map(|n| format!("group{n}")))}),
+    ] {
+        assert_eq!(set(&site, &alice, bad).await, "malformed");
+    }
+    let session = site.session(alice.session.as_str()).await.unwrap();
+    assert_eq!(session.email.as_deref(), Some("Alice@example.com"));
+    assert_eq!(session.display_name.as_deref(), Some("Alice A"));
+    assert_eq!(session.groups, ["dev", "on call"]);
+    assert!(session.in_group("Dev") && !session.in_group("de"));
+
+    set(&site, &alice, json!({"email": null, "groups": []})).await;
+    let session = site.session(alice.session.as_str()).await.unwrap();
+    assert_eq!((session.email, session.groups.len()), (None, 0));
+    assert!(serde_json::from_value::<AccountChange>(json!({"disable": true})).is_err());
+}
+
+#[tokio::test]
+async fn disabling_ends_sessions_and_links_and_enabling_revives_none() {
+    let site = Site::new().await;
+    let (mut first, alice) = site.user("alice", SD_MSS).await;
+    let link = site
+        .accounts()
+        .create_enrolment("alice", HOUR)
+        .await
+        .unwrap();
+    let link = Registrant::enrolment(link.as_str());
+    let begun = site.start_registration(link).await.unwrap();
+
+    set(&site, &alice, json!({"disabled": true})).await;
+    assert_eq!(
+        code(site.session(alice.session.as_str()).await),
+        "not_signed_in"
+    );
+    assert_eq!(
+        code(site.login("alice", &mut first).await),
+        "account_disabled"
+    );
+    let another = site.accounts().create_enrolment("alice", HOUR).await;
+    assert_eq!(code(another), "account_disabled");
+
+    set(&site, &alice, json!({"disabled": false})).await;
+    assert_eq!(
+        code(site.session(alice.session.as_str()).await),
+        "not_signed_in"
+    );
+    let answer = key(SD_MSS).create(&begun.public_key);
+    assert_eq!(
+        code(site.submit_registration(&begun, answer).await),
+        "invalid_enrolment"
+    );
+    // The refused signature moved the record on.
+    assert_eq!(site.login("alice", &mut first).await.unwrap().skipped, 0);
+}
+
+#[tokio::test]
+async fn of_two_administrators_who_go_at_once_one_stays() {
+    for way in ["demote", "disable", "delete", "revoke"] {
+        let site = Site::on(Interleaved::default(), |_| {}).await;
+        let (ann, bob) = (
+            site.user("ann", SD_MSS).await.1,
+            site.user("bob", SD_MSS).await.1,
+        );
+        set(&site, &ann, json!({"admin": true})).await;
+        set(&site, &bob, json!({"admin": true})).await;
+        // An administrator without a key is no successor.
+        let invited = change(json!({"username": "cy", "admin": true}));
+        site.accounts().create_with(&invited).await.unwrap();
+        let accounts = site
+            .accounts()
+            .by(&site.session(ann.session.as_str()).await.unwrap());
+        let go = async |user: &Registered| match way {
+            "demote" => set(&site, user, json!({"admin": false})).await,
+            "disable" => set(&site, user, json!({"disabled": true})).await,
+            "delete" => code(accounts.delete(&user.username).await),
+            _ => code(accounts.revoke(&user.credential_id).await),
+        };
+        let mut outcomes: [_; 2] = tokio::join!(go(&ann), go(&bob)).into();
+        outcomes.sort_unstable();
+        assert_eq!(outcomes, ["last_administrator", "ok"], "{way}");
+    }
+}
+
+#[tokio::test]
+async fn an_operator_can_revoke_any_key_which_cancels_the_link() {
+    let site = Site::new().await;
+    let (_, ann) = site.user("ann", SD_MSS).await;
+    set(&site, &ann, json!({"admin": true})).await;
+    let link = site.accounts().create_enrolment("ann", HOUR).await.unwrap();
+    site.accounts().revoke(&ann.credential_id).await.unwrap();
+    let link = Registrant::enrolment(link.as_str());
+    assert_eq!(
+        code(site.start_registration(link).await),
+        "invalid_enrolment"
+    );
+}
+
+#[tokio::test]
+async fn keys_that_descend_from_a_classical_session_count_as_classical_until_each_is_confirmed() {
+    let site = Site::new().await;
+    let (_, alice) = site.user("alice", Algorithm::Es256).await;
+    let (mut child, mut grandchild) = (key(SD_MSS), key(Algorithm::MlDsa44));
+    let added = site.add(&alice, &mut child).await.unwrap();
+    let by_child = site.login("alice", &mut child).await.unwrap().session;
+    let own = Registrant::signed_in(by_child.as_str(), None);
+    site.register(own, &mut grandchild).await.unwrap();
+    assert!(!is_post_quantum(&site, &by_child).await);
+
+    site.accounts().confirm(&added.credential_id).await.unwrap();
+    assert!(is_post_quantum(&site, &by_child).await);
+    let by_grandchild = site.login("alice", &mut grandchild).await.unwrap();
+    assert!(!is_post_quantum(&site, &by_grandchild.session).await);
+    assert_eq!(
+        code(site.accounts().confirm(&alice.credential_id).await),
+        "malformed"
+    );
+
+    let linked = site.enrol(site.accounts(), "alice", &mut key(SD_MSS)).await;
+    assert!(is_post_quantum(&site, &linked.session).await);
+    let spare = site.add(&linked, &mut key(SD_MSS)).await.unwrap();
+    assert!(is_post_quantum(&site, &spare.session).await);
+}
+
+#[tokio::test]
+async fn a_classical_session_grants_nothing_post_quantum() {
+    let site = Site::new().await;
+    let (_, ann) = site.user("ann", Algorithm::Es256).await;
+    let weak = site
+        .accounts()
+        .by(&site.session(ann.session.as_str()).await.unwrap());
+    let linked = site.enrol(&weak, "ann", &mut key(SD_MSS)).await;
+    assert!(!is_post_quantum(&site, &linked.session).await);
+    assert_eq!(
+        code(weak.confirm(&linked.credential_id).await),
+        "post_quantum_required"
+    );
+    let (_, twin) = site.user("twin", SD_MSS).await;
+    let promoted = weak
+        .update(&twin.user_id, &change(json!({"admin": true})))
+        .await;
+    assert_eq!(code(promoted), "post_quantum_required");
+}
+
+#[tokio::test]
+async fn a_name_that_was_given_up_is_given_out_again_only_on_request() {
+    let site = Site::new().await;
+    let (alice, bob) = (
+        site.user("alice", SD_MSS).await.1,
+        site.user("bob", SD_MSS).await.1,
+    );
+    site.accounts().delete_by_id(&alice.user_id).await.unwrap();
+    set(&site, &bob, json!({"username": "rob"})).await;
+    for name in ["Alice", "BOB"] {
+        assert_eq!(code(site.accounts().create(name).await), "name_retired");
+        assert_eq!(
+            code(site.start_registration(Registrant::named(name)).await),
+            "name_retired"
+        );
+    }
+    assert_eq!(
+        set(&site, &bob, json!({"username": "alice"})).await,
+        "name_retired"
+    );
+    assert_eq!(set(&site, &bob, json!({"username": "bob"})).await, "ok");
+    assert_eq!(
+        set(
+            &site,
+            &bob,
+            json!({"username": "alice", "reuse_name": true})
+        )
+        .await,
+        "ok"
+    );
+}
+
+#[tokio::test]
+async fn renames_hide_an_account_from_no_session_sign_in_link_or_revocation() {
+    let site = Site::on(Interleaved::default(), |_| {}).await;
+    let (mut first, alice) = site.user("alice", SD_MSS).await;
+    let begun = site.start_login(Some("alice")).await.unwrap();
+    set(&site, &alice, json!({"username": "a"})).await;
+    site.heir("alice", &mut key(SD_MSS)).await;
+    assert_eq!(site.answer(&begun, &mut first).await.unwrap().username, "a");
+
+    let link = site.accounts().create_enrolment("a", HOUR).await.unwrap();
+    let renames = async {
+        for round in 0..200 {
+            let name = ["b", "a rather long name", "a"][round % 3];
+            assert_eq!(set(&site, &alice, json!({"username": name})).await, "ok");
+        }
+    };
+    let reads = async {
+        for _ in 0..40 {
+            assert_eq!(code(site.session(alice.session.as_str()).await), "ok");
+            assert_eq!(
+                code(
+                    site.start_registration(Registrant::enrolment(link.as_str()))
+                        .await
+                ),
+                "ok"
+            );
+        }
+        assert_eq!(
+            code(site.accounts().revoke(&alice.credential_id).await),
+            "ok"
+        );
+    };
+    tokio::join!(renames, reads);
+}
