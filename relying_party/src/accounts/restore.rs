@@ -6,7 +6,7 @@ use super::format;
 use crate::Result;
 use crate::database::Database;
 use crate::store::SqlStore;
-use crate::store::kind::{CEREMONY, ENROLMENT, SESSION};
+use crate::store::kind::{CEREMONY, DRAFT, ENROLMENT, SESSION};
 use crate::store::sql::archive::cannot;
 use crate::store::sql::sqlite;
 
@@ -33,7 +33,8 @@ impl SqlStore {
             let replaced = async {
                 // These would bring back what has been ended or spent since. The key of the
                 // sign-ins' tokens is among the ceremonies.
-                let lasting = format!("kind NOT IN ('{SESSION}', '{ENROLMENT}', '{CEREMONY}')");
+                let lasting =
+                    format!("kind NOT IN ('{SESSION}', '{ENROLMENT}', '{CEREMONY}', '{DRAFT}')");
                 archive.copy(&lasting, &store).await?;
                 // The archive may have an older format, which a running server would not migrate.
                 format::migrate(&Database::new(store.clone())).await

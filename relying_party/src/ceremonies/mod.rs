@@ -1,6 +1,7 @@
 //! The two ceremonies: the core's checks, joined to accounts and sessions in one commit.
 
 mod decoy;
+mod draft;
 mod lockout;
 mod login;
 mod registration;

@@ -10,6 +10,7 @@ use pqsk_rp_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::draft::Draft;
 use crate::accounts::model::{Account, Credential, Enrolment};
 use crate::accounts::names::{self, Username};
 use crate::accounts::{Holder, tickets};
@@ -193,11 +194,15 @@ impl Registrations {
             self.sweep().await?;
         }
         transact!(self.db(), tx => {
-            let authority = self.authority(registrant).await?;
+            let mut authority = self.authority(registrant).await?;
             if request.mediation == Some(Mediation::Conditional) && !matches!(authority, Authority::Session(_)) {
                 return Err(Error::NotSignedIn);
             }
-            let holder = self.holder(&authority).await?;
+            let mut holder = self.holder(&authority).await?;
+            if let Authority::FreeName { handle, .. } = &mut authority {
+                *handle = Draft::handle(self.db(), tx, holder.key(), config.ceremony_timeout).await?;
+                holder.account_mut().handle.clone_from(handle);
+            }
             let account = holder.account();
             account.check_room()?;
 
@@ -230,6 +235,7 @@ impl Registrations {
     /// Deletes the ceremonies that have expired, and the oldest of any that are past the cap.
     pub(crate) async fn sweep(&self) -> Result<u64> {
         let cap = self.sessions.config.max_ceremonies;
+        self.db().sweep::<Draft>(clock::now(), Some(cap)).await?;
         self.db().sweep::<Ceremony>(clock::now(), Some(cap)).await
     }
 
@@ -278,7 +284,16 @@ impl Registrations {
         credential.added_under =
             adder.filter(|adder| algorithm.is_post_quantum() && !adder.is_post_quantum());
         let key = holder.key().to_owned();
+        let draft = match &pending.authority {
+            Authority::FreeName { handle, .. } => {
+                Some(Draft::claim(self.db(), &key, handle).await?)
+            }
+            _ => None,
+        };
         let account = accounts.add(tx, holder, credential).await?;
+        if let Some(draft) = &draft {
+            tx.delete(draft);
+        }
         let added = (account.credentials.last()).expect("a credential was just added");
         let session = (self.sessions).open(tx, &key, added, new.user_verified, cap.as_ref());
 
@@ -330,7 +345,7 @@ impl Registrations {
         match (registrant.claim, name) {
             (Claim::Name(_), Some(name)) => Ok(Authority::FreeName {
                 name: name.shown,
-                handle: Account::new_handle(),
+                handle: Vec::new(),
             }),
             _ => Err(Error::NotSignedIn),
         }

@@ -10,6 +10,7 @@ kinds! {
     ACCOUNT = "account",
     ADMINS = "admins",
     CEREMONY = "ceremony",
+    DRAFT = "draft",
     ENROLMENT = "enrolment",
     EVENT = "event",
     FORMAT = "format",
