@@ -7,24 +7,27 @@ http:
       service: pqsk
     app:
       rule: Host(`app.example.localhost`)
-      middlewares: [gate]
+      middlewares: [gate, no-store]
       service: app
-    vault:
-      # Broad on purpose: applications also serve their vault at /Vault, /vault%2F and the like.
-      rule: Host(`app.example.localhost`) && PathRegexp(`(?i)vault`)
-      middlewares: [post-quantum-gate]
-      service: app
+    preflight:
+      rule: Host(`app.example.localhost`) && HeaderRegexp(`Access-Control-Request-Method`, `.`)
+      middlewares: [preflight]
+      service: pqsk
 
-  # Traefik drops the request's headers that match, and puts the gate's in their place.
   middlewares:
     gate:
       forwardAuth:
-        address: http://127.0.0.1:8471/api/auth
+        address: http://127.0.0.1:8471/api/auth/post-quantum-under/vault?redirect
+        # The gate must hear the path from Traefik, and not from the client.
+        trustForwardHeader: false
+        # Traefik drops the request's headers that match, and puts the gate's in their place.
         authResponseHeadersRegex: ^(Remote.*|Cookie)$
-    post-quantum-gate:
-      forwardAuth:
-        address: http://127.0.0.1:8471/api/auth/post-quantum
-        authResponseHeadersRegex: ^(Remote.*|Cookie)$
+    # A browser would show a stored page after its user has signed out.
+    no-store:
+      headers:
+        customResponseHeaders: {Cache-Control: no-store}
+    preflight:
+      replacePath: {path: /api/auth/preflight}
 
   services:
     pqsk:

@@ -34,6 +34,9 @@ pub struct Config {
     pub origins: Vec<Url>,
     /// The origins that may show those pages in a frame. None by default.
     pub top_origins: Vec<Url>,
+    /// Whether applications stand behind the gate, which makes the site more than a
+    /// [trial](Self::is_trial). Off by default.
+    pub guards_applications: bool,
     /// How long a ceremony may take. Five minutes by default.
     pub ceremony_timeout: Duration,
     /// How long a session lasts. Twelve hours by default.
@@ -64,6 +67,7 @@ impl Config {
             rp_name: defaults.rp_name,
             origins,
             top_origins: Vec::new(),
+            guards_applications: false,
             ceremony_timeout: defaults.timeout,
             session_lifetime: DAY / 2,
             audit_retention: 400 * DAY,
@@ -71,6 +75,13 @@ impl Config {
             max_ceremonies: 50_000,
             policy: Policy::default(),
         })
+    }
+
+    /// Whether this is a trial server: it has only `localhost` origins, and guards no application.
+    pub fn is_trial(&self) -> bool {
+        let is_local = |host: &str| host.rsplit('.').next() == Some("localhost");
+        !self.guards_applications
+            && (self.origins.iter()).all(|url| url.host_str().is_some_and(is_local))
     }
 
     /// Checks the settings, as [`RelyingParty::new`](crate::RelyingParty::new) does.

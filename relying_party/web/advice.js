@@ -48,7 +48,7 @@ export function verdict(key, account) {
     return { tone: "bad", title: "It may have been copied.", detail: `On ${day(ahead.at)}, ${cause(ahead)}. ${advice}` };
   }
   if (warnings[0]) {
-    const causes = warnings[0].newEpoch ? "A very old tab, a restored database or a copy of the key" : "A copy of the key";
+    const causes = warnings[0].tier ? "A very old tab, a restored database or a copy of the key" : "A copy of the key";
     const advice = "If you do not recognise the sign-in marked under Details, add another key and remove this one.";
     const detail = `On ${day(warnings[0].at)}, ${cause(warnings[0])}. ${causes} can cause that. ${advice}`;
     return { tone: "warning", title: "Check its sign-ins.", detail };
@@ -66,6 +66,36 @@ export function verdict(key, account) {
   }
   const recovered = recent[0]?.newEpoch === "state_lost" && !recent[0].renewed ? "It recovered after losing its position. " : "";
   return { tone: "good", title: "Working.", detail: `${recovered}Unfinished sign-ins cannot lock it out.` };
+}
+
+/**
+ * What the account as a whole needs.
+ *
+ * @param {Account} account
+ * @returns {{title: string, detail: string} | null}
+ */
+export function accountAdvice({ keys, session }) {
+  const working = keys.filter(({ refused }) => !refused);
+  const newest = working.at(-1);
+  // Adding a key keeps the session, so one that a new key opened came by an enrolment link.
+  if (working.length > 1 && newest?.id === session.key && newest.signIns === 0) {
+    return { title: "Did you lose a key?", detail: "Remove it below. Until you do, whoever finds it may be able to sign in." };
+  }
+  if (working.length !== 1 || working[0]?.backedUp) return null;
+  return { title: "Add a spare key.", detail: "If you lose your only one, you will need the site's operator to get back in." };
+}
+
+/**
+ * Whether to offer to register `key` anew, as one that remembers the account. A key that may do so
+ * already would overwrite its credential, and a lost answer would then leave it with none that works.
+ *
+ * @param {Key} key
+ * @param {Account} account
+ */
+export function canRemember(key, { keys, session }) {
+  // The new credential is trusted no further than the session that adds it.
+  const strongEnough = !key.postQuantum || keys.some(({ id, postQuantum }) => id === session.key && postQuantum);
+  return key.discoverable === false && !key.refused && strongEnough;
 }
 
 /**
@@ -91,10 +121,10 @@ export function removalWarnings(key, account) {
  *
  * @param {SignIn} signIn
  */
-export function cause({ newEpoch, renewed, cloneWarning }) {
+export function cause({ tier, newEpoch, renewed, cloneWarning }) {
   if (renewed) return "the key renewed its leaves, which is routine";
   if (newEpoch) return REASONS.get(newEpoch) ?? "the key started afresh";
-  return cloneWarning ? "the key's signature counter did not go up" : null;
+  return cloneWarning ? `the key's ${tier ? "position" : "signature counter"} did not go up` : null;
 }
 
 /** @param {number} seconds */

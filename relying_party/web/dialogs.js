@@ -25,7 +25,12 @@ export function ask(selector, prepare) {
   prepare(form);
   dialog.showModal();
   return new Promise((resolve) => {
-    form.onsubmit = () => resolve(new FormData(form));
+    form.onsubmit = (event) => {
+      event.preventDefault();
+      resolve(new FormData(form));
+      // Closing gives the focus back. That must come before the next dialog opens, and notes where it is.
+      dialog.close();
+    };
     dialog.onclose = () => dialog.open || resolve(null);
   });
 }
@@ -54,7 +59,7 @@ export async function withTouch(ceremony) {
   const onRetry = () => {
     sent = false;
     closed();
-    request = { title: "Touch your key once more", detail: "It needs a second touch to catch up with this site." };
+    request = { title: "Touch your key once more", detail: "It must catch up with this site, or check your PIN." };
   };
   touch.onclose = closed;
   prompt("One moment", "Waiting for the site.");

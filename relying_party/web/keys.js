@@ -1,6 +1,6 @@
 /** One card for each key: whether it works, when it was used and what to do. The rest is one click below. */
 
-import { cause, keyName, moment, verdict } from "./advice.js";
+import { canRemember, cause, keyName, moment, verdict } from "./advice.js";
 import { html } from "./dom.js";
 import { picture } from "./picture.js";
 
@@ -8,6 +8,7 @@ import { picture } from "./picture.js";
 /** @import { Facts } from "./state.js" */
 
 const TIERS = { shallow: "Shallow", deep: "Deep", backup: "Backup" };
+const NO_LEAVES = "This key chooses to sign with its backup key, which never runs out. It spends no one-time keys, so it is safe to restore.";
 
 /**
  * Each part that can be focused or opened has an `id`, so that it stays so when the card is drawn again.
@@ -18,9 +19,9 @@ const TIERS = { shallow: "Shallow", deep: "Deep", backup: "Backup" };
 export function keyCard(key, facts) {
   const { tone, title, detail } = verdict(key, facts);
   const name = keyName(key, facts.keys);
-  /** @param {string} verb */
-  const button = (verb) =>
-    html("button", { id: `${verb}-${key.id}`, type: "button", name: verb, value: key.id, "aria-label": `${verb} ${name}` }, verb);
+  /** @type {(action: string, text: string, label?: string) => HTMLElement} */
+  const button = (action, text, label = `${text} ${name}`) =>
+    html("button", { id: `${action}-${key.id}`, type: "button", name: action, value: key.id, "aria-label": label }, text);
   return html(
     "article",
     { class: "card key", "aria-label": name },
@@ -39,8 +40,14 @@ export function keyCard(key, facts) {
           key.id === facts.session.key && html("span", { class: "badge" }, "This session"),
         ),
         html("p", { class: "muted" }, `${lastUse(key, facts.site.lazyCommits)} · added ${moment(key.createdAt)}`),
+        html(
+          "p",
+          { class: "muted" },
+          memory(key),
+          canRemember(key, facts) && button("remember", "Make it remember", `Make it remember: ${name}`),
+        ),
       ),
-      html("div", { class: "actions" }, button("Rename"), button("Remove")),
+      html("div", { class: "actions" }, button("rename", "Rename"), button("remove", "Remove")),
     ),
     html("p", { class: "verdict", "data-tone": tone }, html("strong", {}, title), " ", detail),
     html(
@@ -50,11 +57,22 @@ export function keyCard(key, facts) {
       html(
         "div",
         { class: "health" },
-        key.health && picture(key.health, key.recent, spending(key, facts.site.lazyCommits)),
-        html("div", { class: "stack" }, signInTable(key), identity(key)),
+        key.health && !spendsNoLeaves(key) && picture(key.health, key.recent, spending(key, facts.site.lazyCommits)),
+        html("div", { class: "stack" }, spendsNoLeaves(key) && html("p", { class: "muted" }, NO_LEAVES), signInTable(key), identity(key)),
       ),
     ),
   );
+}
+
+/** Its position still rises, so a picture would show leaves as spent that never signed. @param {Key} key */
+function spendsNoLeaves({ recent: [latest] }) {
+  return Boolean(latest?.chosen && !latest.newEpoch);
+}
+
+/** @param {Key} key */
+function memory({ discoverable }) {
+  if (discoverable === null) return "It may need your user name: the browser did not say.";
+  return discoverable ? "Remembers your account, so it needs no user name." : "Needs your user name. ";
 }
 
 /**
@@ -90,29 +108,34 @@ function identity({ algorithm, id, aaguid }) {
 }
 
 /** @param {Key} key */
-function signInTable({ recent, health }) {
+function signInTable({ recent }) {
   if (recent.length === 0) return html("p", { class: "empty muted" }, "No sign-in is recorded.");
-  const columns = health ? ["When", "Tier", "Leaf", "Skipped"] : ["When"];
+  const tiered = recent.some(({ tier, chosen }) => tier && !chosen);
+  const columns = tiered ? ["When", "Tier", "Leaf", "Skipped"] : ["When"];
   return html(
     "table",
     {},
     html("caption", {}, "Recent sign-ins"),
     html("thead", {}, html("tr", {}, ...columns.map((column) => html("th", { scope: "col" }, column)))),
-    html("tbody", {}, ...recent.map(signInRow)),
+    html("tbody", {}, ...recent.map((signIn) => signInRow(signIn, tiered))),
   );
 }
 
-/** @param {SignIn} signIn */
-function signInRow(signIn) {
-  const { at, tier, leaf, skipped, cloneWarning } = signIn;
+/**
+ * @param {SignIn} signIn
+ * @param {boolean} tiered Whether the table has columns for tiers and leaves.
+ */
+function signInRow(signIn, tiered) {
+  const { at, leaf, skipped, chosen, cloneWarning } = signIn;
+  const tier = tiered && signIn.tier;
   const why = cause(signIn);
   const note = cloneWarning ? `Sign of a copy: ${why}` : why && `New epoch: ${why}`;
   return html(
     "tr",
     cloneWarning ? { "data-tone": "bad" } : {},
     html("td", {}, moment(at), note && html("small", {}, note)),
-    tier && html("td", {}, html("span", { class: "tier", "data-tier": tier }, TIERS[tier])),
+    tier && html("td", {}, html("span", chosen ? { class: "badge" } : { class: "tier", "data-tier": tier }, chosen ? "Backup, by choice" : TIERS[tier])),
     tier && html("td", {}, String(leaf ?? "–")),
-    tier && html("td", {}, String(skipped)),
+    tier && html("td", {}, String(skipped ?? "–")),
   );
 }

@@ -9,15 +9,19 @@
 /** @typedef {"state_lost" | "foreign_epoch" | "verifier_ahead"} EpochReason */
 /** @typedef {"discouraged" | "preferred" | "required"} Requirement */
 /** @typedef {{username: string, algorithm: number, extensions?: AuthenticationExtensionsClientOutputs}} Registered */
-/** @typedef {{username: string, tier: Tier | null, extensions?: AuthenticationExtensionsClientOutputs}} SignedIn */
+/** @typedef {{username: string, tier: Tier | null, chosen?: boolean, extensions?: AuthenticationExtensionsClientOutputs}} SignedIn */
 /** @typedef {{username: string | null, key: string | null, user_id?: string | null}} Session */
 
 /**
  * @typedef {object} Site The settings that a sign-in page depends on.
+ * @property {string} name The operator's.
+ * @property {boolean} logo Whether `logo`, beside the page, is the operator's logo.
+ * @property {boolean} trial Whether it has only `localhost` origins, and guards no application.
  * @property {boolean} openRegistration Whether anyone may take a free name.
  * @property {Requirement} discoverable
  * @property {"optional" | "per-account" | "required"} postQuantum Who must use a post-quantum key.
  * @property {boolean} lazyCommits Whether some sign-ins go unrecorded.
+ * @property {string[]} applications The origins behind the gate.
  * @property {string[]} returnOrigins Where a user may be sent after signing in.
  */
 
@@ -56,15 +60,17 @@
  * @property {number} at
  * @property {Tier | null} tier
  * @property {number | null} leaf
- * @property {number} skipped Leaves that the key had spent since the sign-in recorded before.
+ * @property {number | null} skipped Leaves that the key had spent since the sign-in recorded before. Null if unknown.
+ * @property {boolean} chosen The key chose the backup tier, and no lost answer drove it there.
  * @property {EpochReason | null} newEpoch
- * @property {boolean} [renewed] The new epoch was a routine renewal.
+ * @property {boolean} renewed The new epoch was a routine renewal.
  * @property {boolean} cloneWarning
  */
 
 /**
  * @typedef {object} CeremonyOptions
  * @property {Requirement} [userVerification] Raises the site's policy for this ceremony. It cannot lower it.
+ * @property {boolean} [postQuantum] Asks for a post-quantum key, and has the server refuse any other.
  * @property {("security-key" | "client-device" | "hybrid")[]} [hints] What the browser should offer first.
  * @property {AuthenticationExtensionsClientInputs} [extensions] Such as `prf` and `largeBlob`, with bytes as bytes.
  *   The result then has `extensions` too. PRF outputs and blobs never leave the browser.
@@ -78,6 +84,8 @@
  * @property {string} [username] A new name, or the signed-in user's to add a key.
  * @property {string} [enrolment] The token of an enrolment link, in place of a name.
  * @property {boolean} [addKey] Only add to the signed-in account, and keep the session. Never makes an account.
+ * @property {string} [replaces] The ID of a signed-in user's key that does not store the account. That key may then
+ *   register again, and its old credential is removed once the new one is in place.
  * @property {string} [displayName] What the key or password manager shows beside the name.
  * @property {boolean} [discoverable] Store the account on the key, for usernameless sign-in.
  * @property {Requirement} [residentKey] The same in WebAuthn's words, which can also say "preferred".
@@ -138,7 +146,11 @@ export class Client {
    * @returns {Promise<Registered>}
    */
   register(options) {
-    return this.#ceremony(options.signal, (signal) => this.#register(options, { signal }));
+    return this.#ceremony(options.signal, async (signal) => {
+      const registered = await this.#register(options, { signal });
+      if (options.replaces) await this.removeKey(options.replaces);
+      return registered;
+    });
   }
 
   /**
@@ -312,16 +324,20 @@ export class Client {
    * @returns {Promise<Registered>}
    */
   async #register(options, request) {
-    const { username, enrolment, addKey, displayName, label } = options;
+    const { username, enrolment, replaces, displayName, label } = options;
+    const addKey = replaces ? true : options.addKey;
     const { discoverable, residentKey, authenticatorAttachment } = options;
     const { mediation, signal } = request;
     const who = { username, enrolment, addKey, displayName, label };
     const how = { discoverable, residentKey, authenticatorAttachment, mediation, ...demands(options) };
     const { ceremony, publicKey } = await this.#call("POST", "register/start", { ...who, ...how }, signal);
+    const creation = decodeCreation(publicKey, options);
+    if (replaces) creation.excludeCredentials = await allBut(replaces, creation.excludeCredentials);
     options.onPrompt?.();
-    const made = given(await navigator.credentials.create({ ...request, publicKey: decodeCreation(publicKey, options) }));
+    const made = await answer(navigator.credentials.create({ ...request, publicKey: creation }), NOT_REGISTERED);
     options.onSend?.();
-    const body = { ceremony, credential: encode(made), keepSession: addKey };
+    // A session ends with its credential, so one that may be the old credential's gives way.
+    const body = { ceremony, credential: encode(made), keepSession: replaces ? false : addKey };
     return withOutputs(await this.#call("POST", "register/finish", body, signal), made, options);
   }
 
@@ -392,14 +408,17 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 /** WebAuthn's recommended time limit for a ceremony. */
 const DEFAULT_TIMEOUT_MS = 300_000;
 
+// Browsers give one exception for all these causes on purpose, so that a site cannot probe for credentials.
+const NOT_REGISTERED = "The request was cancelled or timed out, or this key cannot be used here. No key was added.";
+const NOT_LISTED = "The request was cancelled or timed out, or this key is not registered for that account.";
+const NOT_REMEMBERED = "The request was cancelled or timed out, or this key does not remember your account. Try with your user name.";
+
 /**
- * The browser's exceptions, by name, as a code and plain words.
+ * The browser's other exceptions, by name, as a code and plain words.
  *
  * @type {Map<string, [code: string, message: string]>}
  */
 const BROWSER_ERRORS = new Map([
-  // One name covers all three causes on purpose, so that a site cannot probe for credentials.
-  ["NotAllowedError", ["not_allowed", "The request was cancelled or timed out, or this key is not registered here."]],
   ["InvalidStateError", ["already_registered", "This key is already registered to the account."]],
   ["ConstraintError", ["key_unsuitable", "This key lacks something that the site needs: a PIN, or room for an account."]],
   ["NotSupportedError", ["key_unsuitable", "This key or browser supports none of the site's signature algorithms."]],
@@ -457,9 +476,9 @@ function either(first, second) {
  *
  * @param {CeremonyOptions} options
  */
-function demands({ userVerification, hints, extensions }) {
+function demands({ userVerification, postQuantum, hints, extensions }) {
   const largeBlob = extensions?.largeBlob && { ...extensions.largeBlob, write: undefined };
-  return { userVerification, hints, extensions: extensions && { ...extensions, largeBlob } };
+  return { userVerification, postQuantum, hints, extensions: extensions && { ...extensions, largeBlob } };
 }
 
 /**
@@ -471,13 +490,31 @@ function demands({ userVerification, hints, extensions }) {
  */
 async function sign({ publicKey }, options, request) {
   options.onPrompt?.();
-  return given(await navigator.credentials.get({ ...request, publicKey: decodeRequest(publicKey, options) }));
+  const refusal = publicKey.allowCredentials?.length ? NOT_LISTED : NOT_REMEMBERED;
+  return answer(navigator.credentials.get({ ...request, publicKey: decodeRequest(publicKey, options) }), refusal);
 }
 
-/** @param {Credential | null} result */
-function given(result) {
-  if (!result) throw new DOMException("no credential", "NotAllowedError");
-  return /** @type {PublicKeyCredential} */ (result);
+/**
+ * @param {Promise<Credential | null>} asked
+ * @param {string} refusal What to say if the browser gives no credential.
+ */
+async function answer(asked, refusal) {
+  const credential = await asked.catch((cause) => {
+    throw cause?.name === "NotAllowedError" ? new PqskError("not_allowed", refusal, { cause }) : cause;
+  });
+  if (!credential) throw new PqskError("not_allowed", refusal);
+  return /** @type {PublicKeyCredential} */ (credential);
+}
+
+/**
+ * @param {string} id A key's ID, which is the start of its credential ID's SHA-256 in hex.
+ * @param {PublicKeyCredentialDescriptor[]} [descriptors]
+ */
+async function allBut(id, descriptors = []) {
+  const digests = await Promise.all(descriptors.map((each) => crypto.subtle.digest("SHA-256", each.id)));
+  const ids = digests.map((digest) => Array.from(new Uint8Array(digest, 0, 16), (byte) => byte.toString(16).padStart(2, "0")).join(""));
+  if (!ids.includes(id)) throw new PqskError("no_such_credential", "There is no key with that ID.");
+  return descriptors.filter((_, index) => ids[index] !== id);
 }
 
 /**

@@ -17,6 +17,7 @@ import { Client, PqskError } from "./pqsk.js";
  * @property {string | null} invited The account of the enrolment link in the address.
  * @property {string | null} badLink Why that link is refused.
  * @property {URL} address
+ * @property {string} fragment The one that the visitor arrived with, whatever links they have followed here since.
  */
 
 /**
@@ -45,6 +46,9 @@ export const pqsk = new Client({ timeout: 15_000 });
 export const WAITING = "Waiting for the site…";
 /** Seconds until the page asks again by itself. The wait doubles up to the limit. */
 const [FIRST_WAIT, LONGEST_WAIT] = [3, 60];
+
+/** It is kept in the history, so that it outlasts a reload. @type {string} */
+const fragment = history.state ?? (enrolmentToken(location) ? "" : location.hash);
 
 /** @type {Readonly<State>} */
 export let state = { facts: null, notice: null, progress: null };
@@ -152,6 +156,9 @@ export function failure(error) {
     // Firefox does not offer to set a PIN. It uses the key without one, and the server refuses.
     return alarm(`${error.message} Set a PIN on the key, and try again. In Firefox, open about:webauthn to do that.`);
   }
+  if (error.code === "post_quantum_required" && state.facts?.site.postQuantum === "optional" && !state.facts.session.key) {
+    return alarm(`${error.message} If you have no such key yet, choose “Sign in to add one”.`);
+  }
   if (error.code === "already_registered") {
     return alarm(`${error.message} If it no longer signs in, it must be removed before it can be registered again.`);
   }
@@ -161,8 +168,9 @@ export function failure(error) {
 /** @returns {Promise<Facts>} */
 async function read() {
   const address = new URL(location.href);
+  if (history.state === null) history.replaceState(fragment, "");
   const [site, account, link] = await Promise.all([pqsk.site(), readAccount(), readLink(enrolmentToken(address))]);
-  return { site, ...account, ...link, address };
+  return { site, ...account, ...link, address, fragment };
 }
 
 async function readAccount() {

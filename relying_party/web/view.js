@@ -1,9 +1,11 @@
 /** Draws the state. Only the dialogs, which belong to the action that opens them, are drawn elsewhere. */
 
-import { find } from "./dom.js";
-import { wayBack } from "./gate.js";
+import { accountAdvice } from "./advice.js";
+import { find, html } from "./dom.js";
 import { keyCard } from "./keys.js";
+import { demandsPostQuantum, directions, wayBack } from "./way-back.js";
 
+/** @import { Site } from "./pqsk.js" */
 /** @import { Facts, State } from "./state.js" */
 
 /** @typedef {"unknown" | "sign-in" | "register" | "enrol" | "keys"} View Each is an element's ID. */
@@ -22,8 +24,9 @@ export function viewOf({ facts, notice }) {
   if (!facts) return notice && "unknown";
   if (facts.invited !== null) return "enrol";
   const { hash } = facts.address;
-  // Someone whom the gate sent here with a session may need a better one.
-  if (facts.session.username !== null && (!wayBack(facts)?.url || hash === "#keys")) return "keys";
+  const back = wayBack(facts);
+  // Someone who was sent here with a session may need a better one, and first a key that can open it.
+  if (facts.session.username !== null && (!back?.url || back.keys.length === 0 || hash === "#keys")) return "keys";
   return hash === "#register" && facts.site.openRegistration ? "register" : "sign-in";
 }
 
@@ -43,10 +46,11 @@ export function render(state) {
   if (view) {
     const heading = find(`#${view} h1`, HTMLElement);
     const start = document.querySelector(`#${view} .field input`) ?? heading;
-    const lost = focused && !focused.isConnected && (document.getElementById(focused.id) ?? heading);
+    const gone = focused && (!focused.isConnected || focused.closest("[hidden]"));
+    const lost = gone && ((!focused.isConnected && document.getElementById(focused.id)) || heading);
     const next = view === drawn.view ? lost : start;
     if (next instanceof HTMLElement) next.focus();
-    document.title = `${heading.textContent} · pqsk`;
+    document.title = [heading.textContent, find("#site-name", HTMLElement).textContent].filter(Boolean).join(" · ");
   }
   Object.assign(drawn, { view, facts });
 }
@@ -57,25 +61,32 @@ export function render(state) {
  * @param {HTMLFormElement} form
  * @param {Facts} facts
  */
-export function renderNewKey(form, { site, keys }) {
+export function renderNewKey(form, facts) {
+  const { site, keys } = facts;
   const passkey = new FormData(form).get("kind") === "passkey";
   const strict = site.postQuantum === "required" || (site.postQuantum === "per-account" && keys.some((key) => key.postQuantum));
   reveal(`#${form.id} [data-part=remember]`, !passkey && site.discoverable !== "required");
-  reveal(`#${form.id} [data-part=post-quantum]`, strict);
+  reveal(`#${form.id} [data-part=post-quantum]`, strict || wayBack(facts)?.postQuantum);
 }
 
 /** @param {Facts} facts */
 function renderFacts(facts) {
   const { site, session, keys } = facts;
+  if (JSON.stringify(site) !== JSON.stringify(drawn.facts?.site)) renderSite(site);
   write("#account-name", session.username ?? "");
   write("#enrol-name", facts.invited ?? "");
   reveal("#open-registration", site.openRegistration && session.username === null);
   reveal("#closed-registration", !site.openRegistration && session.username === null);
-  reveal("#classical-too", site.postQuantum !== "required");
   reveal("#own-keys", session.username !== null);
   reveal("#outdates", site.postQuantum === "per-account" && keys.some((key) => !key.postQuantum && !key.refused));
   for (const form of document.forms) if (form.elements.namedItem("kind")) renderNewKey(form, facts);
   renderWayBack(facts);
+  renderApplications(facts);
+  const back = wayBack(facts);
+  const advice = back?.url && !back.ready ? null : accountAdvice(facts);
+  reveal("#advice", advice);
+  write("#advice strong", advice?.title ?? "");
+  write("#advice span", advice?.detail ?? "");
 
   const list = find("#key-list", HTMLElement);
   const open = Array.from(list.querySelectorAll("details[open]"), ({ id }) => id);
@@ -83,18 +94,41 @@ function renderFacts(facts) {
   for (const id of open) document.getElementById(id)?.setAttribute("open", "");
 }
 
+/** @param {Site} site */
+function renderSite({ name, logo, trial, postQuantum }) {
+  write("#site-name", name);
+  reveal("#logo", logo || trial);
+  reveal("#intro", trial);
+  reveal("#classical-too", postQuantum !== "required");
+  const picture = logo ? "logo" : "icon.svg";
+  find("#logo", HTMLElement).setAttribute("src", picture);
+  find("link[rel=icon]", HTMLElement).setAttribute("href", picture);
+}
+
 /** @param {Facts} facts */
 function renderWayBack(facts) {
   const back = wayBack(facts);
-  const demand = back?.postQuantum ? " with a post-quantum key" : "";
-  const again = back?.ready ? ` If it sends you back here, sign in again${demand}.` : "";
   const link = find("#continue", HTMLAnchorElement);
   reveal("#way-back", back);
-  reveal("#continue", back?.ready);
-  if (!back?.url) return write("#way-back-text", "The link that brought you here leads on to an address that this site does not know, so you will stay here.");
+  reveal("#continue", back?.ready && !back.fresh);
+  reveal("#first-key", demandsPostQuantum(facts) && facts.session.username === null);
+  write("#way-back-text", directions(facts));
+  reveal("#needs-key", back?.url && !back.ready);
+  write("#needs-key", directions(facts));
+  if (!back?.url) return;
   link.href = back.url.href;
-  link.textContent = `Continue to ${back.url.host}.`;
-  write("#way-back-text", again || `Sign in${demand} to continue to ${back.url.host}.`);
+  link.textContent = `Continue to ${back.name}.`;
+  find("#username", HTMLInputElement).defaultValue = facts.session.username ?? "";
+}
+
+/** Where a signed-in user can go: back, or else to any application. @param {Facts} facts */
+function renderApplications(facts) {
+  const back = wayBack(facts);
+  const all = facts.site.applications.map((origin) => ({ url: origin, name: new URL(origin).host }));
+  const places = back?.url ? [back].filter(({ ready }) => ready) : all;
+  const links = places.map(({ url, name }) => html("a", { id: `go-${url}`, href: String(url), class: "card" }, `Continue to ${name}`));
+  reveal("#applications", links.length);
+  find("#applications", HTMLElement).replaceChildren(...links);
 }
 
 /** Leaves equal text alone, or a screen reader would say it again. @type {(selector: string, text: string) => void} */

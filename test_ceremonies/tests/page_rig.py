@@ -38,6 +38,12 @@ class Visitor:
         self.page.reload()
         self.view()
 
+    def new_tab(self, url):
+        with self.page.expect_popup() as opened:
+            self.page.evaluate("url => { open(url) }", url)
+        opened.value.wait_for_load_state()
+        return opened.value
+
     def view(self):
         """The heading of the view that is up."""
         return self.page.get_by_role("heading", level=1).inner_text()
@@ -54,6 +60,9 @@ class Visitor:
     def notice(self):
         """Waits for the outcome of the last action. Each action clears the one before."""
         return self.page.locator(".notice:not(:empty)").inner_text()
+
+    def focus(self):
+        return self.page.evaluate("document.activeElement.innerText")
 
     def dialog(self):
         return self.page.get_by_role("dialog").inner_text()
@@ -103,7 +112,7 @@ class Visitor:
         return self.page.get_by_role("article").locator(".verdict").all_inner_texts()
 
     def open_details(self):
-        while (closed := self.page.locator("details:not([open]) summary")).count():
+        while (closed := self.page.locator("article details:not([open]) summary")).count():
             closed.first.press("Enter")
 
     def sign_ins(self):

@@ -4,9 +4,9 @@ from urllib.parse import quote
 
 import pytest
 
-from page_rig import REGISTERED, D, Passkeys, S, chromium_only, enrolment_link
+from page_rig import PIN, REGISTERED, D, Passkeys, S, chromium_only, enrolment_link
 from pqsk.testing import ApiError, User
-from serve_rig import admin, eventually
+from serve_rig import admin, call, eventually
 
 pytestmark = chromium_only
 
@@ -48,6 +48,10 @@ def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_s
     assert visitor.notice() == REGISTERED
     assert (visitor.username(), len(visitor.labels())) == ("alice", 2)
     assert "#" not in visitor.page.url
+    visitor.sees("Did you lose a key? Remove it below.")
+    visitor.press(f"Remove {visitor.labels()[0]}")
+    visitor.press("Remove key")
+    visitor.sees("Add a spare key.")
 
     visitor.sign_out()
     visitor.open(link)
@@ -198,6 +202,20 @@ def test_the_picture_agrees_with_its_caption(visitor, pqsk_user):
     assert visitor.leaves("shallow", "spent") == list(range(S))
 
 
+def test_a_key_that_chooses_its_backup_tier_shows_no_trouble(visitor, pqsk_start_key, pqsk_server):
+    key = pqsk_start_key("--snapshots", "memory")
+    visitor.browser.plug_in(key.socket)
+    visitor.register("alice")
+    for losses in 0, 2:
+        visitor.sign_out()
+        User(key, pqsk_server).lose(losses)
+        assert visitor.sign_in("alice") == "Signed in."
+    assert visitor.verdicts() == ["Working. Unfinished sign-ins cannot lock it out."]
+    assert (visitor.sign_ins(), visitor.leaves("shallow", "spent")) == (["", ""], [])
+    visitor.sees("It spends no one-time keys")
+    visitor.photograph("chosen")
+
+
 def test_the_picture_in_the_guide(visitor, pqsk_user, pqsk_start_key):
     visitor.page.set_viewport_size({"width": 1000, "height": 700})
     visitor.photograph("sign-in")
@@ -216,9 +234,9 @@ def test_the_picture_in_the_guide(visitor, pqsk_user, pqsk_start_key):
     assert [visitor.leaves("shallow", state) for state in states] == [[1, 2, 3, 4, 5], [0], [6]]
 
 
-def test_a_sign_of_a_copy_marks_its_row(newcomer, pqsk_server):
+def test_a_sign_of_a_copy_marks_its_row(newcomer, pqsk_start_server):
     visitor, passkeys = newcomer, Passkeys(newcomer.page)
-    visitor.open(pqsk_server.origin)
+    visitor.open(pqsk_start_server("--on-clone", "report").origin)
     visitor.register("alice", passkey=True)
     [copy] = passkeys.all()
     visitor.run("await pqsk.signIn()")
@@ -272,7 +290,7 @@ def test_closed_registration_offers_no_account(newcomer, pqsk_start_server):
     assert newcomer.page.get_by_role("link").count() == 0
 
 
-def test_renaming_keeps_the_focus_and_what_is_open(visitor):
+def test_each_action_keeps_the_focus_and_what_is_open(visitor, pqsk_start_key):
     visitor.register("alice")
     visitor.open_details()
     visitor.press("Rename pqsk key")
@@ -280,6 +298,57 @@ def test_renaming_keeps_the_focus_and_what_is_open(visitor):
     assert visitor.notice() == "The key is renamed."
     assert visitor.page.locator(":focus").get_attribute("aria-label") == "Rename Blue"
     assert visitor.page.locator("figure").first.is_visible()
+
+    visitor.add(pqsk_start_key(), "Spare")
+    assert visitor.focus() == "Add a key"
+    assert not visitor.page.locator("#advice").is_visible()
+    visitor.press("Remove Spare")
+    visitor.press("Remove key")
+    assert (visitor.notice(), visitor.focus()) == ("The key is removed.", "Your keys")
+
+
+def test_the_only_key_can_be_made_to_remember(visitor, pqsk_key, pqsk_server):
+    visitor.register("alice")
+    visitor.sees("Needs your user name.")
+    pqsk_key.set_pin(PIN)
+    visitor.sign_out()
+    visitor.press("Sign in without a user name")
+    visitor.browser.enter_pin(PIN)
+    visitor.browser.press("Close")
+    assert "does not remember your account. Try with your user name" in visitor.notice()
+    visitor.start_sign_in("alice")
+    visitor.browser.enter_pin(PIN)
+
+    visitor.press("Make it remember: pqsk key")
+    visitor.press("Continue")
+    visitor.browser.enter_pin(PIN)
+    assert (visitor.notice(), visitor.labels()) == (REGISTERED, ["pqsk key"])
+    visitor.sees("Remembers your account")
+    assert User(pqsk_key, pqsk_server).sign_in(usernameless=True)["username"] == "alice"
+
+
+def test_the_page_is_the_operators(newcomer, pqsk_start_server, tmp_path):
+    visitor, page, logo = newcomer, newcomer.page, tmp_path / "logo"
+    visitor.open(pqsk_start_server().origin)
+    visitor.sees("Merkle tree")
+    visitor.page.get_by_text("Lost your key?").press("Enter")
+    visitor.sees("ask the site's operator for an enrolment link")
+
+    script = "<script>document.documentElement.id = 'ran'</script>"
+    logo.write_text(
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="90" height="30">{script}</svg>'
+    )
+    flags = "--rp-name", "<b>Acme", "--logo", str(logo), "--gate-origin", "http://localhost:3000"
+    server = pqsk_start_server(*flags)
+    visitor.open(server.origin)
+    assert (page.title(), page.get_by_role("banner").inner_text()) == (
+        "Sign in · <b>Acme",
+        "<b>Acme",
+    )
+    assert page.locator("#logo").evaluate("img => img.decode().then(() => img.naturalWidth)") == 90
+    assert "Merkle" not in page.locator("body").inner_text()
+    assert "sandbox" in call(server.address, "GET", "/logo").headers["content-security-policy"]
+    assert visitor.new_tab(f"{server.origin}/logo").evaluate("document.documentElement.id") == ""
 
 
 def test_a_passkey_on_this_device_is_discoverable(newcomer, pqsk_server):
@@ -319,7 +388,7 @@ def test_the_way_back_from_the_gate(newcomer, pqsk_user, pqsk_server):
     for written in quote(there, safe=""), there:
         visitor.page.context.clear_cookies()
         visitor.open(f"{pqsk_server.origin}/?return={written}")
-        visitor.sees("to continue to localhost")
+        visitor.sees("to continue to the application")
         visitor.start_sign_in("alice")
         visitor.page.wait_for_url(there)
 
@@ -330,6 +399,11 @@ def test_the_way_back_from_the_gate(newcomer, pqsk_user, pqsk_server):
     visitor.press("Manage your keys", "link")
     visitor.sees("Your keys")
 
+    visitor.open(f"{pqsk_server.origin}/?fresh=1&return={there}")
+    assert visitor.page.locator("#way-back").inner_text() == "Sign in again to continue."
+    visitor.press("Sign in")
+    visitor.page.wait_for_url(there)
+
 
 def test_no_way_back_to_another_origin(newcomer, pqsk_user, pqsk_server, pqsk_start_server):
     visitor, here = newcomer, f"{pqsk_server.origin}/?return={pqsk_start_server().origin}/"
@@ -338,13 +412,3 @@ def test_no_way_back_to_another_origin(newcomer, pqsk_user, pqsk_server, pqsk_st
     visitor.sees("you will stay here")
     assert visitor.sign_in("alice") == "Signed in on the shallow tier."
     assert (visitor.page.url, visitor.view()) == (here, "Your keys")
-
-
-def test_no_way_back_with_too_weak_a_key(newcomer, pqsk_server):
-    visitor = newcomer
-    Passkeys(visitor.page)
-    visitor.open(f"{pqsk_server.origin}/?post-quantum=1&return=/healthz")
-    visitor.sees("Sign in with a post-quantum key")
-    visitor.start_registration("alice")
-    assert "needs a post-quantum key" in visitor.notice()
-    assert visitor.view() == "Sign in"

@@ -3,7 +3,8 @@
 import pytest
 
 from page_rig import REGISTERED, Passkeys, chromium_only, enrolment_link
-from serve_rig import call, eventually
+from pqsk.testing import ApiError
+from serve_rig import admin, call, eventually
 
 pytestmark = chromium_only
 
@@ -92,16 +93,46 @@ def test_creating_an_account_with_no_reply(visitor, pqsk_server):
 
     visitor.page.route("**/register/finish", lose_reply(pqsk_server))
     visitor.press("Create account")
-    assert "the account now exists" in visitor.notice()
+    assert "the name is now taken, perhaps by you" in visitor.notice()
     visitor.press("Sign in")
     assert visitor.notice() == "Signed in on the shallow tier."
+
+
+def test_a_second_try_leaves_no_twin_on_the_key(newcomer, pqsk_server):
+    visitor, passkeys = newcomer, Passkeys(newcomer.page)
+    visitor.page.add_init_script("PublicKeyCredential.isConditionalMediationAvailable = null")
+    visitor.open(pqsk_server.origin)
+    visitor.page.route("**/register/finish", cut, times=1)
+    visitor.start_registration("alice", passkey=True)
+    assert visitor.notice().startswith(NO_ANSWER)
+    visitor.open(pqsk_server.origin)
+    visitor.register("Alice", passkey=True)
+    assert len(passkeys.all()) == 1
+
+
+def test_tries_at_one_name_never_make_two_accounts_with_one_id(visitor, pqsk_user, pqsk_bin):
+    begun = pqsk_user.post("/api/register/start", {"username": "alice"})
+    late = {"ceremony": begun["ceremony"], "credential": pqsk_user.create(begun["publicKey"])}
+    visitor.register("alice")
+    admin(pqsk_bin, f"sqlite:{pqsk_user.server.database}", "delete", "alice")
+    with pytest.raises(ApiError):
+        pqsk_user.post("/api/register/finish", late)
+
+
+def test_a_refused_registration_has_its_own_words(visitor, pqsk_key):
+    pqsk_key.touch("hold")
+    visitor.start_registration("alice")
+    pqsk_key.wait_for_prompt()
+    visitor.browser.press("Cancel")
+    assert visitor.notice().endswith("this key cannot be used here. No key was added.")
+    assert visitor.focus() == "Create account"
 
 
 def test_enrolling_with_no_reply(newcomer, pqsk_server, pqsk_bin):
     newcomer.open(enrolment_link(pqsk_bin, pqsk_server, "--new", "alice"))
     newcomer.page.route("**/register/finish", lose_reply(pqsk_server))
     newcomer.press("Enrol key")
-    assert "the link is now used" in newcomer.notice()
+    assert "perhaps because it added your key" in newcomer.notice()
     newcomer.press("Sign in")
     assert newcomer.notice() == "Signed in on the shallow tier."
 

@@ -2,15 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 import gate_rig
-from gate_rig import Echo, invite
-from page_rig import REGISTERED, D, S, chromium_only
+from gate_rig import Echo, each_proxy
+from page_rig import REGISTERED, D, Passkeys, S, chromium_only
 from pqsk.testing import User
 from serve_rig import admin, call
 
-stack, start_application = gate_rig.stack, gate_rig.start_application
+stack, stacks, start_application = gate_rig.stack, gate_rig.stacks, gate_rig.start_application
 pytestmark = chromium_only
 
 
@@ -22,7 +20,7 @@ def enrol(visitor, link):
 
 def test_through_nginx_to_a_static_page_on_all_three_tiers(newcomer, stack, pqsk_key, pqsk_bin):
     visitor, page, wanted = newcomer, newcomer.page, f"{stack.app}/index.html?a=1&b=%2F"
-    enrol(visitor, invite(pqsk_bin, stack, "alice"))
+    enrol(visitor, stack.invite("--new", "alice"))
 
     for losses, tier in (0, "shallow"), (S, "deep"), (S + D, "backup"), (0, "shallow"):
         visitor.sign_out()
@@ -51,16 +49,102 @@ def test_through_nginx_to_a_static_page_on_all_three_tiers(newcomer, stack, pqsk
     assert admin(pqsk_bin, stack.database, "audit").stdout.count("tier_fall") == 2
 
 
-@pytest.mark.parametrize("stack", ["caddy"], indirect=True)
-def test_a_proxy_that_passes_the_refusal_on_leads_to_the_page_too(newcomer, stack, pqsk_bin):
-    enrol(newcomer, invite(pqsk_bin, stack, "alice"))
-    newcomer.sign_out()
-    wanted = f"{stack.app}/vault/a"
-    newcomer.page.goto(wanted, wait_until="commit")
-    newcomer.page.wait_for_url(lambda url: url.startswith(f"{stack.origin}/?post-quantum=1&"))
-    newcomer.start_sign_in("alice")
-    newcomer.page.wait_for_url(wanted)
-    newcomer.sees('"remote-user": "alice"')
+def follow(visitor, url, source=None):
+    """Goes to `url` as by a link, on the page at `source` if one is given."""
+    if source:
+        visitor.page.goto(source)
+    with visitor.page.expect_navigation():
+        visitor.page.evaluate("url => { location.href = url }", url)
+
+
+@each_proxy
+def test_into_the_application_and_out_again(newcomer, stack, start_application):
+    visitor, page, inside = newcomer, newcomer.page, f"{stack.app}/app/inside"
+    enrol(visitor, stack.invite("--new", "bob"))
+    visitor.photograph("enrolled")
+    visitor.press(f"Continue to {stack.app.removeprefix('http://')}", "link")
+    page.wait_for_url(f"{stack.app}/")
+    sign_out = f"{stack.origin}/sign-out?return={inside}"
+
+    follow(visitor, sign_out, f"http://other.localhost:{start_application(Echo)}")
+    assert visitor.notice().startswith("You are still signed in.")
+    follow(visitor, sign_out, inside)
+    assert visitor.notice() == "Signed out."
+    assert page.url == f"{stack.origin}/?return={inside}"
+    visitor.photograph("operator")
+    page.go_back()
+    assert page.url.startswith(f"{stack.origin}/?return=")
+    tab = visitor.new_tab(inside)
+    assert tab.url.startswith(f"{stack.origin}/?return=")
+    tab.close()
+
+    # The fragment is also one of the page's own, and outlasts another and a reload.
+    wanted = f"{inside}?q={'%E5%B1%B1/' * 300}&b=+#keys"
+    visitor.open(wanted)
+    page.evaluate("location.hash = 'register'")
+    visitor.reload()
+    visitor.start_sign_in("bob")
+    page.wait_for_url(lambda url: url == wanted)
+    visitor.sees('"remote-user": "bob"')
+
+
+@each_proxy
+def test_an_applications_scripts(newcomer, stack):
+    page, url = newcomer.page, f"{stack.app}/app/"
+    enrol(newcomer, stack.invite("--new", "carol"))
+
+    def fetch(options):
+        return page.evaluate(f"""fetch("{url}", {{ credentials: "include", {options} }}).then(
+            (answer) => answer.ok ? answer.json() : answer.status, () => "blocked")""")
+
+    def listen():
+        return page.evaluate(f"""new Promise((resolve) => {{
+            const socket = new WebSocket("{url.replace("http", "ws")}");
+            socket.onmessage = ({{ data }}) => {{ resolve(data); socket.close() }};
+            socket.onerror = () => resolve("blocked");
+        }})""")
+
+    upload = 'method: "PUT", headers: { "X-Own": "1" }, body: new Uint8Array(3e6)'
+    for source in url, stack.sibling:
+        page.goto(source)
+        seen = fetch(upload)
+        assert (seen["method"], seen["size"], seen["remote-user"]) == ("PUT", 3e6, "carol")
+        assert listen() == "carol"
+
+    # The browser sends this host's requests with the cookie too. The application would answer them.
+    page.goto(stack.stranger)
+    assert [fetch(upload), fetch('method: "POST"'), listen()] == ["blocked"] * 3
+    assert fetch("")["remote-user"] == "carol"
+
+    page.goto(url)
+    page.context.clear_cookies()
+    assert [fetch(""), fetch('method: "POST"'), listen()] == [401, 401, "blocked"]
+
+
+@each_proxy
+def test_a_post_quantum_location_leads_its_owner_to_a_key(newcomer, stack):
+    visitor, page, vault = newcomer, newcomer.page, f"{stack.app}/vault/"
+    passkeys = Passkeys(page)
+    enrol(visitor, stack.invite("--new", "dave"))
+    visitor.sign_out()
+
+    visitor.open(vault)
+    assert "choose “Sign in to add one”" in visitor.sign_in("dave")
+    visitor.press("Sign in to add one", "link")
+    visitor.sees("Sign in with the key that you have")
+    assert visitor.sign_in("dave") == "Signed in."
+    assert visitor.view() == "Your keys"
+    visitor.sees("Add one and sign in with it")
+    visitor.photograph("needs-key")
+
+    passkeys.close()
+    visitor.start_adding("Blue")
+    visitor.sees("Sign in with Blue.")
+    visitor.photograph("step-up")
+    with page.expect_response("**/login/start") as started:
+        visitor.press("Sign in")
+    assert started.value.request.post_data_json == {"username": "dave", "postQuantum": True}
+    page.wait_for_url(vault)
 
 
 def test_a_page_in_another_sites_frame_keeps_its_session(

@@ -3,13 +3,14 @@
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
 import pytest
 
 import gate_rig
 import test_guides
-from gate_rig import GUIDE, PROXIES, invite, need
+from gate_rig import GUIDE, each_proxy, need
 from pqsk.testing import ApiError, User
 from serve_rig import (
     PATIENCE,
@@ -19,7 +20,7 @@ from serve_rig import (
     register_as,
 )
 
-stack, start_application = gate_rig.stack, gate_rig.start_application
+stack, stacks, start_application = gate_rig.stack, gate_rig.stacks, gate_rig.start_application
 GATE, STRICT = "/api/auth", "/api/auth/post-quantum"
 
 
@@ -49,6 +50,9 @@ def test_the_gate_names_the_user_and_writes_nothing(pqsk_key, pqsk_start_server,
                 assert (answer.status, identity) == (200, [encoded, user_id, "sdmss-128"])
                 assert answer.headers["cache-control"] == "no-store"
             assert database.execute(query).fetchall() == before
+    for method in "HEAD", "POST", "PUT", "OPTIONS", "PROPFIND":
+        assert call_as(user, method, GATE, "a body").status == 200
+        assert call(server.address, method, GATE).status == 401
     assert call_as(user, "GET", f"{GATE}/post_quantum").status == 404
     assert call_as(user, "POST", "/api/logout").status == 200
     assert call_as(user, "GET", GATE).status == 401
@@ -93,7 +97,34 @@ def test_the_way_back_leads_only_to_configured_origins(pqsk_start_server):
         assert query(host) == {}
     assert query("localhost:3000", "@other.example") == {}
     assert query("localhost:3000", proto="javascript") == {}
-    assert query("localhost:3000", "/" + "a" * 4000) == {}
+    assert logged(server, level="WARN", forwarded="http://localhost:30000")
+
+    # What proxies really send for that origin.
+    for proto, host in (
+        ("https", "localhost:3000"),
+        ("http", "LocalHost"),
+        ("ws, http", "localhost:3000, b"),
+    ):
+        assert query(host, proto=proto) == back
+    for path in "/" + "a/" * 3500, "/?" + "%E5%B1%B1" * 450:
+        assert query("localhost:3000", path) == {"return": [f"http://localhost:3000{path}"]}
+    shortened = {"shortened": ["1"], "return": ["http://localhost:3000/"]}
+    assert query("localhost:3000", "/" + "a" * 8000) == shortened
+
+
+def test_a_post_quantum_path_covers_each_way_to_spell_it(pqsk_user):
+    register_as(pqsk_user, -7)
+
+    def status(**headers):
+        return call_as(pqsk_user, "GET", f"{STRICT}-under/vault,Admin/keys/", **headers).status
+
+    under = r"/vault?a /vault;a /vault.json /;a/./vault /\vault //a/vault /%2576ault /a/..;/vault"
+    for path in *under.split(), "/admin//keys/1", "/admin;a/KEYS", "http://a/vault":
+        assert status(x_forwarded_uri=path) == 401, path
+    elsewhere = "/ /vaults /vault-door /a/vault /?/../vault /admin /admin/keyser /a..b"
+    for path in elsewhere.split():
+        assert status(x_forwarded_uri=path) == 200, path
+    assert status() == 401
 
 
 @pytest.mark.parametrize(
@@ -104,9 +135,11 @@ def test_the_way_back_leads_only_to_configured_origins(pqsk_start_server):
         ("--gate-origin https://app.example.com/path --gate-domain example.com", "nothing else"),
         ("--gate-domain com", "the gate's domain"),
         ("--gate-domain other.example", "the gate's domain"),
+        (f"--logo {__file__}", "the logo must be a PNG"),
+        ("--logo /dev/zero", "256 KiB or smaller"),
     ],
 )
-def test_a_gate_that_cannot_work_stops_the_start(pqsk_bin, tmp_path, flags, cause):
+def test_a_setting_that_cannot_work_stops_the_start(pqsk_bin, tmp_path, flags, cause):
     command = f"serve --listen 127.0.0.1:0 --origin https://login.example.com {flags}".split()
     result = subprocess.run(
         [pqsk_bin, *command],
@@ -119,8 +152,8 @@ def test_a_gate_that_cannot_work_stops_the_start(pqsk_bin, tmp_path, flags, caus
     assert (result.returncode, cause in result.stderr) == (1, True)
 
 
-def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key, pqsk_bin):
-    register_as(User(pqsk_key, stack), enrolment=invite(pqsk_bin, stack, "alice"))
+def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key):
+    register_as(User(pqsk_key, stack), enrolment=stack.invite("--new", "alice"))
     token = stack.cookies["pqsk_gate"]
     key, secret = token.split(".")
 
@@ -145,23 +178,22 @@ def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key, pqs
     assert (stack.cookies["pqsk_gate"], visit(token)) == ("", 302)
 
 
-@pytest.mark.parametrize("stack", PROXIES, indirect=True)
-def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key, pqsk_bin):
+@each_proxy
+def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key):
     names = "User", "User-Id", "Algorithm", "Groups", "Email"
     forged = {f"Remote-{name}": "admin" for name in names}
 
     def onwards(url, **headers):
         answer = stack.send("GET", url, **headers)
-        assert answer.status in (302, 401)
-        target = answer.headers["location" if answer.status == 302 else "refresh"]
-        return unquote(target.removeprefix("0; url="))
+        assert answer.status == 302
+        return unquote(answer.headers["location"])
 
     url = f"{stack.app}/app/?a=1&b=2"
     assert onwards(url, **forged) == f"{stack.origin}/?return={url}"
     user = User(pqsk_key, stack, "Zoë")
     with pytest.raises(ApiError, match="registration_closed"):
         user.register()
-    register_as(user, -7, enrolment=invite(pqsk_bin, stack, "Zoë"))
+    register_as(user, -7, enrolment=stack.invite("--new", "Zoë"))
 
     ours = stack.line()
     for cookie, left in (
@@ -174,11 +206,41 @@ def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key, pqsk_b
             assert (seen["remote-user"], seen["remote-algorithm"]) == ("Zo%C3%AB", "ES256")
             assert "admin" not in seen.values()
             assert seen.get("cookie", "") == left
+            assert f"{seen['x-forwarded-proto']}://{seen['host']}" == stack.app
+    other = stack.send("GET", url, cookie=ours, remote_role="admin")
+    assert other.status == 403 or "admin" not in other.json.values()
     vault = f"{stack.app}/vault/"
     assert onwards(vault, cookie=ours) == f"{stack.origin}/?post-quantum=1&return={vault}"
-    # An application may take any of these for its vault. nginx serves that from files instead.
+    # An application may take any of these for its vault.
     paths = "/vault /Vault/a /vault%2F /%76ault/ //vault/ /a/../vault/ /%7B/../vault/a/%7D/.."
     for path in paths.split():
-        assert stack.send("GET", stack.app + path, cookie=ours).status != 200, path
+        answer = stack.send("GET", stack.app + path, cookie=ours, x_forwarded_uri="/")
+        assert answer.status in (302, 400), path
+    # nginx looks for a file outside /app/.
+    for path in "/pole-vaulting", "/vaulting", "/app/vault":
+        assert stack.send("GET", stack.app + path, cookie=ours).status in (200, 404), path
     for route in GATE, "/api/backend/accounts/a":
         assert stack.send("GET", stack.origin + route, cookie=ours).status == 404
+
+
+@each_proxy
+def test_a_preflight_never_reaches_the_application(stack):
+    for origin, allowed in (stack.sibling, stack.sibling), (stack.stranger, None):
+        asked = {"origin": origin, "access_control_request_method": "GET"}
+        answer = stack.send("OPTIONS", f"{stack.app}/app/", **asked)
+        assert (answer.status, answer.headers["access-control-allow-origin"]) == (204, allowed)
+        assert stack.send("GET", f"{stack.app}/app/", **asked).status == 405
+
+
+def test_nginx_keeps_its_connections_to_the_gate(stack, pqsk_key):
+    def connections():
+        """The far ends of the gate's sockets, those that were closed lately included."""
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        return {end for row in rows if f"0100007F:{stack.gate_port:04X}" in row for end in row[1:3]}
+
+    register_as(User(pqsk_key, stack), enrolment=stack.invite("--new", "bob"))
+    before = connections()
+    for cookie, status in [(stack.line(), 200), ("", 302)] * 5:
+        assert stack.send("GET", f"{stack.app}/", cookie=cookie).status == status
+    assert before
+    assert connections() <= before

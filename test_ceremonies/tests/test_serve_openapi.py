@@ -20,6 +20,9 @@ def test_schemathesis_finds_nothing(pqsk_key, pqsk_start_server, tmp_path):
     [cookie] = pqsk_user.cookies
     settings = f'auth.openapi.plainSession.api_key = "{cookie.value}"'
     settings += '\nauth.openapi.backend.bearer = "backend"'
+    # The gate answers every method.
+    settings += '\n[[operations]]\ninclude-path-regex = "^/api/auth"'
+    settings += "\nphases.coverage.unexpected-methods = []"
     (tmp_path / "schemathesis.toml").write_text(settings)
     examples = os.environ.get("PQSK_OPENAPI_EXAMPLES", "10")
     url = f"http://{pqsk_user.server.address}/openapi.json"

@@ -1,5 +1,7 @@
 //! The flags of `pqsk serve`, and the relying party's settings that they make.
 
+use std::fs::File;
+use std::io::Read;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,6 +10,7 @@ use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use pqsk_rp::http::{Api, IpNet};
+use pqsk_rp::server::Logo;
 use pqsk_rp::{Config, OnClone, PostQuantum, Requirement, Suite};
 
 use super::log::Monitoring;
@@ -29,9 +32,12 @@ pub(crate) struct Args {
     /// The domain that credentials belong to, for good [default: the first origin's host]
     #[arg(long, env = "PQSK_RP_ID", value_name = "DOMAIN")]
     rp_id: Option<String>,
-    /// The site's name in browsers' prompts
+    /// The site's name on the page and in browsers' prompts
     #[arg(long, env = "PQSK_RP_NAME", value_name = "TEXT")]
     rp_name: Option<String>,
+    /// A picture beside that name: PNG, JPEG, WebP or SVG, of at most 256 KiB
+    #[arg(long, env = "PQSK_LOGO", value_name = "FILE")]
+    logo: Option<PathBuf>,
     /// A site that may show the page in a frame; repeat for several
     #[arg(
         long,
@@ -167,6 +173,9 @@ impl Args {
         for origin in entries(&self.top_origin) {
             config.top_origins.extend(Config::new([origin])?.origins);
         }
+        let gate = &self.applications;
+        config.guards_applications =
+            gate.gate_origins().next().is_some() || gate.gate_domain.is_some();
         config.ceremony_timeout = self.limits.ceremony_timeout;
         config.session_lifetime = self.limits.session_lifetime;
         config.audit_retention = self.limits.audit_retention;
@@ -194,6 +203,17 @@ impl Args {
         }
         config.check()?;
         Ok(config)
+    }
+
+    pub(super) fn logo(&self) -> Result<Option<Logo>> {
+        let read = |path| -> Result<Logo> {
+            let (mut image, enough) = (Vec::new(), Logo::MAX_BYTES as u64 + 1);
+            File::open(path)?.take(enough).read_to_end(&mut image)?;
+            Ok(Logo::new(image)?)
+        };
+        let logo = (self.logo.as_ref())
+            .map(|path| read(path).with_context(|| format!("cannot use {}", path.display())));
+        logo.transpose()
     }
 }
 

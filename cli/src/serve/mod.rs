@@ -38,6 +38,7 @@ async fn serve(args: Args) -> Result<()> {
     let origin = config.origins[0].as_str().trim_end_matches('/').to_owned();
     let applications = &args.applications;
     let backend_token = applications.backend_token()?;
+    let logo = args.logo()?;
     let store = SqlStore::open(&args.database)
         .await
         .context("cannot open the database")?;
@@ -64,6 +65,9 @@ async fn serve(args: Args) -> Result<()> {
             applications.gate_domain.as_deref(),
         )?;
     let mut server = Server::new(api, listener);
+    if let Some(logo) = logo {
+        server = server.logo(logo);
+    }
     if let Some(token) = &backend_token {
         server = server.backend(token)?;
     }

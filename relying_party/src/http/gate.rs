@@ -3,21 +3,29 @@
 use std::sync::{Arc, Once};
 
 use axum::Router;
-use axum::extract::State;
-use axum::http::header::{COOKIE, LOCATION, REFRESH};
+use axum::extract::{Path, Request, State};
+use axum::http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_REQUEST_METHOD,
+    COOKIE, LOCATION, ORIGIN, REFRESH,
+};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::{from_fn, map_response};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
+use axum::routing::{any, options};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
+use super::forwarded::Forwarded;
+use super::limit::Throttle;
 use super::{Api, Refusal, cookies, guard};
 use crate::{Config, ConfigError, CoreError, Error, Session, Url};
 
 /// All that is not visible ASCII is escaped in a name, and so is the sign that escapes.
 const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-/// A longer address is not returned to, as proxies limit the size of an answer's headers.
-const MAX_RETURN_BYTES: usize = 3000;
+/// Only what a query would misread is escaped in the way back, so that a long link still fits.
+const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED_IN_NAMES.add(b'&').add(b'+').add(b'#');
+/// nginx takes 8 KiB in a request's first line, and the sign-in page's address must fit there.
+const MAX_RETURN_BYTES: usize = 7600;
 
 /// The applications behind the gate.
 #[derive(Default)]
@@ -80,40 +88,69 @@ impl Api {
         Ok(self)
     }
 
-    /// `GET /api/auth`, and `GET /api/auth/post-quantum`, which also demands a post-quantum sign-in.
+    /// `/api/auth`; `/api/auth/post-quantum`, which also demands a post-quantum sign-in;
+    /// `/api/auth/post-quantum-under/PATHS`, which demands one for some paths; and `/api/auth/preflight`.
     ///
-    /// They write nothing, and are outside the rate limit and the same-site check: each request to a
-    /// guarded application passes them, and so does a link to it from another site.
+    /// They write nothing, and are outside the rate limit, as each request to a guarded application
+    /// passes them. `docs/gate.md` has their answers.
     pub fn gate_router<S>(&self) -> Router<S> {
-        let gate = |post_quantum| {
-            get(async move |State(api): State<Api>, headers: HeaderMap| {
-                api.answer_proxy(&headers, post_quantum).await
+        let under = |paths: Option<&'static str>| {
+            any(async move |State(api): State<Api>, request: Request| {
+                api.answer_proxy(request, paths).await
             })
         };
+        let under_some = async |State(api): State<Api>, Path(paths): Path<String>, request| {
+            api.answer_proxy(request, Some(&paths)).await
+        };
         Router::new()
-            .route("/api/auth", gate(false))
-            .route("/api/auth/post-quantum", gate(true))
+            .route("/api/auth", under(None))
+            .route("/api/auth/post-quantum", under(Some("/")))
+            .route("/api/auth/post-quantum-under/{*paths}", any(under_some))
+            .route("/api/auth/preflight", options(preflight))
             .route_layer(from_fn(guard::deadline))
             .route_layer(map_response(guard::no_store))
             .method_not_allowed_fallback(async || Refusal::method_not_allowed())
             .with_state(self.clone())
     }
 
-    /// The origins that the page may send a user back to.
-    pub(crate) fn return_origins(&self) -> Vec<String> {
-        let urls = self.rp.config().origins.iter().chain(&self.guarded.origins);
-        let web = urls.map(Url::origin).filter(|origin| origin.is_tuple());
-        web.map(|origin| origin.ascii_serialization()).collect()
+    /// The origins of the applications behind the gate.
+    #[cfg(feature = "server")]
+    pub(crate) fn applications(&self) -> impl Iterator<Item = String> {
+        let origins = self.guarded.origins.iter();
+        origins.map(|url| url.origin().ascii_serialization())
     }
 
+    /// The origins that the page may send a user back to, and whose pages may write to an application.
+    pub(crate) fn return_origins(&self) -> impl Iterator<Item = String> {
+        let urls = self.web_origins();
+        urls.map(|url| url.origin().ascii_serialization())
+    }
+
+    fn web_origins(&self) -> impl Iterator<Item = &Url> {
+        let urls = self.guarded.origins.iter().chain(&self.rp.config().origins);
+        urls.filter(|url| url.origin().is_tuple())
+    }
+
+    /// `post_quantum` lists the paths that need a post-quantum sign-in, with commas between them.
     async fn answer_proxy(
         &self,
-        headers: &HeaderMap,
-        post_quantum: bool,
+        request: Request,
+        post_quantum: Option<&str>,
     ) -> Result<Response, Refusal> {
         self.warn_if_open();
+        let (request, _) = request.into_parts();
+        let (method, headers) = (&request.method, &request.headers);
+        let asked = Forwarded { method, headers };
+        // Some proxies pass the visitor's own query on, so no option may admit more.
+        let has_option = |name| {
+            (request.uri.query()).is_some_and(|query| query.split('&').any(|option| option == name))
+        };
+        let mut paths = post_quantum.into_iter().flat_map(|list| list.split(','));
+        let post_quantum = paths.any(|path| asked.may_be_under(path));
+
         let refusal = match self.visitor(headers).await {
             Ok(session) if session.algorithm.is_post_quantum() || !post_quantum => {
+                self.check_forgery(&asked, has_option("refuse-remote"))?;
                 return Ok(admit(session, headers));
             }
             Ok(session) => {
@@ -123,11 +160,43 @@ impl Api {
             Err(error @ Error::NotSignedIn) => error.into(),
             Err(error) => return Err(error.into()),
         };
-        // nginx turns `Location` into a redirect. Other proxies pass the answer on as it is, and
-        // the browser then follows `Refresh`.
-        let onwards = self.sign_in_page(headers, post_quantum);
-        let onwards = onwards.map(|url| [(REFRESH, format!("0; url={url}")), (LOCATION, url)]);
-        Ok((onwards, refusal).into_response())
+        let Some(page) = self.sign_in_page(&asked, post_quantum) else {
+            return Err(refusal);
+        };
+        // nginx takes only 401 for an answer, and makes the redirect itself. Other proxies pass the
+        // answer on, and a browser keeps a link's fragment through a redirect but not a `Refresh`.
+        let refresh = asked
+            .is_navigation()
+            .then(|| [(REFRESH, format!("0; url={page}"))]);
+        let status = match refresh {
+            Some(_) if has_option("redirect") => StatusCode::FOUND,
+            _ => StatusCode::UNAUTHORIZED,
+        };
+        Ok((status, refresh, [(LOCATION, page)], refusal).into_response())
+    }
+
+    /// Browsers send the cookies with a request from any host in the same site, guarded or not.
+    fn check_forgery(&self, asked: &Forwarded, refuse_remote: bool) -> Result<(), Refusal> {
+        let (code, message) = match asked.foreign_writer() {
+            Some(origin) if !self.return_origins().any(|ours| ours == origin) => {
+                static WARNING: Throttle = Throttle::new();
+                if WARNING.is_due() {
+                    tracing::warn!(
+                        ?origin,
+                        "the gate refused a request from another origin's page: if that is yours, name it with --gate-origin"
+                    );
+                }
+                (
+                    "cross_site",
+                    "This application takes no such request from that page.",
+                )
+            }
+            _ if refuse_remote && asked.has_stray_identity() => {
+                ("bad_request", "Only the gate may set a Remote-* header.")
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::new(StatusCode::FORBIDDEN, code, message))
     }
 
     /// The session behind either cookie.
@@ -148,34 +217,52 @@ impl Api {
     }
 
     /// Where to sign in, with the way back if the proxy says where the visitor was going.
-    fn sign_in_page(&self, headers: &HeaderMap, post_quantum: bool) -> Option<String> {
-        let wanted = forwarded_url(headers);
+    fn sign_in_page(&self, asked: &Forwarded, post_quantum: bool) -> Option<String> {
+        let wanted = self.wanted_url(asked);
+        let (origin, host) = wanted
+            .as_ref()
+            .map(|url| (url.origin(), url.host()))
+            .unzip();
         // An application on the page's own origin has moved the page to an address that we do not know.
-        let pages = self.rp.config().origins.iter().filter(|page| {
-            page.origin().is_tuple()
-                && wanted
-                    .as_ref()
-                    .is_none_or(|url| url.origin() != page.origin())
-        });
-        let on_same_host =
-            |page: &&Url| wanted.as_ref().is_some_and(|url| url.host() == page.host());
-        let page = pages.clone().find(on_same_host).or(pages.clone().next())?;
+        let pages = (self.rp.config().origins.iter())
+            .filter(|page| page.origin().is_tuple() && Some(page.origin()) != origin);
+        let on_same_host = pages.clone().find(|page| Some(page.host()) == host);
+        let page = on_same_host.or(pages.clone().next())?;
 
-        let back = wanted
-            .filter(|url| {
-                self.return_origins()
-                    .contains(&url.origin().ascii_serialization())
-            })
-            .map(|url| {
-                format!(
-                    "return={}",
-                    percent_encode(url.as_str().as_bytes(), NON_ALPHANUMERIC)
-                )
-            })
-            .filter(|back| back.len() <= MAX_RETURN_BYTES);
+        let back = wanted.as_ref().map(|url| {
+            let back = percent_encode(url.as_str().as_bytes(), ESCAPED_IN_QUERY).to_string();
+            // The page takes an address that begins with its scheme for one that is not encoded.
+            match back.replacen(':', "%3A", 1) {
+                back if back.len() <= MAX_RETURN_BYTES => format!("return={back}"),
+                _ => format!("shortened=1&return={}/", url.origin().ascii_serialization()),
+            }
+        });
         let demand = post_quantum.then(|| "post-quantum=1".to_owned());
         let query = Vec::from_iter(demand.into_iter().chain(back)).join("&");
-        Some(format!("{page}?{query}").trim_end_matches('?').to_owned())
+        Some(match query.is_empty() {
+            true => page.to_string(),
+            false => format!("{page}?{query}"),
+        })
+    }
+
+    /// The address that the visitor asked for, on one of our origins. Anyone can claim one.
+    fn wanted_url(&self, asked: &Forwarded) -> Option<Url> {
+        let named = asked.origin();
+        let exact = named.as_deref().and_then(|origin| Url::parse(origin).ok());
+        let origin = (self
+            .web_origins()
+            .find(|&ours| Some(ours) == exact.as_ref()))
+        .or_else(|| self.web_origins().find(|ours| asked.may_be_for(ours)));
+        static WARNING: Throttle = Throttle::new();
+        if (origin.is_none() || asked.target().is_none()) && WARNING.is_due() {
+            tracing::warn!(
+                forwarded = named.map(|origin| origin.escape_debug().to_string()),
+                "a visitor loses the way back: the proxy must send X-Forwarded-Uri, and an \
+                 X-Forwarded-Proto and X-Forwarded-Host that name a --gate-origin"
+            );
+        }
+        let path = asked.target().unwrap_or("/").strip_prefix('/')?;
+        Url::parse(&format!("{}{path}", origin?)).ok()
     }
 
     fn warn_if_open(&self) {
@@ -204,9 +291,22 @@ fn admit(session: Session, headers: &HeaderMap) -> Response {
     (identity, theirs.map(|line| [(COOKIE, line)]), ()).into_response()
 }
 
-/// The address that the visitor asked the proxy for. Anyone can claim one, so it is only a wish.
-fn forwarded_url(headers: &HeaderMap) -> Option<Url> {
-    let [scheme, host, path] = ["x-forwarded-proto", "x-forwarded-host", "x-forwarded-uri"]
-        .map(|name| str::from_utf8(headers.get(name)?.as_bytes()).ok());
-    Url::parse(&format!("{}://{}{}", scheme?, host?, path.unwrap_or("/"))).ok()
+/// Answers a CORS preflight in the application's place. A preflight has no cookie, so passing it on
+/// would let strangers reach an application that answers every method alike.
+async fn preflight(State(api): State<Api>, asked: HeaderMap) -> (StatusCode, HeaderMap) {
+    let mut granted = HeaderMap::new();
+    if (asked.get(ORIGIN)).is_some_and(|origin| api.return_origins().any(|ours| *origin == ours)) {
+        let echoes = [
+            (ACCESS_CONTROL_ALLOW_ORIGIN, ORIGIN),
+            (ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_REQUEST_METHOD),
+            (ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_REQUEST_HEADERS),
+        ];
+        let echo = |(grant, wish)| Some((grant, asked.get(wish)?.clone()));
+        granted.extend(echoes.into_iter().filter_map(echo));
+        granted.insert(
+            ACCESS_CONTROL_ALLOW_CREDENTIALS,
+            HeaderValue::from_static("true"),
+        );
+    }
+    (StatusCode::NO_CONTENT, granted)
 }

@@ -22,6 +22,7 @@ mod body;
 mod browser;
 mod ceremonies;
 mod cookies;
+mod forwarded;
 mod gate;
 mod guard;
 mod limit;
@@ -49,7 +50,7 @@ use self::limit::RateLimit;
 pub(crate) use self::limit::Throttle;
 pub use self::refusal::Refusal;
 #[cfg(feature = "server")]
-pub(crate) use self::routes::Outcome;
+pub(crate) use self::routes::{Outcome, end_session};
 use crate::{Error, RelyingParty, Session};
 
 /// A relying party's HTTP interface. Clones share one rate limit.

@@ -39,10 +39,15 @@ pub(super) async fn session(session: Option<Session>) -> Json<Value> {
 }
 
 pub(super) async fn logout(State(api): State<Api>, headers: HeaderMap) -> Answer<Response> {
-    if let Some(token) = api.site.token(&headers) {
+    Ok((end_session(&api, &headers).await?, Json(json!({}))).into_response())
+}
+
+/// Ends the request's session, and gives the headers that remove its cookies.
+pub(crate) async fn end_session(api: &Api, headers: &HeaderMap) -> Answer<SetCookies> {
+    if let Some(token) = api.site.token(headers) {
         api.rp.end_session(token).await?;
     }
-    Ok((set_cookies(&api, &headers, None), Json(json!({}))).into_response())
+    Ok(set_cookies(api, headers, None))
 }
 
 pub(super) async fn keys(State(api): State<Api>, session: Session) -> Answer {

@@ -2,6 +2,7 @@
 
 mod connections;
 mod health;
+mod logo;
 mod observe;
 mod page;
 mod slots;
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+pub use self::logo::Logo;
 use self::observe::Metrics;
 use crate::ConfigError;
 use crate::http::{Api, Refusal};
@@ -31,6 +33,7 @@ pub struct Server {
     listener: TcpListener,
     metrics: Option<TcpListener>,
     backend: Router<Api>,
+    logo: Option<Logo>,
 }
 
 impl Server {
@@ -41,6 +44,7 @@ impl Server {
             listener,
             metrics: None,
             backend: Router::new(),
+            logo: None,
         }
     }
 
@@ -48,6 +52,13 @@ impl Server {
     #[must_use]
     pub fn metrics(mut self, listener: TcpListener) -> Self {
         self.metrics = Some(listener);
+        self
+    }
+
+    /// Shows the operator's logo on the page.
+    #[must_use]
+    pub fn logo(mut self, logo: Logo) -> Self {
+        self.logo = Some(logo);
         self
     }
 
@@ -63,7 +74,7 @@ impl Server {
         let (stopping, stopped) = watch::channel(());
         let site = connections::serve(
             self.listener,
-            app(&self.api, self.backend, metrics.clone()),
+            app(&self.api, self.backend, self.logo, metrics.clone()),
             CONNECTIONS,
             &self.api,
             stopped.clone(),
@@ -86,7 +97,7 @@ impl Server {
     }
 }
 
-fn app(api: &Api, backend: Router<Api>, metrics: Arc<Metrics>) -> Router {
+fn app(api: &Api, backend: Router<Api>, logo: Option<Logo>, metrics: Arc<Metrics>) -> Router {
     let not_found = async || {
         Refusal::new(
             StatusCode::NOT_FOUND,
@@ -94,7 +105,7 @@ fn app(api: &Api, backend: Router<Api>, metrics: Arc<Metrics>) -> Router {
             "There is nothing at this address.",
         )
     };
-    page::router(api)
+    page::router(api, logo)
         .route("/healthz", health::route(api.relying_party()))
         .route("/.well-known/webauthn", get(related_origins))
         .method_not_allowed_fallback(async || Refusal::method_not_allowed())

@@ -5,13 +5,15 @@ use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, HeaderName, HeaderValue,
     REFERRER_POLICY, STRICT_TRANSPORT_SECURITY, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS,
 };
-use axum::middleware::{Next, from_fn_with_state};
+use axum::http::{HeaderMap, Uri};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::json;
 
-use crate::http::Api;
+use super::Logo;
+use crate::http::{Api, deadline, end_session};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
@@ -37,12 +39,14 @@ const FILES: &[(&str, &str, &str)] = &[
     web!("advice.js", SCRIPT),
     web!("dialogs.js", SCRIPT),
     web!("dom.js", SCRIPT),
-    web!("gate.js", SCRIPT),
     web!("keys.js", SCRIPT),
     web!("page.js", SCRIPT),
     web!("picture.js", SCRIPT),
+    web!("register.js", SCRIPT),
+    web!("session.js", SCRIPT),
     web!("state.js", SCRIPT),
     web!("view.js", SCRIPT),
+    web!("way-back.js", SCRIPT),
     (
         "/openapi.json",
         "application/json",
@@ -66,29 +70,61 @@ const HEADERS: [(HeaderName, &str); 4] = [
     ),
 ];
 
-pub(super) fn router(api: &Api) -> Router<Api> {
+pub(super) fn router(api: &Api, logo: Option<Logo>) -> Router<Api> {
     let files = FILES
         .iter()
         .fold(Router::new(), |router, &(path, media_type, text)| {
             let headers = [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "no-cache")];
             router.route(path, get((headers, text)))
         });
-    files
+    let has_logo = logo.is_some();
+    let page = files
         .route_layer(from_fn_with_state(api.clone(), prefer_localhost))
-        .route("/api/site", get(site))
+        .route(
+            "/api/site",
+            get(async move |State(api)| site(&api, has_logo)),
+        )
+        .route("/sign-out", get(sign_out).route_layer(from_fn(deadline)));
+    match logo {
+        Some(logo) => page.route("/logo", logo.route()),
+        None => page,
+    }
+}
+
+/// Where an application sends a user to sign out. The query goes on to the page, which says how it went.
+///
+/// It takes a link in the same site, or a typed address. Another site's link signs nobody out, and
+/// nor does a picture in a comment, or a browser that loads links ahead.
+async fn sign_out(State(api): State<Api>, uri: Uri, headers: HeaderMap) -> Response {
+    let is_meant = (headers.get("sec-fetch-site")).is_none_or(|site| site != "cross-site")
+        && (headers.get("sec-fetch-mode")).is_none_or(|mode| mode == "navigate")
+        && !headers.contains_key("sec-purpose");
+    let cookies = match is_meant {
+        true => end_session(&api, &headers).await.ok(),
+        false => None,
+    };
+    let query = uri.query().map(|query| format!("&{query}"));
+    let page = Redirect::to(&format!("./?signed-out{}", query.unwrap_or_default()));
+    (cookies, [(CACHE_CONTROL, "no-store")], page).into_response()
 }
 
 /// The settings that decide what the page offers, and how it words things.
-async fn site(State(api): State<Api>) -> impl IntoResponse {
-    let policy = &api.relying_party().config().policy;
+fn site(api: &Api, has_logo: bool) -> Response {
+    let config = api.relying_party().config();
+    let policy = &config.policy;
+    let is_unnamed = config.is_trial() && config.rp_name == config.rp_id;
     let site = json!({
+        "name": if is_unnamed { "pqsk" } else { &config.rp_name },
+        "logo": has_logo,
+        "trial": config.is_trial(),
         "openRegistration": policy.open_registration,
         "discoverable": policy.discoverable.to_string(),
         "postQuantum": policy.post_quantum.to_string(),
         "lazyCommits": policy.lazy_commits,
-        "returnOrigins": api.return_origins(),
+        "applications": Vec::from_iter(api.applications()),
+        "returnOrigins": Vec::from_iter(api.return_origins()),
     });
-    ([(CACHE_CONTROL, "no-store")], Json(site))
+    ([(CACHE_CONTROL, "no-store")], Json(site)).into_response()
 }
 
 /// WebAuthn needs a host name, so a person who opens the loopback address is sent to `localhost`.
@@ -128,7 +164,7 @@ pub(super) async fn secure(State(api): State<Api>, mut response: Response) -> Re
     }
     let policy = format!("{POLICY}; frame-ancestors {}", parents.join(" "));
     let policy = HeaderValue::try_from(policy).expect("a URL is written in printable ASCII");
-    headers.insert(CONTENT_SECURITY_POLICY, policy);
+    headers.entry(CONTENT_SECURITY_POLICY).or_insert(policy);
     if config.origins.iter().all(|url| url.scheme() != "http") {
         headers.insert(
             STRICT_TRANSPORT_SECURITY,

@@ -138,7 +138,17 @@ test("the browser's failures get codes", async () => {
   await assert.rejects(client.signIn(), { code: "insecure_context" });
 });
 
-test("so do the server's, a proxy's and the network's", async () => {
+test("a refusal is worded for what was asked", async () => {
+  const named = [200, { ceremony: "c", publicKey: HINTED }];
+  const creating = [200, { ceremony: "c", publicKey: { challenge: "AQ", user: { id: "AQ" } } }];
+  server(START, named, creating);
+  browser(...Array(3).fill(() => Promise.reject(new DOMException("", "NotAllowedError"))));
+  await assert.rejects(client.signIn(), { code: "not_allowed", message: /does not remember/ });
+  await assert.rejects(client.signIn({ username: "ada" }), { code: "not_allowed", message: /not registered/ });
+  await assert.rejects(client.register({ username: "ada" }), { code: "not_allowed", message: /No key was added/ });
+});
+
+test("the server's failures get codes, as do a proxy's and the network's", async () => {
   server([429, { error: "rate_limited", message: "Wait." }], [502, "<h1>Bad gateway</h1>"], [200, "<h1>Wi-Fi</h1>"]);
   await assert.rejects(client.signIn(), { code: "rate_limited", message: "Wait.", status: 429 });
   await assert.rejects(client.keys(), { code: "bad_response", status: 502 });

@@ -51,6 +51,12 @@ test("a renewal is no trouble", () => {
   assert.match(cause(renewal), /routine/);
 });
 
+test("a position that stood still is not blamed on a counter", () => {
+  const { title, detail } = alone(key({ recent: [signIn("backup", null, { chosen: true, cloneWarning: true })] }));
+  assert.equal(title, "Check its sign-ins.");
+  assert.match(detail, /position did not go up. A very old tab/);
+});
+
 test("a pure suite states how many losses it survives", () => {
   assert.match(alone(key({ health: PURE })).detail, /survives 135 unfinished/);
 });

@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { wayBack } from "../gate.js";
+import { wayBack } from "../way-back.js";
 
 const site = { returnOrigins: ["https://login.example.com", "https://app.example.com"] };
-const read = (rest, keys = []) => wayBack({ address: new URL(`https://login.example.com/${rest}`), site, keys, session: { key: "a" } });
+const read = (rest, keys = [], fragment = "") =>
+  wayBack({ address: new URL(`https://login.example.com/${rest}`), fragment, site, keys, session: { key: "a" } });
 
 test("the address may be encoded, bare or a path", () => {
   const there = "https://app.example.com/a%20b?c=1+2&d=%26";
@@ -17,9 +18,9 @@ test("the address may be encoded, bare or a path", () => {
   assert.equal(read("?return="), null);
 });
 
-test("the app's fragment comes along, and ours does not", () => {
-  assert.equal(read("?return=/notes#top").url.hash, "#top");
-  for (const ours of ["#register", "#keys", "#enrol=secret"]) assert.equal(read(`?return=/notes${ours}`).url.hash, "");
+test("the fragment that the visitor arrived with comes along, unless the address has its own", () => {
+  assert.equal(read("?return=/notes#register", [], "#top").url.hash, "#top");
+  assert.equal(read("?return=%2Fnotes%23own", [], "#top").url.hash, "#own");
 });
 
 test("only a configured origin will do", () => {
