@@ -55,6 +55,10 @@ export function verdict(key, account) {
   }
   const doubt = lockoutDoubt(key, account);
   if (doubt) return doubt;
+  if (key.unconfirmed) {
+    const detail = `A classical key added it, so it counts as classical until the site's operator confirms it. Give them its ID: ${key.id}.`;
+    return { tone: "warning", title: "Working, but not yet confirmed.", detail };
+  }
   if (!health) {
     const detail = key.postQuantum ? "" : "A large quantum computer could forge its signatures.";
     return { tone: key.postQuantum ? "good" : "plain", title: "Working.", detail };
@@ -94,9 +98,12 @@ export function accountAdvice({ keys, session }) {
  */
 export function canRemember(key, { keys, session }) {
   // The new credential is trusted no further than the session that adds it.
-  const strongEnough = !key.postQuantum || keys.some(({ id, postQuantum }) => id === session.key && postQuantum);
+  const strongEnough = !key.postQuantum || keys.some((each) => each.id === session.key && countsAsPostQuantum(each));
   return key.discoverable === false && !key.refused && strongEnough;
 }
+
+/** @type {(key: Key) => boolean} */
+export const countsAsPostQuantum = (key) => key.postQuantum && !key.unconfirmed;
 
 /**
  * What removing `key` will cost, beyond the key.

@@ -8,7 +8,7 @@ import { picture } from "./picture.js";
 /** @import { Facts } from "./state.js" */
 
 const TIERS = { shallow: "Shallow", deep: "Deep", backup: "Backup" };
-const NO_LEAVES = "This key chooses to sign with its backup key, which never runs out. It spends no one-time keys, so it is safe to restore.";
+const NO_LEAVES = "This key chooses to sign with its backup key, which never runs out. It spends no one-time keys.";
 
 /**
  * Each part that can be focused or opened has an `id`, so that it stays so when the card is drawn again.

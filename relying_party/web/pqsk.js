@@ -31,6 +31,7 @@
  * @property {string} label Empty if the user gave none.
  * @property {string} algorithm Such as "sdmss-128", "ML-DSA-44" or "ES256".
  * @property {boolean} postQuantum
+ * @property {boolean} unconfirmed It counts as classical until an operator confirms it, as a classical session added it.
  * @property {number} createdAt In Unix seconds, like every time here.
  * @property {number | null} lastUsedAt
  * @property {number} signIns How many sign-ins were recorded.

@@ -3,7 +3,7 @@
  * gate, says so in the address: `?[post-quantum=1&][fresh=1&][shortened=1&]return=URL`.
  */
 
-import { keyName } from "./advice.js";
+import { countsAsPostQuantum, keyName } from "./advice.js";
 
 /** @import { Key } from "./pqsk.js" */
 /** @import { Facts } from "./state.js" */
@@ -35,7 +35,7 @@ export function wayBack({ address, fragment, site, session, keys }) {
   if (url && !url.hash) url.hash = fragment;
   const terms = new URLSearchParams(before);
   const postQuantum = terms.has("post-quantum");
-  const good = keys.filter((key) => !key.refused && (key.postQuantum || !postQuantum));
+  const good = keys.filter((key) => !key.refused && (countsAsPostQuantum(key) || !postQuantum));
   const ready = url !== null && good.some(({ id }) => id === session.key);
   const name = url && url.origin !== address.origin ? url.host : "the application";
   return { url, name, fresh: terms.has("fresh"), shortened: terms.has("shortened"), postQuantum, keys: good, ready };
@@ -64,7 +64,10 @@ export function directions(visit) {
   if (back.ready) return back.fresh ? `Sign in again${demand} to continue.` : `If it sends you back here, sign in again${demand}.`;
   if (visit.session.username !== null) {
     const names = new Intl.ListFormat("en-GB", { type: "disjunction" }).format(back.keys.map((key) => keyName(key, visit.keys)));
-    return names ? `${needs} Sign in with ${names}.` : `${needs} Add one and sign in with it, or ask the site's operator for an enrolment link.`;
+    if (names) return `${needs} Sign in with ${names}.`;
+    const waiting = visit.keys.find(({ unconfirmed }) => unconfirmed);
+    if (waiting) return `${needs} Ask the site's operator to confirm ${keyName(waiting, visit.keys)}, and then sign in with it.`;
+    return `${needs} Add one and have the site's operator confirm it, or ask them for an enrolment link.`;
   }
   if (back.postQuantum && !demandsPostQuantum(visit)) return `${needs} Sign in with the key that you have, and then add one.`;
   const warning = back.shortened ? " Your link is too long to keep, so open it again afterwards." : "";

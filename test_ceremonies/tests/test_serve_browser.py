@@ -134,11 +134,14 @@ def test_a_post_quantum_location_leads_its_owner_to_a_key(newcomer, stack):
     visitor.sees("Sign in with the key that you have")
     assert visitor.sign_in("dave") == "Signed in."
     assert visitor.view() == "Your keys"
-    visitor.sees("Add one and sign in with it")
+    visitor.sees("Add one and have the site's operator confirm it")
     visitor.photograph("needs-key")
 
     passkeys.close()
     visitor.start_adding("Blue")
+    visitor.sees("Ask the site's operator to confirm Blue")
+    admin(stack.program, stack.database, "confirm", visitor.keys()[1]["id"])
+    visitor.reload()
     visitor.sees("Sign in with Blue.")
     visitor.photograph("step-up")
     with page.expect_response("**/login/start") as started:

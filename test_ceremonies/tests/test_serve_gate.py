@@ -76,7 +76,7 @@ def test_adding_a_key_does_not_strengthen_a_session(pqsk_user, pqsk_start_key):
         assert call_as(spare, "GET", GATE).headers["remote-algorithm"] == "ES256"
         assert call_as(spare, "GET", STRICT).refusal == (401, "post_quantum_required")
     spare.sign_in()
-    assert call_as(spare, "GET", STRICT).headers["remote-algorithm"] == "sdmss-128"
+    assert call_as(spare, "GET", STRICT).refusal == (401, "post_quantum_required")
 
 
 def test_the_way_back_leads_only_to_configured_origins(pqsk_start_server):

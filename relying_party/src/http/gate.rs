@@ -149,7 +149,7 @@ impl Api {
         let post_quantum = paths.any(|path| asked.may_be_under(path));
 
         let refusal = match self.visitor(headers).await {
-            Ok(session) if session.algorithm.is_post_quantum() || !post_quantum => {
+            Ok(session) if session.is_post_quantum() || !post_quantum => {
                 self.check_forgery(&asked, has_option("refuse-remote"))?;
                 return Ok(admit(session, headers));
             }
