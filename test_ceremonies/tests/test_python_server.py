@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,13 @@ def test_it_takes_the_calls_of_fido2_server_with_everything_as_json(site):
         got = browser.get_assertion(wire(dict(options))["publicKey"]).get_response(0)
         stored = server.authenticate_complete(wire(state), [credential], wire(dict(got)))
         assert stored == site.store.load(credential.credential_id) != credential
+
+
+def test_a_site_can_change_the_options():
+    options, _ = Site(None).server.authenticate_begin()
+    sent = dict(pickle.loads(pickle.dumps(options)))["publicKey"]
+    changed = replace(options, public_key=replace(options.public_key, timeout=7))
+    assert dict(changed) == {"publicKey": sent | {"timeout": 7}}
 
 
 def test_an_envelope_comes_back_as_the_credential_in_it(pqsk_key):

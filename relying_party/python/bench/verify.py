@@ -20,7 +20,7 @@ from pqsk.testing.check._signers import name_of, new_signer
 
 RP: Any = {"id": "example.com", "name": "Example"}
 ORIGIN = "https://example.com"
-ROUNDS, CALLS = 25, 20
+ROUNDS, CALLS = 11, 20
 
 
 def prepare(server: Any, algorithm: int) -> tuple[Any, Any, Any]:

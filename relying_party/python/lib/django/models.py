@@ -7,7 +7,7 @@ from django.db import models
 from django.utils import timezone
 from fido2.webauthn import AttestedCredentialData
 
-from ..server._store import Stored
+from ..server._lazy import Stored
 
 
 class Key(models.Model):

@@ -27,8 +27,9 @@ from .._params import SUITES
 from .._signature import Reason, Tier
 from .._verifier import Verified
 from ..cose import SdMssKey
+from ._lazy import CreationOptions, RequestOptions, Stored
 from ._refusal import Refusal, RetryError
-from ._store import CredentialStore, Stored
+from ._store import CredentialStore
 
 try:
     from . import _core
@@ -189,7 +190,7 @@ class SdMssServer(Fido2Server):
         if options["attestation"] == "none":
             options |= _given(attestation=self.attestation)
         options |= _given(attestationFormats=attestation_formats)
-        return CredentialCreationOptions.from_dict({"publicKey": options}), {"pqsk": state}
+        return CreationOptions.of({"publicKey": options}), {"pqsk": state}
 
     def register_complete(self, state: Any, response: Json) -> AuthenticatorData:
         """As `Fido2Server.register_complete`. An envelope comes back as the credential in it."""
@@ -318,7 +319,7 @@ def _request(verification: str | None, extensions: Json | None, hints: object) -
 
 
 def _sign_in_ceremony(options: str, state: str) -> tuple[CredentialRequestOptions, Any]:
-    return CredentialRequestOptions.from_dict(json.loads(options)), {"pqsk": state}
+    return RequestOptions.of(json.loads(options)), {"pqsk": state}
 
 
 def _given(**members: object) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 from fido2.webauthn import AttestedCredentialData
 
+from ._lazy import Stored
+
 _NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", re.ASCII)
 _PLACEHOLDERS = {
     "qmark": "?",
@@ -17,20 +19,6 @@ _PLACEHOLDERS = {
     "named": ":{name}",
     "pyformat": "%({name})s",
 }
-
-
-class Stored(AttestedCredentialData):
-    """A credential that is parsed only on demand, as that takes longer than a whole sign-in."""
-
-    def __init__(self, _: bytes) -> None:
-        vars(self)["credential_id"] = self[18 : 18 + int.from_bytes(self[16:18])]
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("aaguid", "public_key"):
-            super().__init__(self)
-        return object.__getattribute__(self, name)
-
-    __eq__ = bytes.__eq__
 
 
 class CredentialStore(Protocol):
