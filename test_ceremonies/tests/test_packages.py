@@ -88,6 +88,8 @@ def test_pip_installs_from_git(git_url, tmp_path):
     source = "git+{}@{}#subdirectory=test_ceremonies".format(*git_url)
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, source)
     assert (tmp_path / "pqsk/static/pqsk.js").stat().st_size > 1000
+    loaded = run(sys.executable, "-c", "import pqsk.server._core as c; print(c)", cwd=tmp_path)
+    assert str(tmp_path) in loaded
     replay = [tmp_path / "bin/pqsk-kit", "replay", "--python-only", FIXTURE]
     assert "ceremonies verify" in run(*replay, env={"PYTHONPATH": tmp_path})
 
