@@ -51,7 +51,13 @@ def create_user(name, password=None):
     return django.contrib.auth.get_user_model().objects.create_user(name, password=password)
 
 
+def let_time_pass(request):
+    request.session["pqsk_signed_in_at"] -= 15 * 60
+    return HttpResponse()
+
+
 urlpatterns = [
+    path("later", let_time_pass),
     path("private", lambda request: HttpResponse(f"<h1>Welcome, {request.user}</h1>")),
     path("accounts/", include("allauth.urls")),
     path("keys/", include("pqsk.django.urls")),

@@ -143,7 +143,10 @@ def test_django_follows_the_state_of_the_account(django, pqsk_key):
     assert code(User(pqsk_key, dave.server, "dave").sign_in) == "account_disabled"
     sql(f"UPDATE auth_user SET is_active = 1 WHERE id = {pk}")
     [(key,)] = sql(f"SELECT id FROM pqsk_key WHERE user_id = {pk}")
-    assert key in visit("/keys/")
+    visit("/later")
+    assert code(dave.register) == "sign_in_again"
+    assert key in visit("/keys/", remove=key)
+    dave.sign_in()
     assert key not in visit("/keys/", remove=key)
     assert 'data-next="/private"' in visit("/keys/?next=//example.com")
 

@@ -52,7 +52,7 @@ class Routes(ABC):
 
     @abstractmethod
     def find(self, name: str) -> Account | None:
-        """The account of that name, with or without keys."""
+        """The account of that name, with or without keys. Names that look alike may differ."""
 
     @abstractmethod
     def owner(self, credential_id: bytes) -> Account | None:
