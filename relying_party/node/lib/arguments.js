@@ -92,8 +92,10 @@ export function changed(row, changes) {
   // The last prototype is Object's, of whichever realm.
   for (let level = row; Object.getPrototypeOf(level); level = Object.getPrototypeOf(level)) {
     for (const name of Object.getOwnPropertyNames(level)) {
-      if (Object.hasOwn(copy, name) || typeof Object.getOwnPropertyDescriptor(level, name)?.value === "function") continue;
-      Object.defineProperty(copy, name, { get: () => Reflect.get(row, name), enumerable: true, configurable: true });
+      const { get, value } = Object.getOwnPropertyDescriptor(level, name) ?? {};
+      if (Object.hasOwn(copy, name) || typeof value === "function") continue;
+      // What else a class shares, such as its connection, must not end up in a log.
+      Object.defineProperty(copy, name, { get: () => Reflect.get(row, name), enumerable: Boolean(get), configurable: true });
     }
   }
   return copy;

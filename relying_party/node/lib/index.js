@@ -192,7 +192,8 @@ export class RelyingParty {
     refuseUnknown({ ...unknown, ...more });
     const selection = {
       residentKey: residentKey ?? (requireResidentKey ? "required" : undefined),
-      userVerification: this.#verifiesByDefault ? "required" : userVerification,
+      // A conditional registration shows no dialog, so its key is held to verification from its first sign-in.
+      userVerification: this.#verifiesByDefault && mediation !== "conditional" ? "required" : userVerification,
       authenticatorAttachment,
     };
     return this.#core.call({
@@ -213,7 +214,8 @@ export class RelyingParty {
    * @returns {Promise<{verified: true, registrationInfo: Facts & {credential: Credential, ticket?: Ticket}}>}
    */
   async verifyRegistrationResponse(answer) {
-    const [credential, facts, ticket, ifSpent] = await this.#core.call({ finishRegistration: asText(answer) });
+    const finishRegistration = { ...asText(answer), mustVerify: this.#verifiesByDefault };
+    const [credential, facts, ticket, ifSpent] = await this.#core.call({ finishRegistration });
     if (ticket && !yesOrNo(await this.#store.spendTicket?.(ticket.id), "spendTicket")) valueOf(ifSpent);
     return { verified: true, registrationInfo: { ...facts, credential: fromCore(credential), ...(ticket && { ticket }) } };
   }

@@ -25,6 +25,8 @@ pub(crate) enum Call {
     FinishRegistration {
         state: String,
         response: String,
+        #[serde(rename = "mustVerify")]
+        must_verify: bool,
     },
     BeginLogin {
         allowed: Option<Vec<Stored>>,
@@ -72,12 +74,17 @@ pub(crate) fn answer(
                 None => ceremony,
             })
         }
-        Call::FinishRegistration { state, response } => {
+        Call::FinishRegistration {
+            state,
+            response,
+            must_verify,
+        } => {
             let (state, response) = (read_state(&state)?, read_response(&response)?);
             // This is the outcome should the ticket be new, and JavaScript withholds it until the
             // store has said so.
             let admission = rp.finish_registration_with_tickets(&state, &response, now)?;
-            let done = admission.spend(|_| Ok::<_, Failure>(true))?;
+            let mut done = admission.spend(|_| Ok::<_, Failure>(true))?;
+            done.credential.user_verified |= must_verify;
             let facts = Facts::new(&done.credential, done.user_verified);
             let if_spent = Failure::from(Error::TicketSpent);
             text(&(Stored::new(&done.credential), facts, done.ticket, if_spent))

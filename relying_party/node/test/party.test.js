@@ -155,6 +155,13 @@ test("by default a new key must verify its user, and is asked to store the accou
   assert.deepEqual(options.authenticatorSelection, { residentKey: "preferred", requireResidentKey: false, userVerification: "required" });
 });
 
+test("a conditional registration needs no PIN, but its sign-ins do", async () => {
+  const [s, key] = [site(DEFAULTS), Object.assign(new Passkey(), { flags: 0 })];
+  await s.register(key, { mediation: "conditional" });
+  key.flags = 0x01;
+  await assert.rejects(s.signIn(key), RetryError);
+});
+
 test("a passkey that comes from SimpleWebAuthn keeps its PIN and its counter", async () => {
   const key = Object.assign(new Passkey(), { counter: 9, flags: 0x01, userHandle: "AQ" });
   const s = site(DEFAULTS, { id: key.id, publicKey: key.publicKey, counter: 8 });
