@@ -18,6 +18,8 @@ pub trait Pins {
 pub struct Panel<P> {
     pins: P,
     touch: Option<Touch>,
+    /// When the prompt shows, which is when a button that has stayed up starts to count.
+    shows_at: u64,
     wink_until: Option<u64>,
 }
 
@@ -36,13 +38,15 @@ impl<P: Pins> Panel<P> {
         Self {
             pins,
             touch: None,
+            shows_at: 0,
             wink_until: None,
         }
     }
 
-    /// Starts a prompt.
+    /// Starts a prompt. A button that is up now may be in the middle of a bounce.
     pub fn ask(&mut self, now_ms: u64) {
-        self.touch = Some(Touch::AwaitingRelease(now_ms));
+        self.shows_at = now_ms + SETTLE_MS;
+        self.touch = Some(Touch::AwaitingRelease(self.shows_at));
         self.update(now_ms);
     }
 
@@ -79,7 +83,8 @@ impl<P: Pins> Panel<P> {
                     (Touch::AwaitingPress, true) => Touch::Made,
                     _ => touch,
                 });
-                self.pins.light(|led| led % 2 == phase);
+                let shows = now_ms >= self.shows_at;
+                self.pins.light(|led| shows && led % 2 == phase);
             }
             (None, Some(until)) if now_ms < until => self.pins.light(|_| phase == 0),
             (None, Some(_)) => self.dismiss(),
