@@ -16,11 +16,11 @@ pub struct Random(ChaCha20Rng);
 impl Random {
     /// `None` if the source is stuck, as it would then give the same seeds after every start.
     ///
-    /// A source could also repeat itself without being stuck. `history` is a hedge against that:
-    /// bytes that change whenever a seed is put to use, if the board has them at hand.
-    pub fn new(noise: &[u8; NOISE_LEN], history: &[u8]) -> Option<Self> {
+    /// A source could also repeat itself without being stuck. The bytes of the `store` are a hedge
+    /// against that, as they change whenever an epoch is put to use.
+    pub fn new(noise: &[u8; NOISE_LEN], store: &[u8]) -> Option<Self> {
         let is_alive = noise.chunks(32).all(|run| run.iter().any(|&b| b != run[0]));
-        let seed = Sha256::new().chain_update(history).chain_update(noise);
+        let seed = Sha256::new().chain_update(store).chain_update(noise);
         is_alive.then(|| Self(ChaCha20Rng::from_seed(seed.finalize().into())))
     }
 

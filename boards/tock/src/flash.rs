@@ -28,6 +28,10 @@ impl Flash {
             max_page_erases: info(3)?,
         })
     }
+
+    pub(crate) fn content(&self) -> &[u8] {
+        self.region.bytes()
+    }
 }
 
 impl Storage for Flash {

@@ -33,7 +33,7 @@ fn plug_in() -> Result<Authenticator<Nrf52840>, OpenError> {
     let Some(flash) = Usb::exists().then(Flash::take).flatten() else {
         halt(&"this kernel is not OpenSK 2.1's: its USB or flash driver is missing");
     };
-    let Ok(board) = Nrf52840::new() else {
+    let Ok(board) = Nrf52840::new(&flash) else {
         halt(&"the kernel refused the clock, the noise source or USB");
     };
     let mut config = pqsk_board::config();
@@ -42,7 +42,7 @@ fn plug_in() -> Result<Authenticator<Nrf52840>, OpenError> {
     Authenticator::new(board, flash, config)
 }
 
-fn seed() -> Result<Random, tock::Error> {
+fn seed(flash: &Flash) -> Result<Random, tock::Error> {
     const FILL: usize = 1;
     let mut noise = Zeroizing::new([0; NOISE_LEN]);
     Upcall::Random.subscribe()?;
@@ -51,7 +51,7 @@ fn seed() -> Result<Random, tock::Error> {
         Upcall::Random.wait();
         Ok(())
     })?;
-    Ok(Random::new(&noise, &[]).unwrap_or_else(|| halt(&"the noise source is stuck")))
+    Ok(Random::new(&noise, flash.content()).unwrap_or_else(|| halt(&"the noise source is stuck")))
 }
 
 struct Nrf52840 {
@@ -62,10 +62,10 @@ struct Nrf52840 {
 }
 
 impl Nrf52840 {
-    fn new() -> Result<Self, tock::Error> {
+    fn new(flash: &Flash) -> Result<Self, tock::Error> {
         Ok(Self {
             clock: Clock::new()?,
-            random: seed()?,
+            random: seed(flash)?,
             usb: Usb::connect()?,
             panel: Panel::new(KernelPins),
         })

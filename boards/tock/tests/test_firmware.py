@@ -21,6 +21,7 @@ from pqsk_deploy.attestation import Attestation
 from pqsk_deploy.check import check
 from pqsk_deploy.emulator import PowerCutError
 from pqsk_deploy.emulator.bench import BenchKey
+from pqsk_deploy.emulator.drivers import Rng
 from pqsk_deploy.layout import APP_RAM_SIZE, RAM_START
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -106,6 +107,7 @@ def test_u2f_registers_after_a_touch(key):
     with pytest.raises(ApduError) as caught:
         u2f.register(bytes(32), bytes(32))
     assert caught.value.code == APDU.USE_NOT_SATISFIED
+    key.wait(0.05)
     key.kernel.buttons.held = True
     key.wait(0.1)
     key.kernel.buttons.held = False
@@ -163,6 +165,11 @@ def test_idling_writes_nothing_and_the_pool_never_repeats_a_seed(key):
             assert key.kernel.flash.words_written == written
             records += [Account(ctap, "sdmss-128").record for _ in range(2)]
     assert len({record.hint_key for record in records}) == len(records)
+
+
+def test_noise_that_repeats_at_each_start_repeats_no_epoch(key, monkeypatch):
+    monkeypatch.setattr(Rng, "noise", lambda _, size: bytes(range(size)))
+    assert len({bytes(Account(key.replug(), "sdmss-128").record) for _ in range(2)}) == 2
 
 
 def test_reports_that_come_at_the_pace_of_usb_make_one_message(key, monkeypatch):

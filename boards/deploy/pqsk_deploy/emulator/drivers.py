@@ -136,9 +136,12 @@ class Rng(Driver):
         if number != 1:
             self.unknown(number)
         address, size = self.writable[0]
-        self.kernel.process.write(address, os.urandom(min(size, a)))
+        self.kernel.process.write(address, self.noise(min(size, a)))
         self.kernel.schedule(self, 0, 0, min(size, a), 0)
         return None
+
+    def noise(self, size: int) -> bytes:
+        return os.urandom(size)
 
 
 class FlashDriver(Driver):
