@@ -82,6 +82,18 @@ pub(crate) fn reclaim_flash() -> Nvmc<'static> {
     Nvmc::new(unsafe { peripherals::NVMC::steal() })
 }
 
+/// Registers that only the workarounds for Nordic's errata use, and that embassy does not name.
+pub(crate) enum Erratum {
+    DuringDma = 0x4002_7C1C,
+    Unlock = 0x4006_EC00,
+    StayReady = 0x4006_ED14,
+}
+
+pub(crate) fn write_erratum(register: Erratum, value: u32) {
+    // SAFETY: each is a register of the USB controller or its power supply, and reaches no memory.
+    unsafe { ptr::with_exposed_provenance_mut::<u32>(register as usize).write_volatile(value) }
+}
+
 /// Starts the executor whose tasks interrupt thread mode.
 pub(crate) fn start_executor() -> SendSpawner {
     interrupt::EGU0_SWI0.set_priority(Priority::P6);

@@ -14,6 +14,7 @@ mod panel;
 mod report;
 mod settings;
 mod usb;
+mod usbd;
 
 use embassy_futures::select::{Either, select};
 use embassy_nrf::config::{Config, Debug, HfclkSource, LfclkSource};

@@ -17,8 +17,11 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// Not while an earlier program has made a button the reset pin. The key can take no touch
+    /// then, and a lock could block the erasure of UICR that frees the pin.
     pub(crate) fn locks_debug_port(&self) -> bool {
-        self.debug_port == LOCK
+        let reset_pin = pac::UICR.pselreset(0).read().0 & 0x8000_003F;
+        self.debug_port == LOCK && !self.buttons.map(u32::from).contains(&reset_pin)
     }
 
     pub(crate) fn connect_pins(&self) {

@@ -17,6 +17,8 @@ use embassy_usb::{Builder, Config, Handler, UsbVersion};
 use pqsk_board::{Link, PATIENCE_MS};
 use pqsk_ctap::Packet;
 
+use crate::usbd::Mended;
+
 /// The Tock image's vendor and product, so that one udev rule serves both.
 const ID: (u16, u16) = (0x1915, 0x521F);
 
@@ -95,7 +97,8 @@ async fn serve(controller: Peri<'static, USBD>) {
         config.device_protocol,
     ) = (0, 0, 0);
 
-    let driver = Driver::new(controller, Interrupts, HardwareVbusDetect::new(Interrupts));
+    let power = HardwareVbusDetect::new(Interrupts);
+    let driver = Mended(Driver::new(controller, Interrupts, power));
     let [configuration, bos, control] = &mut [[0; 64]; 3];
     let (mut state, mut resets) = (hid::State::new(), Resets);
     let mut builder = Builder::new(driver, config, configuration, bos, &mut [], control);

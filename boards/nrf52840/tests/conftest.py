@@ -8,6 +8,7 @@ from pqsk_deploy.emulator.bench import RenodeKey
 from pqsk_deploy.emulator.renode import link
 from pqsk_deploy.emulator.renode.chip import CryptoCell
 from pqsk_deploy.layout import BOARDS
+from support import SavedAccount
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +27,7 @@ def has_renode():
         pytest.skip("needs Renode, or micromamba to install it")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def renode(has_renode):
     with closing(link.Renode()) as renode:
         yield renode
@@ -42,6 +43,12 @@ def plug_in(renode, image, tmp_path):
             return stack.enter_context(RenodeKey(renode, image, store, cryptocell))
 
         yield plug_in
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Ask for it before `key`."""
+    return SavedAccount(tmp_path / "store")
 
 
 @pytest.fixture

@@ -1,74 +1,30 @@
 """The image that would be flashed, in Renode, against python-fido2 and the kit's own verifier."""
 
-import gzip
-import json
 import random
 import struct
 from contextlib import closing
 from dataclasses import replace
-from itertools import count, islice, pairwise
+from itertools import count, islice
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
-from fido2 import cbor
 from fido2.ctap2 import Ctap2, LargeBlobs
 
 import pqsk
 from pqsk_deploy import bare_metal, build, measure, strain
-from pqsk_deploy.account import SITE, Account
+from pqsk_deploy.account import Account
 from pqsk_deploy.attestation import Attestation
 from pqsk_deploy.check import ChainSteps
 from pqsk_deploy.emulator import CrashError, PowerCutError
 from pqsk_deploy.emulator.bench import BenchKey
 from pqsk_deploy.emulator.flash import Flash
 from pqsk_deploy.emulator.renode.chip import UICR, Chip, CryptoCell
-from pqsk_deploy.layout import BARE_METAL_RAM, BARE_METAL_STACK, BOARDS, CRATE, STORE_SIZE, USB_ID
+from pqsk_deploy.layout import BARE_METAL_RAM, BARE_METAL_STACK, BOARDS, STORE_SIZE, USB_ID
+from support import CBOR, KEEPALIVE, steps
 
 PARAMS = pqsk.SUITES["sdmss-128"].params
-CBOR, KEEPALIVE = 0x90, 0xBB
 SELECTION, TOUCH_NEEDED = bytes([CBOR, 0, 1, 0x0B]), bytes([KEEPALIVE, 0, 1, 2])
-
-
-class SavedAccount(Account):
-    """The credential in the store that the first release's Tock image wrote. Leaf 0 is spent."""
-
-    def __init__(self, store):
-        fixtures = CRATE / "tests" / "fixtures"
-        store.mkdir()
-        (store / "flash").write_bytes(gzip.decompress((fixtures / "flash-v1.gz").read_bytes()))
-        saved = json.loads((fixtures / "flash-v1.json").read_text())
-        self.id = bytes.fromhex(saved["id"])
-        self.record = pqsk.Record.from_bytes(bytes.fromhex(saved["record"]))
-
-    def next_leaf(self, ctap):
-        verified = self.accept(self.sign(ctap))
-        assert verified.tier is pqsk.Tier.SHALLOW
-        return verified.leaf
-
-
-@pytest.fixture
-def saved(tmp_path):
-    """Ask for it before `key`."""
-    return SavedAccount(tmp_path / "store")
-
-
-def ask_to_sign(key, account):
-    """Sends the request, and reads nothing."""
-    body = b"\x02" + cbor.encode({1: SITE, 2: bytes(32), 3: [account.descriptor()]})
-    channel = key.device._channel_id.to_bytes(4)
-    key.write_packet(channel + struct.pack(">BH", CBOR, len(body)) + body[:57])
-    for number, start in enumerate(range(57, len(body), 59)):
-        key.write_packet((channel + bytes([number]) + body[start : start + 59]).ljust(64, b"\0"))
-
-
-def steps(leaves):
-    return {after - before for before, after in pairwise(leaves)}
-
-
-def read_into_the_answer(key):
-    while key.read_packet()[4] != 2:
-        pass
 
 
 @pytest.mark.parametrize("board", BOARDS, ids=lambda board: board.name)
@@ -130,80 +86,12 @@ def test_the_tock_image_leaves_a_store_of_the_hash_suite_alone(key, ctap, tmp_pa
     assert account.sign_in(ctap) == "shallow"
 
 
-@pytest.mark.parametrize("reset", [False, True], ids=["client exits", "and the bus is reset"])
-def test_a_prompt_ends_with_its_client(saved, key, ctap, reset):
-    chip = key.kernel
-    chip.held = False
-    ask_to_sign(key, saved)
-    assert key.read_packet()[4] == KEEPALIVE
-    chip.usb.is_read = False
-    for _ in range(2 * reset):
-        chip.usb.reset_bus()
-        key.wait(0.2)
-    key.wait(0.1 if reset else 1.5)
-    assert not any(chip.lit)
-    chip.usb.is_read, chip.held = True, None
-    key.wait(0.05)
-    assert len(chip.usb.to_host) == (0 if reset else 1)
-    chip.usb.to_host.clear()
-    assert saved.next_leaf(ctap) == 1
-
-
-def test_a_reset_in_mid_answer_loses_only_that_signature(saved, key, ctap):
-    ask_to_sign(key, saved)
-    read_into_the_answer(key)
-    key.kernel.usb.reset_bus()
-    key.wait(0.05)
-    assert not key.kernel.usb.to_host
-    assert saved.next_leaf(ctap) == 2
-
-
-def test_resets_at_any_moment_never_reuse_a_leaf(saved, key, ctap):
-    usb, leaves = key.kernel.usb, [0]
-    for frames in range(1, 80, 9):
-        ask_to_sign(key, saved)
-        key.wait(frames / 1000)
-        usb.to_key.clear()
-        usb.reset_bus()
-        key.wait(0.15)
-        usb.to_host.clear()
-        leaves.append(saved.next_leaf(ctap))
-    assert steps(leaves) == {1, 2}
-
-
-def test_a_short_suspension_only_delays_an_answer(saved, key, ctap, monkeypatch):
-    read = key.read_packet
-
-    def read_then_suspend():
-        report = read()
-        key.kernel.usb.suspend()
-        key.wait(0.02)
-        key.kernel.usb.suspend(False)
-        return report
-
-    monkeypatch.setattr(key, "read_packet", read_then_suspend)
-    assert saved.next_leaf(ctap) == 1
-
-
-@pytest.mark.parametrize("wake", ["resume", "reset"])
-def test_a_long_suspension_leaves_the_key_ready(saved, key, ctap, wake):
-    usb = key.kernel.usb
-    ask_to_sign(key, saved)
-    read_into_the_answer(key)
-    usb.suspend()
-    key.wait(1.1)
-    usb.suspend(False) if wake == "resume" else usb.reset_bus()
-    key.wait(0.05)
-    usb.to_host.clear()
-    assert saved.next_leaf(ctap) == 2
-
-
 def test_a_short_press_during_long_work_is_a_touch(key, ctap):
     chip = key.kernel
     chip.held = False
 
     def tap(_):
-        if not chip.touched_at:
+        if any(chip.lit) and not chip.touched_at:
             chip.held = True
             key.wait(0.003)
             chip.held = False
@@ -224,6 +112,15 @@ def test_a_stuck_button_approves_nothing(key, ctap):
     assert [key.read_packet()[4:8] for _ in range(3)] == [TOUCH_NEEDED] * 3
     key.kernel.held = True
     assert bytes([CBOR, 0, 1, 0]) in (key.read_packet()[4:8] for _ in range(3))
+
+
+def test_a_prompt_that_starts_within_a_bounce_is_not_touched(key):
+    key.kernel.held = False
+    key.write_packet((key.device._channel_id.to_bytes(4) + SELECTION).ljust(64, b"\0"))
+    for is_down in False, True, False:
+        key.kernel.held = is_down
+        key.wait(0.005)
+    assert [key.read_packet()[4:8] for _ in range(3)] == [TOUCH_NEEDED] * 3
 
 
 def test_noise_that_repeats_at_each_start_repeats_no_epoch(plug_in, monkeypatch):
@@ -339,11 +236,18 @@ def test_foreign_data_is_erased_only_by_a_long_press(renode, image, code, tmp_pa
         assert flash.pages_erased == STORE_SIZE // 4096
 
 
-@pytest.mark.parametrize(("locks", "uicr", "opened"), [(False, 0x5A, 0x5A), (True, 0, 0)])
-def test_the_debug_port_is_locked_only_on_request(plug_in, renode, code, locks, uicr, opened):
-    key = plug_in(image=bare_metal.assemble(code, BOARDS[0], locks))
-    assert renode.read(UICR + 0x208, 1)[0] == uicr
-    assert key.kernel.registers[0x40000558] == opened
+@pytest.mark.parametrize(
+    ("locks", "reset_pin", "port"),
+    [(False, None, 0x5A), (True, None, 0), (True, 18, 0x5A)],
+    ids=["open", "locked", "not while the button resets the chip"],
+)
+def test_the_debug_port_is_locked_as_the_image_says(renode, code, tmp_path, locks, reset_pin, port):
+    with closing(Flash(tmp_path)) as flash:
+        chip = Chip(renode, bare_metal.assemble(code, BOARDS[2], locks), flash)
+        if reset_pin:
+            renode.write(UICR + 0x200, struct.pack("<2I", reset_pin, reset_pin))
+        chip.start()
+    assert renode.read(UICR + 0x208, 1)[0] == chip.registers[0x40000558] == port
 
 
 def test_a_write_below_the_stack_stops_the_key(plug_in, image):
@@ -351,8 +255,8 @@ def test_a_write_below_the_stack_stops_the_key(plug_in, image):
     # The executor's interrupt becomes: ldr r0, [pc, #4]; str r0, [r0]; 1: wfi; b 1b. One of the
     # highest priority would not do, as Renode lets no fault interrupt it.
     handler = bytes.fromhex("0148 0060 30bf fde7") + struct.pack("<I", BARE_METAL_STACK.start - 4)
-    content = bytearray(image.content[: -len(handler)] + handler)
-    struct.pack_into("<I", content, 4 * (16 + 20), image.end - len(handler) + 1)
+    content = bytearray(image.content + handler)
+    struct.pack_into("<I", content, 4 * (16 + 20), image.end + 1)
     with pytest.raises(CrashError, match="the processor faulted"):
         plug_in(image=replace(image, content=bytes(content)))
 

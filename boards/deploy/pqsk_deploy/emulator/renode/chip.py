@@ -4,6 +4,7 @@ import secrets
 import struct
 from collections import defaultdict
 from enum import IntEnum
+from functools import cache
 
 from ...bare_metal import Settings
 from ...image import Image
@@ -69,7 +70,7 @@ class Chip:
         renode.power_cycle(count)
         # A dongle's boot record starts the image as its own vector table would.
         renode.write(0, image.boot_record or image.content[:8])
-        renode.write(image.start, image.content)
+        renode.write(image.start, image.content.ljust(STORE_START - image.start, b"\xff"))
         renode.write(STORE_START, bytes(flash.content))
         renode.write(FICR, (b"\xff" * 0x100 + _IDENTITY).ljust(2 * PAGE_SIZE, b"\xff"))
         renode.write(BARE_METAL_STACK.start, PAINT * (len(BARE_METAL_STACK) + len(BARE_METAL_RAM)))
@@ -195,6 +196,9 @@ class Chip:
                 self.usb.become_ready()
         elif address & ~0xFFF == _USBD:
             self.usb.write(address - _USBD, value)
+        elif address == _ERRATUM_187:
+            self.usb.wakes = value == 3
+            self.registers[address] = value
         elif address in _CLOCKS:
             self.registers[_CLOCKS[address]] = 1
         elif address == _STOP_REASON:
@@ -222,7 +226,12 @@ class Chip:
         self.renode.stall(duration)
 
     def _price(self, address: int, instructions: int) -> int:
-        """A basic block's cycles, those of a jump to it, and its size, packed for `Bridge.cs`."""
-        code = self._image.content[address - self._image.start :][: 4 * instructions]
-        code = code[: cycles.size(code, instructions)]
-        return sum(cycles.costs(code)) | cycles.REFILL << 14 | len(code) << 16
+        offset = address - self._image.start
+        return _price(self._image.content[offset : offset + 4 * instructions], instructions)
+
+
+@cache
+def _price(code: bytes, instructions: int) -> int:
+    """A basic block's cycles, those of a jump to it, and its size, packed for `Bridge.cs`."""
+    code = code[: cycles.size(code, instructions)]
+    return sum(cycles.costs(code)) | cycles.REFILL << 14 | len(code) << 16
