@@ -116,7 +116,7 @@ END
 
 package_firmware() {
     for board in nrf52840dk nrf52840_dongle nrf52840_mdk; do
-        image=$(./deploy.py build --runtime embassy --board $board --output "$stage")
+        image=$(./deploy.py build --board $board --output "$stage")
         cp "$image" "$out/pqsk-$version-$(basename "$image")"
     done
 }

@@ -177,15 +177,15 @@ needs_target() {
 
 suite_firmware() {
     needs_target "the firmware" || return
-    run "the firmware's build" ./deploy.py build --runtime embassy --board nrf52840dk
+    run "the firmware's build" ./deploy.py build --board nrf52840dk
     pytest_suite "the firmware in Renode" boards/nrf52840 "$@"
 }
 
 suite_tock() {
     needs_target "the Tock application" || return
-    run "the Tock application's build" ./deploy.py build --board nrf52840dk
+    run "the Tock application's build" ./deploy.py build --runtime tock --board nrf52840dk
     pytest_suite "the Tock application and its emulator" boards/tock "$@"
-    (($#)) || PQSK_KEY_COMMAND="./deploy.py emulate --image boards/tock/target/pqsk.tbf" \
+    (($#)) || PQSK_KEY_COMMAND="./deploy.py emulate --runtime tock --image boards/tock/target/pqsk.tbf" \
         pytest_suite "the ceremonies on the Tock application" test_ceremonies -m any_key
 }
 

@@ -38,7 +38,7 @@ class Attestation:
 
     @classmethod
     def generate(cls, *extensions: x509.ExtensionType) -> Self:
-        """A new key under a self-signed certificate. Nothing but the board will keep it."""
+        """A self-signed key for tests and measurements. Sites would know a board by it."""
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name.from_rfc4514_string(_SUBJECT)
         # Fixed dates, so that they do not tell when the board was set up.

@@ -1,5 +1,6 @@
 """Compiles the bare-metal firmware, and makes each board's image of it."""
 
+import math
 import struct
 from dataclasses import dataclass
 from typing import Self
@@ -24,22 +25,25 @@ ELF = OUTPUT / TARGET / "release" / "pqsk"
 START = DONGLE_KERNEL_START
 # The settings follow the vector table.
 _VECTORS_SIZE = 0x100
-_SETTINGS = struct.Struct("4s4s4s")
+_SETTINGS = struct.Struct("<4s4s4sH")
+# The unit of the image's length.
+_BLOCK = 256
 _NO_PIN, _LOCK, _OPEN = b"\xff", b"LOCK", b"OPEN"
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What `boards/nrf52840/src/settings.rs` reads."""
+    """What `boards/nrf52840/src/settings.rs` reads, and the image's length."""
 
     buttons: tuple[int, ...]
     leds: tuple[int, ...]
     locks_debug_port: bool
+    blocks: int
 
     @classmethod
     def of(cls, image: Image) -> Self:
         head = image.content[: _VECTORS_SIZE + _SETTINGS.size].ljust(_VECTORS_SIZE + _SETTINGS.size)
-        *pins, debug_port = _SETTINGS.unpack_from(head, _VECTORS_SIZE)
+        *pins, debug_port, blocks = _SETTINGS.unpack_from(head, _VECTORS_SIZE)
         stack = int.from_bytes(head[:4], "little") - 1
         if (
             image.start != START
@@ -47,14 +51,14 @@ class Settings:
             or stack not in BARE_METAL_STACK
         ):
             raise DeployError("that image was not built with --runtime embassy")
-        if image.end != STORE_START:
+        if image.end < min(START + _BLOCK * blocks, STORE_START):
             raise DeployError(f"that image is cut short: it covers only {image}")
         buttons, leds = (tuple(codes.rstrip(_NO_PIN)) for codes in pins)
-        return cls(buttons, leds, debug_port == _LOCK)
+        return cls(buttons, leds, debug_port == _LOCK, blocks)
 
     def __bytes__(self) -> bytes:
         pins = (bytes(codes).ljust(4, _NO_PIN) for codes in (self.buttons, self.leds))
-        return _SETTINGS.pack(*pins, _LOCK if self.locks_debug_port else _OPEN)
+        return _SETTINGS.pack(*pins, _LOCK if self.locks_debug_port else _OPEN, self.blocks)
 
 
 def build() -> bytes:
@@ -69,11 +73,12 @@ def build() -> bytes:
 
 
 def assemble(code: bytes, board: Board, lock_debug_port: bool = False) -> Image:
-    """Filled up to the store, for the reason that `image.assemble` gives."""
-    settings = bytes(Settings(board.buttons, board.leds, lock_debug_port))
+    """The image that `board` runs. `code` may be another image's content."""
+    blocks = math.ceil(len(code.rstrip(b"\xff")) / _BLOCK)
+    settings = bytes(Settings(board.buttons, board.leds, lock_debug_port, blocks))
     content = code[:_VECTORS_SIZE] + settings + code[_VECTORS_SIZE + len(settings) :]
     # The DK has no boot record to start an image at `START`, so it gets a copy of the vectors.
     boot_record = (
         code[:_VECTORS_SIZE].ljust(START, b"\xff") if board.loader is Loader.PROBE else b""
     )
-    return Image(START, content.ljust(STORE_START - START, b"\xff"), boot_record)
+    return Image(START, content[: _BLOCK * blocks].ljust(_BLOCK * blocks, b"\xff"), boot_record)

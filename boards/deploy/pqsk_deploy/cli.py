@@ -3,33 +3,40 @@
 import argparse
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from fido2.ctap import CtapError
+from fido2.ctap import CtapDevice, CtapError
 from fido2.ctap2 import Ctap2
 
 from . import DeployError, bare_metal, build, image, measure, tools
 from .attestation import Attestation
 from .check import Stopwatch, check
-from .device import open_key
+from .device import open_key, plugged_in
 from .emulator.flash import Flash
 from .emulator.kernel import Kernel
 from .emulator.port import Port
 from .emulator.renode.chip import Chip, CryptoCell
 from .emulator.renode.link import Renode
 from .install import PROGRAMMERS, Installer
-from .layout import APPS_START, BOARDS, Board, Loader
+from .layout import APPS_START, BOARDS, Board
 from .tbf import Application
 
 _SECONDS_TO_BOOT = 60
 _TOCK, _EMBASSY = "tock", "embassy"
 # The options that only one runtime has.
 _OWN_OPTIONS = {"kernel": _TOCK, "lock_debug_port": _EMBASSY, "cryptocell": _EMBASSY}
+_OPEN = "The debug port stays open, so whoever holds the board can read it. See --lock-debug-port"
+# By whether the board is a dongle.
+_LOCKED = {
+    True: "This image locks the debug port for good; updates still work. See --no-lock-debug-port",
+    False: "warning: this image locks the debug port, so each update erases every credential",
+}
 
 
-def main() -> int:
-    arguments = _parser().parse_args()
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
     try:
         for name, runtime in _OWN_OPTIONS.items():
             if getattr(arguments, name, None) and arguments.runtime != runtime:
@@ -49,8 +56,8 @@ def _parser() -> argparse.ArgumentParser:
         "--runtime",
         type=_word,
         choices=(_EMBASSY, _TOCK),
-        default=_TOCK,
-        help="embassy needs no kernel, and is the one to choose (default: tock)",
+        default=_EMBASSY,
+        help="bare metal, or an application for the Tock kernel (default: embassy)",
     )
     board = argparse.ArgumentParser(add_help=False, parents=[runtime])
     names = ", ".join(board.name for board in BOARDS)
@@ -61,19 +68,12 @@ def _parser() -> argparse.ArgumentParser:
     board.add_argument("--output", type=_path, metavar="DIR", help="where the image goes")
     board.add_argument(
         "--lock-debug-port",
-        action="store_true",
-        help="shut out debug probes; only erasing the whole chip, credentials and all, undoes it",
+        action=argparse.BooleanOptionalAction,
+        help="shut out debug probes; only erasing the whole chip, credentials and all, undoes it "
+        "(default: lock a dongle, and ask before flashing a DK)",
     )
     board.set_defaults(image=None)
     board.add_argument("--dry-run", action="store_true", help="build, but touch no board")
-    batch = argparse.ArgumentParser(add_help=False)
-    batch.add_argument(
-        "--attestation",
-        nargs=2,
-        type=_path,
-        metavar=("KEY", "CERTIFICATE"),
-        help="a batch's P-256 key and certificate (default: a new, self-signed key)",
-    )
     key = argparse.ArgumentParser(add_help=False)
     key.add_argument("--socket", type=_path, metavar="PATH", help="an emulator, in place of USB")
     prebuilt = argparse.ArgumentParser(add_help=False, parents=[runtime])
@@ -88,8 +88,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = {}
     for name, run, parents, summary in (
         ("build", _build, [board], "build a board's image, and print its path"),
-        ("flash", _flash, [board, batch], "build and install it, keeping all credentials"),
-        ("provision", _provision, [key, batch], "install an attestation key, as flash does"),
+        ("flash", _flash, [board], "build and install it, keeping all credentials"),
+        ("provision", _provision, [key], "install a batch's attestation key"),
         ("check", _check, [key], "verify and time a board's signatures"),
         ("emulate", _emulate, [prebuilt], "run the image on an emulated board that touches itself"),
         ("measure", _measure, [prebuilt], "print the modelled times and the use of RAM"),
@@ -99,11 +99,20 @@ def _parser() -> argparse.ArgumentParser:
         )
         commands[name].set_defaults(run=run)
 
+    for name in ("flash", "provision"):
+        commands[name].add_argument(
+            "--attestation",
+            nargs=2,
+            type=_path,
+            required=name == "provision",
+            metavar=("KEY", "CERTIFICATE"),
+            help="install the P-256 key and certificate that a batch of boards shares",
+        )
     flash = commands["flash"].add_argument
     flash("--programmer", choices=PROGRAMMERS, default="jlink", help="the DK's (default: jlink)")
     flash("--device", type=_path, metavar="PATH", help="a dongle's serial port or drive")
     flash("--image", type=_path, metavar="FILE", help="a bare-metal .hex or .uf2; do not build")
-    flash("--no-attestation", action="store_true", help="install no attestation key")
+    flash("--no-wait", "--no-attestation", action="store_true", help="do not wait for the key")
     emulate = commands["emulate"].add_argument
     emulate("--store", required=True, type=_path, metavar="DIR", help="keeps the flash")
     emulate("--socket", required=True, type=Path, metavar="PATH", help="where the key listens")
@@ -151,8 +160,23 @@ def _build(arguments: argparse.Namespace) -> None:
 
 
 def _lacks_kernel(arguments: argparse.Namespace) -> bool:
-    is_dongle = arguments.board.loader is not Loader.PROBE
-    return arguments.runtime == _TOCK and is_dongle and not arguments.kernel
+    return bool(arguments.runtime == _TOCK and arguments.board.is_dongle and not arguments.kernel)
+
+
+def _locks_debug_port(arguments: argparse.Namespace, given: bare_metal.Settings | None) -> bool:
+    """`given` is from a file, which keeps its choice on the board that it was made for."""
+    board: Board = arguments.board
+    if arguments.lock_debug_port is not None:
+        return bool(arguments.lock_debug_port)
+    if given and given.buttons == board.buttons and (board.is_dongle or given.locks_debug_port):
+        return given.locks_debug_port
+    if board.is_dongle or arguments.run is not _flash or not sys.stdin.isatty():
+        return board.is_dongle
+    tools.say(
+        "An open debug port gives the key's secrets to whoever holds the board. A locked one makes "
+        "each update erase every credential. Lock it? [y/N]"
+    )
+    return _word(sys.stdin.readline()) in ("y", "yes")
 
 
 def _build_image(arguments: argparse.Namespace) -> tuple[image.Image, Path]:
@@ -160,28 +184,24 @@ def _build_image(arguments: argparse.Namespace) -> tuple[image.Image, Path]:
     kernel = image.read_kernel(arguments.kernel, board) if arguments.kernel else None
     tools.say(f"Building for {board.name}")
     if arguments.runtime == _EMBASSY:
-        if arguments.image:
-            contents = image.Image.read(arguments.image)
-            arguments.lock_debug_port |= bare_metal.Settings.of(contents).locks_debug_port
-        code = contents.content if arguments.image else bare_metal.build()
-        contents = bare_metal.assemble(code, board, arguments.lock_debug_port)
+        given = image.Image.read(arguments.image) if arguments.image else None
+        locks = _locks_debug_port(arguments, bare_metal.Settings.of(given) if given else None)
+        contents = bare_metal.assemble(given.content if given else bare_metal.build(), board, locks)
         name, folder = f"{board.name}-{_EMBASSY}", bare_metal.OUTPUT
-        if arguments.lock_debug_port:
-            name += "-locked"
-            tools.say(
-                "warning: this image locks the debug port. Opening it again, as each update of a "
-                "DK must, erases every credential"
-            )
+        if locks != board.is_dongle:
+            name += "-locked" if locks else "-open"
+        tools.say(_LOCKED[board.is_dongle] if locks else _OPEN)
     else:
         contents, folder = image.assemble(build.build(), kernel), build.OUTPUT
+        tools.say("warning: the Tock image cannot lock the debug port, which gives away the store")
         name = board.name if contents.start < APPS_START else f"{board.name}-application"
     return contents, contents.save(board, arguments.output or folder, name)
 
 
 def _flash(arguments: argparse.Namespace) -> None:
     board = arguments.board
-    if arguments.attestation and arguments.no_attestation:
-        raise DeployError("--attestation and --no-attestation contradict each other")
+    if arguments.attestation and arguments.no_wait:
+        raise DeployError("--attestation contradicts --no-wait and --no-attestation")
     installer = Installer(board, arguments.programmer, arguments.device, arguments.dry_run)
     if arguments.image and arguments.runtime != _EMBASSY:
         raise DeployError(f"flash takes --image for --runtime {_EMBASSY} only")
@@ -190,34 +210,36 @@ def _flash(arguments: argparse.Namespace) -> None:
         problem = (
             "a dongle's bootloader replaces the kernel too, so name OpenSK's "
             f"{board.opensk_name}.bin with --kernel. docs/firmware-tock.md says how to build it. "
-            "Or use --runtime embassy, which needs no kernel"
+            "Or leave out --runtime tock, and need no kernel"
         )
         if not arguments.dry_run:
             raise DeployError(problem)
         tools.say(f"warning: {problem}")
-    attestation = _attestation(arguments)
-    installer.install(*_build_image(arguments))
-    if arguments.no_attestation:
+    attestation = Attestation.load(*arguments.attestation) if arguments.attestation else None
+    built = _build_image(arguments)
+    waits = not (arguments.dry_run or arguments.no_wait)
+    # A dongle is in its bootloader now, so any key on USB is another one.
+    others = plugged_in() if waits and board.is_dongle else []
+    installer.install(*built)
+    if arguments.dry_run and attestation:
+        tools.say("Would then install the attestation key, if the board has none")
+    if not waits:
         return
-    if arguments.dry_run:
-        tools.say("Would then install an attestation key, if the board has none")
-        return
-    tools.say("Installed. Waiting for the key on USB; `deploy.py provision` repeats this step")
-    _install_attestation(attestation, None, _SECONDS_TO_BOOT)
+    tools.say("Waiting for the key on USB. If that takes over ten seconds, plug it in again")
+    with closing(open_key(None, _SECONDS_TO_BOOT, others)) as device:
+        print("Installed. The key is on USB.")
+        if attestation:
+            _install_attestation(attestation, device)
 
 
 def _provision(arguments: argparse.Namespace) -> None:
-    _install_attestation(_attestation(arguments), arguments.socket, 0)
+    attestation = Attestation.load(*arguments.attestation)
+    with closing(open_key(arguments.socket)) as device:
+        _install_attestation(attestation, device)
 
 
-def _attestation(arguments: argparse.Namespace) -> Attestation:
-    files = arguments.attestation
-    return Attestation.load(*files) if files else Attestation.generate()
-
-
-def _install_attestation(attestation: Attestation, socket: Path | None, patience: float) -> None:
-    with closing(open_key(socket, patience)) as device:
-        is_new = attestation.install(Ctap2(device), Stopwatch().on_keepalive)
+def _install_attestation(attestation: Attestation, device: CtapDevice) -> None:
+    is_new = attestation.install(Ctap2(device), Stopwatch().on_keepalive)
     print("Installed an attestation key." if is_new else "The key keeps its attestation key.")
 
 
@@ -261,6 +283,8 @@ def _firmware(arguments: argparse.Namespace) -> Application | image.Image:
         if file and file.suffix.lower() in (".hex", ".uf2"):
             raise DeployError(f"--runtime tock runs a .tbf. Is {file} for --runtime embassy?")
         return Application.parse(file.read_bytes()) if file else build.build()
+    if file and file.suffix.lower() == ".tbf":
+        raise DeployError(f"{file} is a Tock application: add --runtime tock")
     contents = (
         image.Image.read(file) if file else bare_metal.assemble(bare_metal.build(), BOARDS[0])
     )

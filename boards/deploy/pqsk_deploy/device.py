@@ -1,9 +1,11 @@
 """Finds the key: a board on USB, or an emulator's socket."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from fido2.hid import CtapHidDevice, list_descriptors, open_connection
+from fido2.hid.base import HidDescriptor
 
 from pqsk import open_socket
 
@@ -11,12 +13,19 @@ from . import DeployError
 from .layout import USB_ID
 
 
-def open_key(socket: Path | None, patience: float = 0) -> CtapHidDevice:
-    """Waits up to `patience` seconds for a board to appear. Other makers' keys are left alone."""
+def plugged_in() -> list[HidDescriptor]:
+    """Other makers' keys are left alone."""
+    return [found for found in list_descriptors() if (found.vid, found.pid) == USB_ID]
+
+
+def open_key(
+    socket: Path | None, patience: float = 0, others: Sequence[HidDescriptor] = ()
+) -> CtapHidDevice:
+    """Waits up to `patience` seconds for a board to appear that is not among `others`."""
     if socket:
         return open_socket(socket)
     deadline = time.monotonic() + patience
-    while not (found := [d for d in list_descriptors() if (d.vid, d.pid) == USB_ID]):
+    while not (found := [key for key in plugged_in() if key not in others]):
         if time.monotonic() >= deadline:
             raise DeployError(
                 "no key is on USB. Plug it in again (the DK by its port marked nRF USB), and "

@@ -2,7 +2,7 @@
 
 import io
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,7 @@ from .layout import (
     PAGE_SIZE,
     RAM_START,
     STORE_START,
+    UF2_END,
     Board,
     Loader,
 )
@@ -84,7 +85,16 @@ class Image:
         records.write_hex_file(text)
         return text.getvalue().encode()
 
+    def padded(self) -> Self:
+        """Filled up to the store with what erased flash holds."""
+        return replace(self, content=self.content.ljust(STORE_START - self.start, b"\xff"))
+
     def to_uf2(self) -> bytes:
+        if self.end > UF2_END:
+            raise DeployError(
+                f"an image at {self} does not fit the MDK dongle, whose older bootloaders take "
+                f"nothing from {UF2_END:#x} on. Build this release's bare-metal image"
+            )
         offsets = range(0, len(self.content), _UF2_PAYLOAD)
         return b"".join(
             _UF2_BLOCK.pack(
@@ -95,7 +105,7 @@ class Image:
                 number,
                 len(offsets),
                 _UF2_NRF52840,
-                self.content[offset : offset + _UF2_PAYLOAD],
+                self.content[offset : offset + _UF2_PAYLOAD].ljust(_UF2_PAYLOAD, b"\xff"),
                 _UF2_MAGIC[2],
             )
             for number, offset in enumerate(offsets)
@@ -106,8 +116,11 @@ class Image:
         match board.loader:
             case Loader.PROBE if not self.boot_record:
                 suffix, content = "bin", self.content
-            case Loader.PROBE | Loader.DFU:
+            case Loader.PROBE:
                 suffix, content = "hex", self.to_hex()
+            case Loader.DFU:
+                # Given room, Nordic's bootloader receives an update behind the image, on the store.
+                suffix, content = "hex", self.padded().to_hex()
             case Loader.UF2:
                 suffix, content = "uf2", self.to_uf2()
         path = folder / f"{name}.{suffix}"
@@ -119,15 +132,12 @@ class Image:
 def assemble(application: tbf.Application, kernel: bytes | None) -> Image:
     """The application behind its padding entry, and before both the kernel, if one is given.
 
-    The image is filled up to the store. That ends the kernel's list of applications. It also
-    leaves Nordic's bootloader no room to receive an update beside the old image, which it would
-    otherwise do, on top of the store.
+    The padding after the application ends the kernel's list of applications.
     """
     content = tbf.padding(APP_START - APPS_START) + application.image
-    content = content.ljust(STORE_START - APPS_START, b"\xff")
     if kernel is None:
-        return Image(APPS_START, content)
-    return Image(DONGLE_KERNEL_START, kernel + content)
+        return Image(APPS_START, content).padded()
+    return Image(DONGLE_KERNEL_START, kernel + content).padded()
 
 
 def read_kernel(path: Path, board: Board) -> bytes:

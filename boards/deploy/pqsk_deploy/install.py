@@ -1,5 +1,6 @@
 """Puts an image on a board, by the board's own loader."""
 
+import errno
 import os
 import sys
 from dataclasses import dataclass
@@ -69,10 +70,16 @@ class Installer:
             return
         if not (drive / _UF2_INFO).is_file():
             raise DeployError(f"{drive} is not a UF2 bootloader's drive: it has no {_UF2_INFO}")
-        with (drive / file.name).open("wb") as copy:
-            copy.write(file.read_bytes())
-            copy.flush()
-            os.fsync(copy.fileno())
+        content, copy = file.read_bytes(), (drive / file.name).open("wb")
+        try:
+            with copy:
+                copy.write(content)
+                copy.flush()
+                os.fsync(copy.fileno())
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
+            tools.say(f"The drive has gone ({error.strerror}), as it does after the last block")
 
     def _find_port(self) -> Path:
         if self.device or self.dry_run:

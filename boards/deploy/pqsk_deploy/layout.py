@@ -19,6 +19,9 @@ APP_HEADER_SIZE = 0x80
 STORE_START = 0xC0000
 STORE_SIZE = 0x14000
 
+# MDK dongles made before July 2023 drop every block of a UF2 file from here on.
+UF2_END = 0xAD000
+
 # The Tock application's RAM.
 RAM_START = 0x20020000
 RAM_END = 0x20040000
@@ -48,6 +51,10 @@ class Board:
     # A pin is 32 times its port, plus its number. Under Tock, the kernel knows them.
     buttons: tuple[int, ...]
     leds: tuple[int, ...]
+
+    @property
+    def is_dongle(self) -> bool:
+        return self.loader is not Loader.PROBE
 
 
 BOARDS = (

@@ -33,6 +33,7 @@ from .layout import (
     BARE_METAL_STACK,
     RAM_START,
     STORE_START,
+    UF2_END,
 )
 from .tbf import Application
 
@@ -120,8 +121,7 @@ def report_bare_metal(image: Image, parts: Sequence[str], profile: bool) -> None
         if "ram" in parts:
             with new_key() as key:
                 _print_memory(key, len(BARE_METAL_STACK), len(BARE_METAL_RAM))
-    used = len(image.content.rstrip(b"\xff"))
-    print(f"Flash: {used} of {len(image.content)} bytes")
+    print(f"Flash: {len(image.content)} of {UF2_END - image.start} bytes")
 
 
 def _print_handshakes(key: Bench[Any]) -> None:
@@ -156,7 +156,7 @@ def _print_memory(key: Bench[Any], stack_size: int, heap_size: int) -> None:
 
 
 def timings(key: Bench[Any], algorithm: str, runs: int = _RANDOMISED_RUNS) -> Iterator[Row]:
-    """Measures a new key that has an attestation key, as a flashed board has.
+    """Measures a new key that has an attestation key, which makes registering dearer.
 
     Cold means just plugged in, with caches in flash. Warm means that the key idled first.
     """

@@ -1,7 +1,6 @@
 """`deploy.py` as a user runs it, on stand-ins for the loaders."""
 
 import io
-import os
 import shlex
 import socket
 import stat
@@ -18,25 +17,26 @@ from intelhex import IntelHex
 
 from pqsk import open_socket
 from pqsk.testing import Key
-from pqsk_deploy import DeployError, build, tbf
+from pqsk_deploy import DeployError, build, cli, tbf
 from pqsk_deploy.account import Account
 from pqsk_deploy.attestation import Attestation
 from pqsk_deploy.image import Image
-from pqsk_deploy.layout import APP_START, BOARDS, CRATE, STORE_START
+from pqsk_deploy.layout import APP_START, CRATE, STORE_START
 
 DEPLOY = [sys.executable, str(CRATE.parent.parent / "deploy.py")]
 KERNEL = struct.pack("<II", 0x20001000, 0x1101).ljust(0x400, b"K")
 
-pytestmark = pytest.mark.usefixtures("application")
+TOCK = ("--runtime", "tock")
 
 
-def deploy(*arguments, status=0, path=None):
-    env = os.environ | ({"PATH": path} if path else {})
-    command = [*DEPLOY, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=env, check=False)
-    assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
-    return done
+@pytest.fixture
+def deploy(application, capfd):
+    def deploy(*arguments, status=0):
+        actual, output = cli.main(list(map(str, arguments))), capfd.readouterr()
+        assert actual == status, output.err
+        return output
+
+    return deploy
 
 
 @pytest.fixture
@@ -46,8 +46,8 @@ def kernel(tmp_path):
 
 
 @pytest.fixture
-def emulator():
-    with Key("--image", str(build.TBF), command=[*DEPLOY, "emulate"]) as key:
+def emulator(application):
+    with Key(*TOCK, "--image", str(build.TBF), command=[*DEPLOY, "emulate"]) as key:
         yield key
 
 
@@ -58,13 +58,13 @@ def assert_bootable(flash, application):
     assert flash[APP_START:].startswith(application.image)
 
 
-@pytest.mark.parametrize("board", [board.name for board in BOARDS])
-def test_each_board_has_an_image(board):
-    assert Path(deploy("build", "--board", board).stdout.strip()).stat().st_size > 0x40000
+@pytest.mark.parametrize("board", ["nrf52840dk", "nrf52840_dongle"])
+def test_nordics_boards_have_an_image(deploy, board):
+    assert Path(deploy("build", *TOCK, "--board", board).out.strip()).stat().st_size > 0x40000
 
 
-def test_tockloader_leaves_the_kernel_and_the_store_alone(application, tmp_path):
-    [command] = deploy("flash", "--board", "nrf52840dk", "--dry-run").stdout.splitlines()
+def test_tockloader_leaves_the_kernel_and_the_store_alone(deploy, application, tmp_path):
+    [command] = deploy("flash", *TOCK, "--board", "nrf52840dk", "--dry-run").out.splitlines()
     (chip := tmp_path / "chip").write_bytes(b"\x55" * 0x100000)
     arguments = shlex.split(command)
     arguments[arguments.index("--jlink")] = f"--flash-file={chip}"
@@ -74,12 +74,14 @@ def test_tockloader_leaves_the_kernel_and_the_store_alone(application, tmp_path)
     assert set(flash[:0x30000] + flash[STORE_START:]) == {0x55}
 
 
-def test_dfu_sends_the_kernel_and_fills_flash_up_to_the_store(application, kernel, tmp_path):
+def test_dfu_sends_the_kernel_and_fills_flash_up_to_the_store(
+    deploy, monkeypatch, application, kernel, tmp_path
+):
     (nrfutil := tmp_path / "nrfutil").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n')
     nrfutil.chmod(0o755)
     options = ["--kernel", kernel, "--device", tmp_path / "port", "--no-attestation"]
-    path = f"{tmp_path}:{os.environ['PATH']}"
-    deploy("flash", "--board", "nrf52840_dongle", "--output", tmp_path, *options, path=path)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    deploy("flash", *TOCK, "--board", "nrf52840_dongle", "--output", tmp_path, *options)
     generate, send = (tmp_path / "calls").read_text().splitlines()
     assert send.startswith("dfu usb-serial")
     assert send.endswith(f"--port={tmp_path}/port")
@@ -91,18 +93,9 @@ def test_dfu_sends_the_kernel_and_fills_flash_up_to_the_store(application, kerne
     assert_bootable(flash, application)
 
 
-def test_uf2_is_copied_to_a_bootloaders_drive_only(application, kernel, tmp_path):
-    options = ["--board", "nrf52840_mdk", "--kernel", kernel, "--device", tmp_path]
-    options += ["--output", tmp_path / "built"]
-    assert "not a UF2" in deploy("flash", *options, "--no-attestation", status=1).stderr
-    (tmp_path / "INFO_UF2.TXT").touch()
-    deploy("flash", *options, "--no-attestation")
-    blocks = list(struct.iter_unpack("<8I476sI", (tmp_path / "nrf52840_mdk.uf2").read_bytes()))
-    assert [block[3] for block in blocks] == list(range(0x1000, STORE_START, 256))
-    assert {(block[0].to_bytes(4, "little"), block[6]) for block in blocks} == {
-        (b"UF2\n", len(blocks))
-    }
-    assert_bootable(bytes(0x1000) + b"".join(block[8][:256] for block in blocks), application)
+def test_the_mdk_dongle_is_refused(deploy, kernel, tmp_path):
+    options = ["--board", "nrf52840_mdk", "--kernel", kernel, "--output", tmp_path]
+    assert "does not fit the MDK dongle" in deploy("build", *TOCK, *options, status=1).err
 
 
 @pytest.mark.parametrize(("start", "size"), [(0, 4), (0x1000, STORE_START - 0x1000 + 1)])
@@ -121,13 +114,16 @@ def test_no_image_reaches_a_bootloader_or_the_store(start, size):
     ],
     ids=["elf", "empty", "big", "other board"],
 )
-def test_a_wrong_kernel_is_named(tmp_path, name, content, message):
+def test_a_wrong_kernel_is_named(deploy, tmp_path, name, content, message):
     (file := tmp_path / name).write_bytes(content)
-    assert message in deploy("build", "--board", "nrf52840_mdk", "--kernel", file, status=1).stderr
+    assert (
+        message in deploy("build", *TOCK, "--board", "nrf52840_mdk", "--kernel", file, status=1).err
+    )
 
 
-def test_every_missing_tool_is_named_before_anything_is_built(tmp_path):
-    errors = deploy("flash", "--board", "nrf52840dk", status=1, path=str(tmp_path)).stderr
+def test_every_missing_tool_is_named_before_anything_is_built(deploy, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    errors = deploy("flash", *TOCK, "--board", "nrf52840dk", status=1).err
     assert all(tool in errors for tool in ("cargo", "rustc", "JLinkExe"))
     assert "Building" not in errors
 
@@ -145,7 +141,7 @@ def test_a_damaged_application_is_refused(application, damage, message):
         tbf.Application.parse(damage(application.image))
 
 
-def test_the_emulator_serves_several_clients_and_keeps_its_flash(emulator):
+def test_the_emulator_serves_several_clients_and_keeps_its_flash(deploy, emulator):
     assert stat.S_IMODE(emulator.socket.stat().st_mode) == 0o600
     account = Account(Ctap2(emulator.device), "sdmss-128")
     with socket.socket(socket.AF_UNIX) as idle, closing(open_socket(emulator.socket)) as other:
@@ -153,20 +149,20 @@ def test_the_emulator_serves_several_clients_and_keeps_its_flash(emulator):
         idle.sendall(b"half a report")
         assert account.sign_in(Ctap2(other)) == "shallow"
     elsewhere = ["--store", emulator.store.parent / "other", "--socket", emulator.socket]
-    assert "another key is listening" in deploy("emulate", *elsewhere, status=1).stderr
+    assert "another key is listening" in deploy("emulate", *TOCK, *elsewhere, status=1).err
     emulator.replug()
     assert account.accept(account.sign(Ctap2(emulator.device))).leaf == 1
 
 
-def test_a_batch_key_is_provisioned_and_the_board_checked(emulator, tmp_path):
+def test_a_batch_key_is_provisioned_and_the_board_checked(deploy, emulator, tmp_path):
     batch, key_file, certificate_file = Attestation.generate(), tmp_path / "k", tmp_path / "c"
     key_file.write_bytes(batch.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     certificate_file.write_bytes(Attestation.generate().certificate.public_bytes(Encoding.PEM))
     provision = ["provision", "--socket", emulator.socket, "--attestation", key_file]
-    assert "does not certify" in deploy(*provision, certificate_file, status=1).stderr
+    assert "does not certify" in deploy(*provision, certificate_file, status=1).err
     certificate_file.write_bytes(batch.certificate.public_bytes(Encoding.DER))
-    assert "Installed" in deploy(*provision, certificate_file).stdout
-    assert "keeps" in deploy(*provision, certificate_file).stdout
-    report = deploy("check", "--socket", emulator.socket).stdout
+    assert "Installed" in deploy(*provision, certificate_file).out
+    assert "keeps" in deploy(*provision, certificate_file).out
+    report = deploy("check", "--socket", emulator.socket).out
     assert "sdmss-128: deep sign-in" in report
     assert report.endswith("Every signature verified.\n")
