@@ -108,3 +108,24 @@ fn a_wait_that_ends_without_a_touch_writes_and_keeps_nothing() {
     let (verified, leaves) = touched_after(&mut key, 0, |key| key.sign_in(&mut credential));
     assert_eq!((verified.unwrap().leaf, leaves), (Some(0), 1));
 }
+
+#[test]
+fn ml_dsa_signs_the_message_that_opensk_makes_however_far_the_wait_came() {
+    let mut key = patient_key(6);
+    for slices in 0..3 {
+        let request = Registration::offering(&[ML_DSA_44]);
+        let (credential, _) = touched_after(&mut key, slices, |key| key.register(&request));
+        let credential = credential.unwrap();
+        for extensions in [None, Some(cbor_map! { "credBlob" => true })] {
+            let mut request = SignIn::with(&credential);
+            request.extensions = extensions;
+            let (signed, _) = touched_after(&mut key, slices, |key| key.assertion(&request));
+            let signed = signed.unwrap();
+            assert!(is_signed(
+                &credential.cose_key,
+                &signed.message,
+                &signed.signature
+            ));
+        }
+    }
+}

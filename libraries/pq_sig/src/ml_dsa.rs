@@ -49,20 +49,24 @@ pub(crate) fn verify(
     .is_ok()
 }
 
-pub(crate) struct KeyPair(ml_dsa::MLDSA44KeyPair);
+/// The keys that a seed expands to, for a caller that has time before it knows the message.
+pub struct KeyPair(ml_dsa::MLDSA44KeyPair);
 
 impl KeyPair {
+    /// The keys of `seed`.
     #[inline(never)]
-    pub(crate) fn new(seed: &[u8; 32]) -> Self {
+    pub fn new(seed: &[u8; 32]) -> Self {
         Self(ml_dsa::generate_key_pair(*seed))
     }
 
-    pub(crate) fn public_key(&self) -> &[u8; PUBLIC_KEY_LEN] {
+    /// The public half.
+    pub fn public_key(&self) -> &[u8; PUBLIC_KEY_LEN] {
         self.0.verification_key.as_ref()
     }
 
+    /// As [`sign`], into `out`.
     #[inline(never)]
-    pub(crate) fn sign(
+    pub fn sign(
         &self,
         message: &[u8],
         context: &[u8],

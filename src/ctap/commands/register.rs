@@ -19,7 +19,7 @@ use crate::cbor;
 use crate::handle::Algorithm;
 use crate::signers::NewCredential;
 use crate::store::{Discoverable, Label};
-use crate::waiting::Waiting;
+use crate::waiting::{MlDsaWork, Waiting};
 
 /// In authenticator data, the length of the credential ID follows the site's hash, the flags, the
 /// counter and the AAGUID. After the ID come the COSE key and any extension outputs.
@@ -38,6 +38,8 @@ enum Choice {
 /// A post-quantum registration that passed OpenSK's checks, and has left no trace yet.
 struct Approved {
     credential: NewCredential,
+    /// An ML-DSA credential's public key, if the wait for the touch was long enough.
+    public_key: Option<Vec<u8>>,
     enveloped: bool,
     discoverable: Option<Discoverable>,
     label: Label,
@@ -114,11 +116,20 @@ impl<B: Board> Authenticator<B> {
                 .new_credential(algorithm, &client_data_hash, &mut self.env.host.board);
         self.env.host.staged = Some(credential.handle.clone());
         if self.config.work_while_asking {
-            self.env.host.waiting = self.signers.expect_registration(&mut credential);
+            self.env.host.waiting = match algorithm {
+                Algorithm::SdMss(_) => self.signers.expect_registration(&mut credential),
+                Algorithm::MlDsa44 => {
+                    let work = MlDsaWork::new(credential.handle.clone(), None);
+                    Some(Waiting::MlDsa(work))
+                }
+            };
         }
         let response = self.process_registration(params);
-        if let Some(Waiting::Registration(signer)) = self.env.host.waiting.take() {
-            credential.signer = Some(signer);
+        let mut public_key = None;
+        match self.env.host.waiting.take() {
+            Some(Waiting::Registration(signer)) => credential.signer = Some(signer),
+            Some(Waiting::MlDsa(work)) => public_key = work.public_key(),
+            _ => {}
         }
         let discoverable = self.env.flash.held.take();
         if self.env.host.staged.take().is_some() {
@@ -129,6 +140,7 @@ impl<B: Board> Authenticator<B> {
         let enveloped = matches!(choice, Choice::Enveloped(_));
         let approved = Approved {
             credential,
+            public_key,
             enveloped,
             discoverable,
             label,
@@ -181,6 +193,7 @@ impl<B: Board> Authenticator<B> {
     fn generate_key(&mut self, approved: Approved, auth_data: &[u8]) -> CtapResult<Vec<u8>> {
         let Approved {
             credential,
+            public_key,
             enveloped,
             discoverable,
             label,
@@ -200,7 +213,8 @@ impl<B: Board> Authenticator<B> {
         let algorithm = credential.handle.algorithm;
         let public = match algorithm {
             Algorithm::MlDsa44 => {
-                let public = ml_dsa::public_key(&credential.handle.seed).to_vec();
+                let seed = &credential.handle.seed;
+                let public = public_key.unwrap_or_else(|| ml_dsa::public_key(seed).to_vec());
                 if let Some(discoverable) = &discoverable {
                     self.env.flash.put_discoverable(discoverable, None)?;
                 }

@@ -10,6 +10,7 @@ use opensk::ctap::data_formats::{PublicKeyCredentialDescriptor, PublicKeyCredent
 use opensk::ctap::response::{AuthenticatorGetAssertionResponse, ResponseData};
 use opensk::ctap::status_code::CtapResult;
 use pq_sig::{HINT_LEN, Marker, ml_dsa};
+use sha2::{Digest, Sha256};
 
 use super::{INTERNAL, Request, client_data_hash};
 use crate::authenticator::Authenticator;
@@ -18,7 +19,7 @@ use crate::cbor;
 use crate::env::{DISCOVERABLE_ID_LEN, WRAPPED_ID_LEN};
 use crate::handle::{Algorithm, Handle};
 use crate::signers::Challenge;
-use crate::waiting::{ExpectedSignIn, Waiting};
+use crate::waiting::{MlDsaWork, Waiting};
 
 /// What getNextAssertion needs of the getAssertion before it. OpenSK decides for how long.
 #[derive(Clone)]
@@ -39,12 +40,9 @@ impl<B: Board> Authenticator<B> {
     #[inline(never)]
     pub(super) fn get_assertion(&mut self, request: Request) -> CtapResult<Vec<u8>> {
         let approved = self.approve_sign_in(request);
-        let expected = match self.env.host.waiting.take() {
-            Some(Waiting::SignIn(expected)) => Some(expected),
-            _ => None,
-        };
+        let done = self.env.host.waiting.take();
         let (response, hinted) = approved?;
-        self.sign(response, hinted, expected)
+        self.sign(response, hinted, done)
     }
 
     #[inline(never)]
@@ -101,6 +99,10 @@ impl<B: Board> Authenticator<B> {
         let Some((id, handle)) = self.env.first_choice(&params.rp_id, list, has_uv)? else {
             return Ok(None);
         };
+        if handle.algorithm == Algorithm::MlDsa44 {
+            let work = MlDsaWork::new(handle, expected_message(params, has_uv));
+            return Ok(Some(Waiting::MlDsa(work)));
+        }
         let hint = hinted.iter().find(|h| h.base_id == id).map(|h| h.hint);
         self.signers.expect_sign_in(&mut self.env, &handle, hint)
     }
@@ -160,7 +162,7 @@ impl<B: Board> Authenticator<B> {
         &mut self,
         mut response: AuthenticatorGetAssertionResponse,
         hinted: Option<Hinted>,
-        expected: Option<ExpectedSignIn>,
+        done: Option<Waiting>,
     ) -> CtapResult<Vec<u8>> {
         let is_probe = self.sign_in.as_ref().is_some_and(|c| c.is_probe);
         if !is_probe && self.force_flags(&mut response.auth_data) && !response.signature.is_empty()
@@ -184,10 +186,14 @@ impl<B: Board> Authenticator<B> {
             let client_data_hash = client_data_hash(&context.client_data_hash)?;
             response.signature = match handle.algorithm {
                 Algorithm::MlDsa44 => {
-                    self.sign_ml_dsa(&handle, &response.auth_data, client_data_hash)
+                    self.sign_ml_dsa(&handle, &response.auth_data, client_data_hash, done)
                 }
                 Algorithm::SdMss(_) if context.is_probe => vec![Marker::Probe.byte()],
                 Algorithm::SdMss(suite) => {
+                    let expected = match done {
+                        Some(Waiting::SignIn(expected)) => Some(expected),
+                        _ => None,
+                    };
                     let challenge = Challenge {
                         site: &context.site,
                         discoverable,
@@ -211,8 +217,14 @@ impl<B: Board> Authenticator<B> {
         handle: &Handle,
         auth_data: &[u8],
         client_data_hash: &[u8],
+        done: Option<Waiting>,
     ) -> Vec<u8> {
         let message = [auth_data, client_data_hash].concat();
+        if let Some(Waiting::MlDsa(work)) = done
+            && let Some(signature) = work.finish(handle, &message, &mut self.env.host.board)
+        {
+            return signature;
+        }
         ml_dsa::sign(
             &handle.seed,
             &message,
@@ -221,4 +233,16 @@ impl<B: Board> Authenticator<B> {
         )
         .to_vec()
     }
+}
+
+/// What a sign-in will sign, unless it has extension outputs, which OpenSK makes after the touch.
+fn expected_message(params: &AuthenticatorGetAssertionParameters, has_uv: bool) -> Option<Vec<u8>> {
+    const USER_PRESENT: u8 = 0x01;
+    const USER_VERIFIED: u8 = 0x04;
+    if params.extensions.hmac_secret.is_some() || params.extensions.cred_blob {
+        return None;
+    }
+    let flags = USER_PRESENT | if has_uv { USER_VERIFIED } else { 0 };
+    let (site, counter) = (Sha256::digest(&params.rp_id), [0; 4]);
+    Some([&site[..], &[flags], &counter, &params.client_data_hash].concat())
 }
