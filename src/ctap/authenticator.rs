@@ -38,7 +38,7 @@ pub struct Config {
     /// For how many recently used credentials to compute the next leaves ahead, in RAM only.
     pub ready_signers: usize,
     /// While waiting for a touch, do the part of an sd-MSS registration or signature that needs
-    /// neither the message nor the commit. For `sdmss-128` that holds 9 KB of heap.
+    /// neither the message nor the commit, and all of ML-DSA's. That holds up to 9 KB of heap.
     pub work_while_asking: bool,
     /// Compact the flash while idle when the next sign-in would otherwise wait for an erase.
     pub idle_compaction: bool,
@@ -233,11 +233,11 @@ impl<B: Board> Authenticator<B> {
         };
         let Message { cid, cmd, payload } = message;
         let response = match cmd {
-            CtapHidCommand::Cbor => Message {
-                cid,
-                cmd,
-                payload: self.respond(payload, cid),
-            },
+            CtapHidCommand::Cbor => {
+                self.env.host.board.begin(cid);
+                let payload = self.respond(payload, cid);
+                Message { cid, cmd, payload }
+            }
             CtapHidCommand::Msg => Message {
                 cid,
                 cmd,

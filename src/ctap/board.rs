@@ -46,6 +46,10 @@ pub trait Board {
         Ok(())
     }
 
+    /// A CTAP2 request has come on `channel`, and its answer will be sent there. The core sends
+    /// keepalives only between slices of work, so a board that can interrupt it may add its own.
+    fn begin(&mut self, _channel: [u8; 4]) {}
+
     /// Shows which key this is, because a client asked.
     fn wink(&mut self) {}
 

@@ -39,7 +39,7 @@ pub use commands::ProvisionError;
 pub use opensk::api::crypto;
 pub use opensk::api::crypto::software_crypto::SoftwareCrypto;
 pub use snapshots::Snapshots;
-pub use store::OpenError;
+pub use store::{Location, OpenError, relocate};
 pub use wasefire_store::{Storage, StorageError, StorageIndex, StorageResult};
 
 // For the desktop's client and socket, and no part of the interface.

@@ -12,6 +12,7 @@ mod format;
 mod idle;
 mod management;
 mod power_cuts;
+mod relocate;
 mod sd_mss;
 mod snapshots;
 mod support;

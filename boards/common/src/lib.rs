@@ -9,7 +9,7 @@ mod panel;
 mod random;
 
 pub use crypto::Algorithms;
-pub use link::{Link, PATIENCE_MS};
+pub use link::{KEEPALIVE, Link, PATIENCE_MS};
 pub use panel::{Panel, Pins};
 pub use random::{NOISE_LEN, Random};
 

@@ -5,8 +5,8 @@ use pqsk_ctap::Packet;
 /// A host that leaves a report unread for this long has closed the device.
 pub const PATIENCE_MS: u32 = 1000;
 
-/// The fifth byte of a report, in two of CTAPHID's messages.
-const KEEPALIVE: u8 = 0xBB;
+/// The fifth byte of a keepalive, which is its command.
+pub const KEEPALIVE: u8 = 0xBB;
 const CANCEL: u8 = 0x91;
 
 /// Once the host is lost, nothing more is sent until a host speaks again. The request that was

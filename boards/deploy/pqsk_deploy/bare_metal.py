@@ -25,10 +25,10 @@ ELF = OUTPUT / TARGET / "release" / "pqsk"
 START = DONGLE_KERNEL_START
 # The settings follow the vector table.
 _VECTORS_SIZE = 0x100
-_SETTINGS = struct.Struct("<4s4s4sH")
+_SETTINGS = struct.Struct("<4s4s4sH2s")
 # The unit of the image's length.
 _BLOCK = 256
-_NO_PIN, _LOCK, _OPEN = b"\xff", b"LOCK", b"OPEN"
+_NO_PIN, _LOCK, _OPEN, _UF2 = b"\xff", b"LOCK", b"OPEN", b"UF"
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,12 @@ class Settings:
     leds: tuple[int, ...]
     locks_debug_port: bool
     blocks: int
+    has_uf2_bootloader: bool
 
     @classmethod
     def of(cls, image: Image) -> Self:
         head = image.content[: _VECTORS_SIZE + _SETTINGS.size].ljust(_VECTORS_SIZE + _SETTINGS.size)
-        *pins, debug_port, blocks = _SETTINGS.unpack_from(head, _VECTORS_SIZE)
+        *pins, debug_port, blocks, loader = _SETTINGS.unpack_from(head, _VECTORS_SIZE)
         stack = int.from_bytes(head[:4], "little") - 1
         if (
             image.start != START
@@ -54,11 +55,12 @@ class Settings:
         if image.end < min(START + _BLOCK * blocks, STORE_START):
             raise DeployError(f"that image is cut short: it covers only {image}")
         buttons, leds = (tuple(codes.rstrip(_NO_PIN)) for codes in pins)
-        return cls(buttons, leds, debug_port == _LOCK, blocks)
+        return cls(buttons, leds, debug_port == _LOCK, blocks, loader == _UF2)
 
     def __bytes__(self) -> bytes:
         pins = (bytes(codes).ljust(4, _NO_PIN) for codes in (self.buttons, self.leds))
-        return _SETTINGS.pack(*pins, _LOCK if self.locks_debug_port else _OPEN, self.blocks)
+        debug_port = _LOCK if self.locks_debug_port else _OPEN
+        return _SETTINGS.pack(*pins, debug_port, self.blocks, _UF2 * self.has_uf2_bootloader)
 
 
 def build() -> bytes:
@@ -75,7 +77,8 @@ def build() -> bytes:
 def assemble(code: bytes, board: Board, lock_debug_port: bool = False) -> Image:
     """The image that `board` runs. `code` may be another image's content."""
     blocks = math.ceil(len(code.rstrip(b"\xff")) / _BLOCK)
-    settings = bytes(Settings(board.buttons, board.leds, lock_debug_port, blocks))
+    is_uf2 = board.loader is Loader.UF2
+    settings = bytes(Settings(board.buttons, board.leds, lock_debug_port, blocks, is_uf2))
     content = code[:_VECTORS_SIZE] + settings + code[_VECTORS_SIZE + len(settings) :]
     # The DK has no boot record to start an image at `START`, so it gets a copy of the vectors.
     boot_record = (

@@ -53,10 +53,6 @@ class Installer:
                 )
             case Loader.UF2:
                 self._copy(file, self._find_drive())
-                tools.say(
-                    "warning: the drive's CURRENT.UF2 holds the key's secrets. Never copy it back: "
-                    "one-time keys would sign twice"
-                )
 
     def _run(self, command: tools.Command) -> None:
         if self.dry_run:

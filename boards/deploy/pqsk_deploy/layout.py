@@ -18,6 +18,8 @@ APP_START = 0x40000
 APP_HEADER_SIZE = 0x80
 STORE_START = 0xC0000
 STORE_SIZE = 0x14000
+# Where the MDK dongle has its store. No UF2 bootloader shows or writes these pages.
+RESERVED = range(0xEA000, 0xF4000)
 
 # MDK dongles made before July 2023 drop every block of a UF2 file from here on.
 UF2_END = 0xAD000

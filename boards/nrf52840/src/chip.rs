@@ -22,6 +22,8 @@ use pqsk_board::Pins;
 use crate::settings::Settings;
 
 pub(crate) const STORE: Range<usize> = 0xC_0000..0xD_4000;
+/// What the UF2 bootloader keeps for an application's data. It neither shows nor writes that.
+pub(crate) const RESERVED: Range<usize> = 0xE_A000..0xF_4000;
 
 // SAFETY: `memory.x` defines both. The settings are in flash that the firmware never writes, and
 // any bytes make a `Settings`.
@@ -70,16 +72,29 @@ pub(crate) fn start() {
     pac::NVMC.icachecnf().write(|w| w.set_cacheen(true));
 }
 
-/// The store's bytes. They change only through the controller, which is borrowed meanwhile.
-pub(crate) fn store<'a>(_: &'a Nvmc<'_>) -> &'a [u8] {
-    // SAFETY: that range is flash, and is always mapped.
-    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(STORE.start), STORE.len()) }
+/// The pages of [`STORE`] or of [`RESERVED`]. They change only through their own controller.
+pub(crate) struct Pages {
+    pub(crate) controller: Nvmc<'static>,
+    range: Range<usize>,
 }
 
-/// The flash controller again, after the core has failed to open the store and dropped it.
-pub(crate) fn reclaim_flash() -> Nvmc<'static> {
-    // SAFETY: the only caller runs when no `Flash` is left, and ends by resetting the chip.
-    Nvmc::new(unsafe { peripherals::NVMC::steal() })
+impl Pages {
+    /// At most one for each range may exist at a time.
+    pub(crate) fn new(range: Range<usize>) -> Self {
+        // SAFETY: only thread mode writes flash, and each operation ends before the next begins.
+        let controller = Nvmc::new(unsafe { peripherals::NVMC::steal() });
+        Self { controller, range }
+    }
+
+    pub(crate) fn content(&self) -> &[u8] {
+        let start = ptr::with_exposed_provenance(self.range.start);
+        // SAFETY: both ranges are flash, which is always mapped.
+        unsafe { slice::from_raw_parts(start, self.range.len()) }
+    }
+
+    pub(crate) fn address(&self, offset: usize) -> u32 {
+        (self.range.start + offset) as u32
+    }
 }
 
 /// Registers that only the workarounds for Nordic's errata use, and that embassy does not name.

@@ -2,36 +2,43 @@
 
 use alloc::borrow::Cow;
 
-use embassy_nrf::nvmc::{Nvmc, PAGE_SIZE};
-use embassy_nrf::{Peri, peripherals::NVMC};
+use embassy_nrf::nvmc::PAGE_SIZE;
 use embedded_storage::nor_flash::NorFlash;
-use pqsk_ctap::{Storage, StorageError, StorageIndex, StorageResult};
+use pqsk_ctap::{
+    Location, OpenError, Snapshots, Storage, StorageError, StorageIndex, StorageResult, relocate,
+};
 
-use crate::chip::{self, STORE, Stop, halt};
+use crate::chip::{Pages, RESERVED, SETTINGS, STORE, Stop, halt};
+use crate::usb;
 
 const WORD_SIZE: usize = 4;
 
-pub(crate) struct Flash(Nvmc<'static>);
-
-impl Flash {
-    pub(crate) fn new(controller: Peri<'static, NVMC>) -> Self {
-        Self(Nvmc::new(controller))
+/// The store, and whether it may have been put back.
+///
+/// A UF2 bootloader shows [`STORE`] as a file and lets anyone write it, so there the store moves.
+pub(crate) fn open() -> Result<(Pages, Snapshots), OpenError> {
+    if !SETTINGS.has_uf2_bootloader() {
+        return Ok((Pages::new(STORE), Snapshots::Impossible));
     }
-
-    pub(crate) fn content(&self) -> &[u8] {
-        chip::store(&self.0)
-    }
+    Ok(match relocate(Pages::new(STORE), Pages::new(RESERVED))? {
+        Location::New(pages) => (pages, Snapshots::Impossible),
+        Location::Old(pages) => (pages, Snapshots::Disk),
+    })
 }
 
-/// Erases a store that the core could not open.
+/// Erases a store that the core could not open, and has dropped.
 pub(crate) fn erase_store() {
-    let erased = chip::reclaim_flash().erase(STORE.start as u32, STORE.end as u32);
+    let mut pages = Pages::new(match SETTINGS.has_uf2_bootloader() {
+        true => RESERVED,
+        false => STORE,
+    });
+    let erased = (0..pages.num_pages()).try_for_each(|page| pages.erase_page(page));
     erased.unwrap_or_else(|_| halt(Stop::Flash));
 }
 
 /// The limits are those of Nordic's product specification, as in Tock's driver. The store's
 /// format depends on them.
-impl Storage for Flash {
+impl Storage for Pages {
     fn word_size(&self) -> usize {
         WORD_SIZE
     }
@@ -41,7 +48,7 @@ impl Storage for Flash {
     }
 
     fn num_pages(&self) -> usize {
-        STORE.len() / PAGE_SIZE
+        self.content().len() / PAGE_SIZE
     }
 
     fn max_word_writes(&self) -> usize {
@@ -66,7 +73,7 @@ impl Storage for Flash {
             // A write that clears no bit would still be one of the word's two.
             let old = &self.content()[offset..];
             if old.iter().zip(word).any(|(old, new)| old & !new != 0) {
-                let written = self.0.write((STORE.start + offset) as u32, word);
+                let written = self.controller.write(self.address(offset), word);
                 written.map_err(|_| StorageError::CustomError)?;
             }
         }
@@ -75,8 +82,10 @@ impl Storage for Flash {
 
     fn erase_page(&mut self, page: usize) -> StorageResult<()> {
         let range = StorageIndex { page, byte: 0 }.range(PAGE_SIZE, self)?;
-        let [from, to] = [range.start, range.end].map(|offset| (STORE.start + offset) as u32);
-        let erased = self.0.erase(from, to);
+        let [from, to] = [range.start, range.end].map(|offset| self.address(offset));
+        // The processor stands still for up to 85 ms.
+        usb::hasten_keepalive();
+        let erased = self.controller.erase(from, to);
         erased.map_err(|_| StorageError::CustomError)
     }
 }

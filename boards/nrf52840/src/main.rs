@@ -24,9 +24,8 @@ use pqsk_board::{NOISE_LEN, Pins, Random};
 use pqsk_ctap::{Answer, Authenticator, Board, Fault, OpenError, Packet, Prompt};
 use zeroize::Zeroizing;
 
-use chip::{SETTINGS, Stop, block_on, halt};
-use flash::Flash;
-use usb::Usb;
+use chip::{Pages, SETTINGS, Stop, block_on, halt};
+use usb::{Status, Usb};
 
 /// How long a button must be held to erase a store that cannot be opened.
 const ERASE_HOLD: Duration = Duration::from_secs(5);
@@ -64,13 +63,14 @@ fn plug_in() -> Result<Authenticator<Nrf52840>, OpenError> {
     source.blocking_fill_bytes(&mut *noise);
     cryptocell::start();
 
-    let flash = Flash::new(peripherals.NVMC);
+    let (flash, snapshots) = flash::open()?;
     let board = Nrf52840 {
         random: Random::new(&noise, flash.content()).unwrap_or_else(|| halt(Stop::Noise)),
         usb: Usb::default(),
     };
     let mut config = pqsk_board::config();
     config.work_while_asking = true;
+    config.snapshots = snapshots;
     let key = Authenticator::new(board, flash, config)?;
     let spawner = chip::start_executor();
     panel::start(spawner);
@@ -100,7 +100,7 @@ struct Nrf52840 {
 }
 
 impl Board for Nrf52840 {
-    type Flash = Flash;
+    type Flash = Pages;
     type Crypto = pqsk_board::Algorithms;
 
     fn random(&mut self, bytes: &mut [u8]) {
@@ -128,7 +128,12 @@ impl Board for Nrf52840 {
         }
     }
 
+    fn begin(&mut self, channel: [u8; 4]) {
+        self.usb.begin(channel);
+    }
+
     fn ask(&mut self, _: &Prompt<'_>) {
+        self.usb.repeat(Status::TouchNeeded);
         panel::change(|panel, now_ms| panel.ask(now_ms));
     }
 

@@ -14,6 +14,9 @@ pub(crate) struct Settings {
     buttons: [u8; 4],
     leds: [u8; 4],
     debug_port: [u8; 4],
+    /// Only `deploy.py` reads it.
+    _length: [u8; 2],
+    loader: [u8; 2],
 }
 
 impl Settings {
@@ -22,6 +25,10 @@ impl Settings {
     pub(crate) fn locks_debug_port(&self) -> bool {
         let reset_pin = pac::UICR.pselreset(0).read().0 & 0x8000_003F;
         self.debug_port == LOCK && !self.buttons.map(u32::from).contains(&reset_pin)
+    }
+
+    pub(crate) fn has_uf2_bootloader(&self) -> bool {
+        self.loader == *b"UF"
     }
 
     pub(crate) fn connect_pins(&self) {

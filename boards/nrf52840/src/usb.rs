@@ -1,20 +1,22 @@
 //! CTAPHID reports over USB: a task that serves the bus, and the core's side of it.
 
-use core::future::poll_fn;
+use core::future::{pending, poll_fn};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use core::task::{Poll, ready};
 
 use embassy_executor::SendSpawner;
-use embassy_futures::join::join3;
+use embassy_futures::join::join4;
+use embassy_futures::select::{Either, select};
 use embassy_nrf::usb::vbus_detect::{self, HardwareVbusDetect};
 use embassy_nrf::usb::{Driver, InterruptHandler};
 use embassy_nrf::{Peri, bind_interrupts, peripherals::USBD};
 use embassy_sync::blocking_mutex::raw::CriticalSectionRawMutex;
 use embassy_sync::channel::Channel;
-use embassy_time::{Duration, with_timeout};
+use embassy_sync::signal::Signal;
+use embassy_time::{Duration, Timer, with_timeout};
 use embassy_usb::class::hid::{self, HidBootProtocol, HidReaderWriter, HidSubclass};
 use embassy_usb::{Builder, Config, Handler, UsbVersion};
-use pqsk_board::{Link, PATIENCE_MS};
+use pqsk_board::{KEEPALIVE, Link, PATIENCE_MS};
 use pqsk_ctap::Packet;
 
 use crate::usbd::Mended;
@@ -34,6 +36,13 @@ const REPORT_DESCRIPTOR: &[u8] = &[
 static INCOMING: Channel<CriticalSectionRawMutex, Packet, 1> = Channel::new();
 static OUTGOING: Channel<CriticalSectionRawMutex, Packet, 2> = Channel::new();
 
+/// CTAP asks for a keepalive every 100 ms, and a slice of the core's work can take longer.
+const REPEAT_MS: u64 = 80;
+
+/// The keepalive to repeat from now on, if any.
+static TO_REPEAT: Signal<CriticalSectionRawMutex, Option<Packet>> = Signal::new();
+static HASTE: Signal<CriticalSectionRawMutex, ()> = Signal::new();
+
 /// The host was lost, and the core's side has yet to hear of it.
 static LOST: AtomicBool = AtomicBool::new(false);
 
@@ -45,13 +54,44 @@ bind_interrupts!(struct Interrupts {
 /// The core's side. Its futures are for [`block_on`](crate::chip::block_on), which polls them
 /// after every interrupt and lets none come in the middle of a poll.
 #[derive(Default)]
-pub(crate) struct Usb(Link);
+pub(crate) struct Usb {
+    link: Link,
+    /// The channel of a CTAP2 request whose answer has yet to begin.
+    request: Option<[u8; 4]>,
+}
+
+/// What a keepalive says.
+pub(crate) enum Status {
+    Processing = 1,
+    TouchNeeded = 2,
+}
 
 impl Usb {
+    /// Keeps the client on `channel` waiting until its answer begins.
+    pub(crate) fn begin(&mut self, channel: [u8; 4]) {
+        self.request = Some(channel);
+        self.repeat(Status::Processing);
+    }
+
+    /// Sets what that client hears, until the core sends it something.
+    pub(crate) fn repeat(&self, status: Status) {
+        TO_REPEAT.signal(self.request.map(|channel| {
+            let mut packet = [0; 64];
+            packet[..8].copy_from_slice([channel, [KEEPALIVE, 0, 1, status as u8]].as_flattened());
+            packet
+        }));
+    }
+
     /// Queues `packet`, or drops it if its reader has gone.
     pub(crate) fn send(&mut self, packet: &Packet) -> impl Future<Output = ()> {
         poll_fn(|context| {
-            if !self.link().admits(packet) {
+            let is_admitted = self.link().admits(packet);
+            if self.request.as_ref() == packet.first_chunk() {
+                let is_keepalive = packet[4] == KEEPALIVE;
+                self.request.take_if(|_| !is_keepalive);
+                TO_REPEAT.signal((is_admitted && is_keepalive).then_some(*packet));
+            }
+            if !is_admitted {
                 return Poll::Ready(());
             }
             let room = OUTGOING.poll_ready_to_send(context);
@@ -66,17 +106,22 @@ impl Usb {
                 return Poll::Ready(cancellation);
             }
             let packet = ready!(INCOMING.poll_receive(context));
-            self.0.regain();
+            self.link.regain();
             Poll::Ready(packet)
         })
     }
 
     fn link(&mut self) -> &mut Link {
         if LOST.swap(false, Relaxed) {
-            self.0.lose();
+            self.link.lose();
         }
-        &mut self.0
+        &mut self.link
     }
+}
+
+/// Repeats the keepalive now, if a client is waiting.
+pub(crate) fn hasten_keepalive() {
+    HASTE.signal(());
 }
 
 /// Appears on the bus.
@@ -135,7 +180,26 @@ async fn serve(controller: Peri<'static, USBD>) {
             }
         }
     };
-    join3(device.run(), read, write).await;
+    join4(device.run(), read, write, repeat_keepalives()).await;
+}
+
+async fn repeat_keepalives() {
+    let mut keepalive = None;
+    loop {
+        HASTE.reset();
+        let due = async move {
+            let Some(packet) = keepalive else {
+                return pending().await;
+            };
+            select(Timer::after_millis(REPEAT_MS), HASTE.wait()).await;
+            packet
+        };
+        match select(TO_REPEAT.wait(), due).await {
+            Either::First(next) => keepalive = next,
+            // A full queue has a keepalive in it already.
+            Either::Second(packet) => drop(OUTGOING.try_send(packet)),
+        }
+    }
 }
 
 struct Resets;
@@ -148,6 +212,7 @@ impl Handler for Resets {
 }
 
 fn lose_host() {
+    TO_REPEAT.signal(None);
     OUTGOING.clear();
     LOST.store(true, Relaxed);
 }

@@ -8,7 +8,7 @@ from pqsk_deploy.emulator.bench import RenodeKey
 from pqsk_deploy.emulator.renode import link
 from pqsk_deploy.emulator.renode.chip import CryptoCell
 from pqsk_deploy.layout import BOARDS
-from support import SavedAccount
+from support import restore
 
 
 @pytest.fixture(scope="session")
@@ -48,7 +48,7 @@ def plug_in(renode, image, tmp_path):
 @pytest.fixture
 def saved(tmp_path):
     """Ask for it before `key`."""
-    return SavedAccount(tmp_path / "store")
+    return restore(tmp_path / "store", 1)[0]
 
 
 @pytest.fixture

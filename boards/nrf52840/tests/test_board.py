@@ -21,23 +21,40 @@ from pqsk_deploy.emulator.bench import BenchKey
 from pqsk_deploy.emulator.flash import Flash
 from pqsk_deploy.emulator.renode.chip import UICR, Chip, CryptoCell
 from pqsk_deploy.layout import BARE_METAL_RAM, BARE_METAL_STACK, BOARDS, STORE_SIZE, USB_ID
-from support import CBOR, KEEPALIVE, steps
+from support import CBOR, KEEPALIVE, restore, spend, steps
 
 PARAMS = pqsk.SUITES["sdmss-128"].params
 SELECTION, TOUCH_NEEDED = bytes([CBOR, 0, 1, 0x0B]), bytes([KEEPALIVE, 0, 1, 2])
 
 
 @pytest.mark.parametrize("board", BOARDS, ids=lambda board: board.name)
-def test_each_board_enumerates_and_takes_a_touch(plug_in, code, board):
+def test_each_board_enumerates_and_keeps_a_released_store(plug_in, code, tmp_path, board):
+    accounts = restore(tmp_path / "store", 2)
     key = plug_in(image=bare_metal.assemble(code, board))
     assert key.kernel.usb.identity == (*USB_ID, "pqsk security key")
     assert key.kernel.usb.interval == 1
-    assert Account(ctap := Ctap2(key.device), "ES256").sign_in(ctap) is None
+    ctap = Ctap2(key.device)
+    signed = [account.accept(account.sign(ctap)) for account in accounts]
+    assert [verified and verified.leaf for verified in signed] == [1, 1, 1, 1, None, None]
+    assert spend(ctap) == 0
     key.wait(0.005)
     assert not any(key.kernel.lit)
     # The instruction cache is on, and no pin was made the reset pin, which is the MDK's button.
     assert key.kernel.registers[0x4001E540] == 1
     assert key.kernel.renode.read(UICR + 0x200, 8) == b"\xff" * 8
+
+
+def test_current_uf2_holds_no_secret_and_writing_it_back_changes_nothing(plug_in, code, tmp_path):
+    """That file is the flash up to `RESERVED`, which the emulator keeps in `flash`."""
+    account, *_ = restore(tmp_path / "store", 2)
+    released = (file := tmp_path / "store" / "flash").read_bytes()
+    key = plug_in(image=bare_metal.assemble(code, BOARDS[2]))
+    assert account.next_leaf(Ctap2(key.device)) == 1
+    assert set(key.kernel.flash.content) == {0xFF}
+    for leaf, saved in enumerate([file.read_bytes(), released], 2):
+        key.close()
+        file.write_bytes(saved)
+        assert account.next_leaf(key.replug()) == leaf
 
 
 @pytest.mark.parametrize("suite", ["sdmss-128", "sdmss-128-hash"])
@@ -279,3 +296,20 @@ def test_modelled_times_stay_within_their_budgets(plug_in, tmp_path):
     assert times["sdmss-128", "register, cold"] <= 250
     assert 14 <= times["sdmss-128", "shallow sign-in, cold"] <= 35
     assert times["ES256", "sign in, cold"] <= 40
+
+
+def test_ml_dsa_signs_during_the_wait_and_no_keepalive_is_late(key, ctap, monkeypatch):
+    account = Account(ctap, "ML-DSA-44")
+    key.touch_after = measure.TOUCH_AFTER
+    ctap, read, frames = key.replug(count=True), key.read_packet, []
+
+    def read_and_note():
+        report = read()
+        frames.append(key.kernel.frame)
+        return report
+
+    monkeypatch.setattr(key, "read_packet", read_and_note)
+    account.sign_in(ctap)
+    assert max(steps(frames)) <= 100
+    # The answer's 47 reports take a millisecond each. Signing is slow, but its time is random.
+    assert key.cost.after_touch_ms <= 60 or key.cost.milliseconds > 900

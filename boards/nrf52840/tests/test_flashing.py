@@ -121,7 +121,6 @@ def test_a_flash_succeeds_when_its_key_appears_and_installs_no_attestation(
     monkeypatch.setattr(device, "open_connection", lambda _: key)
     with monkeypatch.context() as patch:
         patch.setattr(key, "close", lambda: None)
-        patch.setattr(key.kernel.flash, "sync", lambda: None)
         patch.setattr(os, "fsync", leave_usb)
         assert deploy(*drive).out == "Installed. The key is on USB.\n"
     assert Account(ctap, "sdmss-128").registration.fmt == "none"

@@ -1,29 +1,15 @@
 """Attestation tickets on the image that would be flashed, checked by the kit's own verifier."""
 
-import os
-from pathlib import Path
-
 import pytest
 
-from pqsk import tickets
-from pqsk_deploy.account import ALGORITHMS
 from pqsk_deploy.emulator import PowerCutError
 from pqsk_deploy.layout import BARE_METAL_RAM, BARE_METAL_STACK
-
-FILES = (Path(__file__).parents[3] / "tests/it/fixtures/tickets-v1.bundles").read_bytes()
-FILE = FILES[: len(FILES) // 2]  # Key number 0, for example.com.
-ISSUER = tickets.Issuer.from_bytes(FILE[:66])
+from support import FILE, spend
 
 
 def install(ctap):
     """Returns how many tickets are left."""
     return ctap.send_cbor(0x50, {1: 5, 2: b"\0" + FILE})[1]
-
-
-def spend(ctap, algorithm="ES256"):
-    challenge, offer = os.urandom(32), {"type": "public-key", "alg": ALGORITHMS[algorithm]}
-    made = ctap.make_credential(challenge, {"id": "example.com"}, {"id": b"1"}, [offer])
-    return ISSUER.verify(made.auth_data + challenge, made.att_stmt["sig"])
 
 
 def test_a_ticket_attests_the_largest_credentials_with_memory_to_spare(key, ctap):

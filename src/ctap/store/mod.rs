@@ -5,7 +5,8 @@
 //! | 1 to 4 | OpenSK's attestation key, certificate and AAGUID | keeps them |
 //! | 5 to 12 | the identity and the batch of the channel | keeps them |
 //! | 13 | the lasting run of a store in a file | keeps it |
-//! | 14 to 18 | nothing yet | keeps them |
+//! | 14 to 17 | nothing yet | keeps them |
+//! | 18 | how far a move to this flash has come | keeps it |
 //! | 19 | the version of the format | keeps it |
 //! | 21 to 99 | attestation tickets | keeps them |
 //! | 100 to 999 | deep caches | erases them |
@@ -18,6 +19,7 @@ mod caches;
 mod persist;
 mod positions;
 mod record;
+mod relocate;
 mod slots;
 mod space;
 #[cfg(feature = "tickets")]
@@ -40,12 +42,14 @@ pub(crate) use self::persist::{Discoverable, decode_credential};
 pub(crate) use self::positions::Found;
 use self::record::{LATEST_VERSION, Unsealed, seal, unseal};
 pub(crate) use self::record::{Label, Record, VERSION};
+pub use self::relocate::{Location, relocate};
 #[cfg(feature = "tickets")]
 pub(crate) use self::tickets::Drawer;
 use crate::board::Fault;
 
 const SLOTS: Range<usize> = 5..13;
 const LASTING_RUN: usize = 13;
+const MOVE: usize = 18;
 const FORMAT: usize = 19;
 /// The last keys that a reset keeps. Of OpenSK's, only 20 is among them, and we never write it.
 const TICKETS: Range<usize> = 21..100;

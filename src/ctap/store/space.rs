@@ -45,8 +45,8 @@ pub(crate) struct Space {
 
 /// Words by class, and some counts.
 #[derive(Default)]
-struct Usage {
-    pinned: usize,
+pub(super) struct Usage {
+    pub(super) pinned: usize,
     evictable: usize,
     caches: usize,
     pinned_records: usize,
@@ -144,11 +144,11 @@ impl<S: Storage> Flash<S> {
         Ok(oldest.is_some())
     }
 
-    fn pinned_limit(&self) -> usize {
+    pub(super) fn pinned_limit(&self) -> usize {
         self.capacity - self.capacity / 4
     }
 
-    fn usage(&self) -> CtapResult<Usage> {
+    pub(super) fn usage(&self) -> CtapResult<Usage> {
         let mut usage = Usage::default();
         for entry in self.entries(|_| true)? {
             let entry = entry?;

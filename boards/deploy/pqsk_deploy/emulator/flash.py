@@ -4,10 +4,11 @@ import fcntl
 import os
 import random
 import struct
+from functools import cached_property
 from pathlib import Path
 
 from .. import DeployError
-from ..layout import PAGE_SIZE, STORE_SIZE
+from ..layout import PAGE_SIZE, RESERVED, STORE_SIZE
 from . import CrashError, PowerCutError
 
 WORD_SIZE = 4
@@ -18,13 +19,13 @@ MAX_PAGE_ERASES = 10_000
 _HEADER = struct.Struct(">20sI")
 _MAGIC = b"pqsk emulated flash\n"
 _VERSION = 1
-_WORDS = STORE_SIZE // WORD_SIZE
 
 
 class Flash:
     """A write only clears bits, a word takes two writes, and only a whole page is erased."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, size: int = STORE_SIZE) -> None:
+        self._folder, self._size = folder, size
         self.words_written = 0
         self.pages_erased = 0
         # How many more word writes and page erasures complete before the power fails in one.
@@ -37,20 +38,25 @@ class Flash:
         except BaseException:
             os.close(self._lock)
             raise
-        self.content = bytearray(content[:STORE_SIZE])
-        self._writes = bytearray(content[STORE_SIZE:])
+        self.content = bytearray(content[:size])
+        self._writes = bytearray(content[size:])
+
+    @cached_property
+    def reserved(self) -> "Flash":
+        """The pages in which the MDK dongle has its store. They close with these."""
+        return Flash(self._folder / "reserved", len(RESERVED))
 
     def _open(self, folder: Path) -> bytes:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise DeployError(f"another emulator is using {folder}") from None
-        path = folder / "flash"
+        path, words = folder / "flash", self._size // WORD_SIZE
         if not path.exists():
             partial = folder / "flash.partial"
             partial.touch(mode=0o600)
             partial.write_bytes(
-                _HEADER.pack(_MAGIC, _VERSION) + b"\xff" * STORE_SIZE + bytes(_WORDS)
+                _HEADER.pack(_MAGIC, _VERSION) + b"\xff" * self._size + bytes(words)
             )
             partial.replace(path)
         content = path.read_bytes()
@@ -59,7 +65,7 @@ class Flash:
             raise DeployError(f"{path} is not an emulator's flash. Choose another --store")
         if version > _VERSION:
             raise DeployError(f"{path} has version {version}, and this emulator reads {_VERSION}")
-        if len(content) != (size := _HEADER.size + STORE_SIZE + _WORDS):
+        if len(content) != (size := _HEADER.size + self._size + words):
             raise DeployError(f"{path} is damaged: it has {len(content)} bytes, not {size}")
         self._file = os.open(path, os.O_WRONLY)
         return content[_HEADER.size :]
@@ -112,6 +118,8 @@ class Flash:
             self._is_closed = True
             os.close(self._file)
             os.close(self._lock)
+            if "reserved" in vars(self):
+                self.reserved.close()
 
     def _power_fails(self) -> bool:
         if self.cut_after is None:
@@ -126,5 +134,5 @@ class Flash:
     def _save(self, offset: int, size: int) -> None:
         first, end = offset // WORD_SIZE, (offset + size) // WORD_SIZE
         os.pwrite(self._file, self.content[offset : offset + size], _HEADER.size + offset)
-        os.pwrite(self._file, self._writes[first:end], _HEADER.size + STORE_SIZE + first)
+        os.pwrite(self._file, self._writes[first:end], _HEADER.size + self._size + first)
         self._unsynced = True

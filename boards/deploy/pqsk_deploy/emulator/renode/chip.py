@@ -8,7 +8,7 @@ from functools import cache
 
 from ...bare_metal import Settings
 from ...image import Image
-from ...layout import BARE_METAL_RAM, BARE_METAL_STACK, PAGE_SIZE, STORE_SIZE, STORE_START
+from ...layout import BARE_METAL_RAM, BARE_METAL_STACK, PAGE_SIZE, RESERVED, STORE_SIZE, STORE_START
 from .. import PAINT, CrashError, cycles
 from ..flash import WORD_SIZE, Flash
 from . import usb
@@ -71,7 +71,12 @@ class Chip:
         # A dongle's boot record starts the image as its own vector table would.
         renode.write(0, image.boot_record or image.content[:8])
         renode.write(image.start, image.content.ljust(STORE_START - image.start, b"\xff"))
-        renode.write(STORE_START, bytes(flash.content))
+        # The flash that the firmware may change, by its addresses.
+        self._areas = {range(STORE_START, STORE_START + STORE_SIZE): flash}
+        if self._settings.has_uf2_bootloader:
+            self._areas[RESERVED] = flash.reserved
+        for addresses, area in self._areas.items():
+            renode.write(addresses.start, bytes(area.content))
         renode.write(FICR, (b"\xff" * 0x100 + _IDENTITY).ljust(2 * PAGE_SIZE, b"\xff"))
         renode.write(BARE_METAL_STACK.start, PAINT * (len(BARE_METAL_STACK) + len(BARE_METAL_RAM)))
         self._reset()
@@ -169,7 +174,8 @@ class Chip:
         executed = now.instructions - start.instructions
         self._is_working = executed > _WORKING * (now.frame - start.frame) or not self.usb.interval
         self._watch_panel()
-        self.flash.sync()
+        for area in self._areas.values():
+            area.sync()
         self.usb.frame(now.frame)
 
     def _watch_panel(self) -> None:
@@ -186,10 +192,10 @@ class Chip:
             self.renode.set_pin(self._settings.buttons[0], not is_pressed)
 
     def _write(self, address: int, value: int) -> None:
-        if STORE_START <= address < STORE_START + STORE_SIZE:
-            self._write_word(address - STORE_START, value.to_bytes(WORD_SIZE, "little"))
+        if address < FICR:
+            self._write_word(address, value.to_bytes(WORD_SIZE, "little"))
         elif address == _ERASE_PAGE:
-            self._erase_page(value - STORE_START)
+            self._erase_page(value)
         elif address == _USBD + usb.ENABLE:
             # Without the crystal or the erratum's workaround, the controller never gets ready.
             if value and self.registers[_CRYSTAL_STARTED] and self.registers[_ERRATUM_187] == 3:
@@ -206,24 +212,26 @@ class Chip:
         else:
             self.registers[address] = value
 
-    def _write_word(self, offset: int, word: bytes) -> None:
-        if self.registers[_FLASH_MODE] != _WRITING or offset % WORD_SIZE:
-            raise CrashError(f"a write at {offset:#x} of the store is not enabled, or not a word")
-        written = self.flash.words_written
-        self.flash.write(offset, word)
-        if self.flash.words_written == written:
-            raise CrashError(f"a write at {offset:#x} of the store wears it and changes nothing")
-        self._show_flash(offset, WORD_SIZE, cycles.WORD_WRITE)
+    def _write_word(self, address: int, word: bytes) -> None:
+        flash, offset = self._locate(address, _WRITING, WORD_SIZE)
+        written = flash.words_written
+        flash.write(offset, word)
+        if flash.words_written == written:
+            raise CrashError(f"a write at {address:#x} wears the flash and changes nothing")
+        self.renode.write(address, bytes(flash.content[offset : offset + WORD_SIZE]))
+        self.renode.stall(cycles.WORD_WRITE)
 
-    def _erase_page(self, offset: int) -> None:
-        if self.registers[_FLASH_MODE] != _ERASING or offset not in range(0, STORE_SIZE, PAGE_SIZE):
-            raise CrashError(f"an erasure at {offset:#x} is not enabled, or not of the store")
-        self.flash.erase(offset)
-        self._show_flash(offset, PAGE_SIZE, cycles.PAGE_ERASE)
+    def _erase_page(self, address: int) -> None:
+        flash, offset = self._locate(address, _ERASING, PAGE_SIZE)
+        flash.erase(offset)
+        self.renode.write(address, bytes(flash.content[offset : offset + PAGE_SIZE]))
+        self.renode.stall(cycles.PAGE_ERASE)
 
-    def _show_flash(self, offset: int, size: int, duration: int) -> None:
-        self.renode.write(STORE_START + offset, bytes(self.flash.content[offset : offset + size]))
-        self.renode.stall(duration)
+    def _locate(self, address: int, mode: int, unit: int) -> tuple[Flash, int]:
+        for addresses, flash in self._areas.items():
+            if address in addresses[::unit] and self.registers[_FLASH_MODE] == mode:
+                return flash, address - addresses.start
+        raise CrashError(f"a change at {address:#x} is not enabled, aligned and in the store")
 
     def _price(self, address: int, instructions: int) -> int:
         offset = address - self._image.start
