@@ -74,9 +74,14 @@ def build() -> bytes:
     return bytes(code)
 
 
+def code_of(image: Image) -> bytes:
+    """Without the padding that Nordic's bootloader needs."""
+    return image.content[: _BLOCK * Settings.of(image).blocks]
+
+
 def assemble(code: bytes, board: Board, lock_debug_port: bool = False) -> Image:
-    """The image that `board` runs. `code` may be another image's content."""
-    blocks = math.ceil(len(code.rstrip(b"\xff")) / _BLOCK)
+    """The image that `board` runs. `code` is from `build` or `code_of`."""
+    blocks = math.ceil(len(code) / _BLOCK)
     is_uf2 = board.loader is Loader.UF2
     settings = bytes(Settings(board.buttons, board.leds, lock_debug_port, blocks, is_uf2))
     content = code[:_VECTORS_SIZE] + settings + code[_VECTORS_SIZE + len(settings) :]
@@ -84,4 +89,4 @@ def assemble(code: bytes, board: Board, lock_debug_port: bool = False) -> Image:
     boot_record = (
         code[:_VECTORS_SIZE].ljust(START, b"\xff") if board.loader is Loader.PROBE else b""
     )
-    return Image(START, content[: _BLOCK * blocks].ljust(_BLOCK * blocks, b"\xff"), boot_record)
+    return Image(START, content.ljust(_BLOCK * blocks, b"\xff"), boot_record)

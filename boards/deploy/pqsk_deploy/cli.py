@@ -186,7 +186,8 @@ def _build_image(arguments: argparse.Namespace) -> tuple[image.Image, Path]:
     if arguments.runtime == _EMBASSY:
         given = image.Image.read(arguments.image) if arguments.image else None
         locks = _locks_debug_port(arguments, bare_metal.Settings.of(given) if given else None)
-        contents = bare_metal.assemble(given.content if given else bare_metal.build(), board, locks)
+        code = bare_metal.code_of(given) if given else bare_metal.build()
+        contents = bare_metal.assemble(code, board, locks)
         name, folder = f"{board.name}-{_EMBASSY}", bare_metal.OUTPUT
         if locks != board.is_dongle:
             name += "-locked" if locks else "-open"

@@ -86,6 +86,9 @@ def test_a_packaged_file_is_flashed_without_rust_unless_it_is_cut_short(
     monkeypatch.setenv("PATH", str(tmp_path))
     deploy(*drive, "--no-wait", "--image", file)
     assert [copy.read_bytes() for copy in tmp_path.glob("*.uf2")] == [file.read_bytes()]
+    padded = bare_metal.assemble(code, DONGLE).save(DONGLE, tmp_path / "package", "padded")
+    deploy(*drive, "--no-wait", "--no-lock-debug-port", "--image", padded)
+    assert [copy.read_bytes() for copy in tmp_path.glob("*.uf2")] == [file.read_bytes()]
     file.write_bytes(file.read_bytes()[:-512])
     assert "cut short" in deploy(*drive, "--image", file, status=1).err
 

@@ -108,6 +108,12 @@ def test_a_host_may_sleep_at_a_prompt(saved, key, ctap, seconds):
     assert saved.next_leaf(ctap) == (2 if seconds < 1 else 1)
 
 
+def test_a_suspension_may_end_before_the_firmware_hears_of_it(key):
+    key.kernel.usb.suspend()
+    key.kernel.usb.suspend(False)
+    assert key.device.ping(b"awake") == b"awake"
+
+
 def test_a_message_that_queues_behind_long_work_arrives_whole(key):
     """The key is filling its pool, so a report waits in the controller, and the host retries."""
     message = bytes(range(256)) * 2
