@@ -48,7 +48,7 @@ def main() -> int:
             return _try(Site(arguments.url))
         record = read_record(_read(arguments.record)) if arguments.record else None
         print(*explain(_read(arguments.value), record).lines(), sep="\n")
-    except (OSError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         return _complain(error)
     return 0
 

@@ -147,7 +147,10 @@ def _plain(credential: Mapping[str, Any]) -> Json:
     def encode(value: Any) -> Any:
         return websafe_encode(value) if isinstance(value, bytes) else dict(value)
 
-    return dict(json.loads(json.dumps(credential, default=encode)))
+    def tidy(members: Json) -> Json:  # python-fido2 writes a PRF's absent second output as [].
+        return {name: value for name, value in members.items() if value != []}
+
+    return dict(json.loads(json.dumps(credential, default=encode), object_hook=tidy))
 
 
 def serve() -> None:
@@ -164,6 +167,8 @@ def serve() -> None:
 
     def configure(settings: Json) -> None:
         for name, value in settings.items():
+            if name not in ("algorithms", "account", "autofill", "pin"):
+                raise ValueError(f"there is no setting {name}")
             setattr(key if name == "pin" else stand_in, name, value)
 
     with ThreadPoolExecutor(16) as pool, Key() as key:

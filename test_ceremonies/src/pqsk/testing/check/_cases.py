@@ -54,10 +54,11 @@ def cases(offered: list[int]) -> list[Case]:
 
 
 def _sd_mss() -> Iterator[Case]:
-    case = partial(Case, step="sd-MSS", after=(f"algorithm/{name_of(DEFAULT_SUITE)}",))
+    cause = f"algorithm/{name_of(DEFAULT_SUITE)}"
+    case = partial(Case, step="sd-MSS", after=(cause,))
     for tier in Tier.DEEP, Tier.BACKUP:
         yield case(f"sd-mss/{tier}-tier", attempts=partial(_tier, tier), accept=True)
-    yield case("sd-mss/envelope", attempts=_envelope, accept=True)
+    yield case("sd-mss/envelope", attempts=_envelope, accept=True, after=(cause, "algorithm/ES256"))
 
 
 def _real_keys() -> Iterator[Case]:
@@ -135,7 +136,10 @@ def _both(
         "backup-flags": {"a backup of a key that can have none": put(be=False, bs=True)},
     }
     for (name, variants), step in zip(table.items(), steps, strict=True):
-        attempts = each(variants, _demands, True) if name == "user-verification" else each(variants)
+        attempts = each(variants)
+        if name == "user-verification":
+            everywhere = {"nameless": True} if kind == "sign-in" else {}
+            attempts = each(variants, _demands, demands=True, **everywhere)
         after = (f"{kind}/{name.partition('-')[0]}",) if name[:6] in ("origin", "frame-") else ()
         policy = name == "origin-nearby"  # Section 13.4.9 lets a site accept these.
         yield Case(f"{kind}/{name}", f"{section} step {step}", attempts, False, policy, after)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 import runpy
 import time
 import traceback
@@ -83,7 +84,9 @@ class Visit:
         if status in (408, 429, 502, 503, 504):
             raise Busy(summarise(status, body), retry_after)
         if self.status is None or status >= 400:
-            self.received = summarise(status, body)
+            # A welcome may hold a session's token, and reports end up in CI's logs.
+            shown = body if status >= 400 else re.sub(rb"[\w+/=-]{20,}", b"...", body[:4096])
+            self.received = summarise(status, shown)
             self.status = status if self.sent else None
 
 

@@ -11,6 +11,7 @@ from ._judge import Outcome, Result
 from ._signers import POST_QUANTUM, name_of
 
 OUTCOMES: tuple[Outcome, ...] = "pass", "fail", "warn", "skip"
+_KINDS = "registration", "sign-in"
 
 
 @dataclass
@@ -77,6 +78,11 @@ class Report:
     def ending(self) -> str:
         """The findings in full, the totals, and the verdict on post-quantum keys."""
         parts = [self._detail(result) for result in self.results if result.visit]
+        failed = {result.case.name for result in self.results if result.outcome == "fail"}
+        if any({f"{kind}/challenge", f"{kind}/rp-id"} <= failed for kind in _KINDS):
+            parts.append(
+                "If the site refuses with the status 200, your functions must return False."
+            )
         counts = Counter(result.outcome for result in self.results)
         totals = ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES)
         parts.append(f"{totals}, in {self.requests} requests.")

@@ -1,10 +1,11 @@
 """How a ceremony gets to a site through its own pages, in Chromium with the stand-in."""
 
+import re
 import shutil
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from .._stand_in import BINDING, SCRIPT, declined
@@ -15,12 +16,14 @@ from ._reach import TIMEOUT, Limits, Session, Unusable, Visit, blame, load_funct
 if TYPE_CHECKING:
     from playwright.sync_api import Page, Request, Response, Route
 
+_CALLS = "document", "fetch", "xhr"
+
 
 class Steps:
     """Reaches a site by the Playwright steps in the file at `path`.
 
-    The site's verdict is the status of the first request with a body after the key has answered.
-    If that is below 400, the steps have the last word: they return False or raise for a refusal.
+    The site's verdict is the status of the request that carries the key's answer. If that is below
+    400, the steps have the last word: they return False or raise for a refusal.
 
     :param confined: Whether the browser may reach only loopback.
     """
@@ -39,6 +42,8 @@ class Steps:
         self._carrier: Request | None = None
         self._trouble: Exception | None = None
         self._blocked = ""
+        self._unpaced = 0
+        self._sends_base64 = False
         arguments = list(QUIET_CHROMIUM)
         if confined:
             hosts = "localhost", "*.localhost", "127.0.0.1", urlsplit(url).hostname
@@ -74,33 +79,43 @@ class Steps:
     def run(self, visit: Visit) -> None:
         page = self._new_visitor()
         self._visit, self._carrier, self._trouble = visit, None, None
-        verdict: object = False
         try:
             if visit.twice:
                 page.route("**", self._send_twice)
-            page.goto(self._url)
-            verdict = self.functions[visit.function](page, *visit.arguments)
+            verdict = self._follow_steps(page, visit)
             deadline = time.monotonic() + TIMEOUT
-            while visit.status is None and not self._trouble and time.monotonic() < deadline:
-                page.wait_for_timeout(5)
-        except Exception as error:
-            is_refusal = isinstance(error, self._error | AssertionError)
-            if not (is_refusal and (visit.status or page.is_closed())):
-                self._trouble = self._trouble or Unusable(blame(self._path, error) + self._blocked)
+            with suppress(self._error):
+                while not (visit.status or self._trouble) and time.monotonic() < deadline:
+                    page.wait_for_timeout(5)
         finally:
             self._visit = None
             if visit.twice:
                 page.close()
         if self._trouble:
             raise self._trouble
-        if visit.status is None and not page.is_closed():
-            what = "sent the key's answer nowhere" if visit.sent else "never asked for a key"
-            raise Unusable(f"after {visit.function}, the page {what}{self._blocked}")
-        visit.accepted = verdict is not False and (visit.status or 400) < 400
+        if visit.status is None:
+            what = "got no reply to the key's answer" if visit.sent else "never asked for a key"
+            raise Unusable(f"after {visit.function}, the page {what}{self._context_of(visit)}")
+        visit.accepted = verdict is not False and visit.status < 400
+
+    def _follow_steps(self, page: "Page", visit: Visit) -> object:
+        try:
+            page.goto(self._url)
+            return self.functions[visit.function](page, *visit.arguments)
+        except Exception as error:
+            if not (self._carrier and isinstance(error, self._error | AssertionError)):
+                cause = blame(self._path, error) + self._context_of(visit)
+                self._trouble = self._trouble or Unusable(cause)
+            return False
+
+    def _context_of(self, visit: Visit) -> str:
+        said = "" if visit.received == "nothing" else f". The site said: {visit.received}"
+        return said + self._blocked
 
     def _new_visitor(self) -> "Page":
         """A page with no cookies or storage. A new context would take several times as long."""
-        for _ in range(3):  # The page, and a ceremony's two requests.
+        while self._unpaced:
+            self._unpaced -= 1
             self._limits.admit(self._url)
         if self._page is None or self._page.is_closed():
             self._page = self._context.new_page()
@@ -133,12 +148,17 @@ class Steps:
             return declined("NotAllowedError", str(error))
 
     def _on_request(self, request: "Request") -> None:
+        self._unpaced += request.resource_type in _CALLS
         if self._visit and self._visit.sent and not self._carrier and _may_carry(request):
-            self._carrier = request
+            # A page may first post something else, such as its analytics.
+            parts = re.split("[-_]", self._visit.sent["response"]["clientDataJSON"][:-2])
+            has_answer = max(parts, key=len).encode() in (request.post_data_buffer or b"")
+            self._sends_base64 |= has_answer
+            self._carrier = request if has_answer or not self._sends_base64 else None
 
     def _on_response(self, response: "Response") -> None:
         visit, request, page = self._visit, response.request, self._page
-        is_refusal = response.status >= 400 and _may_carry(request) and not self._carrier
+        is_refusal = response.status >= 400 and _may_carry(request) and visit and not visit.sent
         if not (visit and page and (request is self._carrier or is_refusal)):
             return
         body = b""
@@ -160,7 +180,7 @@ class Steps:
             host = urlsplit(request.url).hostname
             self._blocked = f". The page could not reach {host}; --yes lets it leave this machine"
 
-    def _send_twice(self, route: "Route", request: "Request") -> Any:
+    def _send_twice(self, route: "Route", request: "Request") -> None:
         if self._visit and request is self._carrier:
             cookies = [f"{c['name']}={c['value']}" for c in self._context.cookies(request.url)]
             headers = request.headers | {"cookie": "; ".join(cookies)}
@@ -173,4 +193,4 @@ class Steps:
 
 
 def _may_carry(request: "Request") -> bool:
-    return request.method != "GET" and request.resource_type in ("fetch", "xhr", "document")
+    return request.method != "GET" and request.resource_type in _CALLS
