@@ -153,6 +153,7 @@ def test_a_finding_is_explained_and_runs_alone(web, kit, tmp_path):
     status, table, _ = kit("check", web.url, "--junit", tmp_path / "out.xml", "--rate", 5000)
     assert status == 1
     assert "FAIL sign-in/origin (WebAuthn Level 3, 7.2 step 12)" in table
+    assert '"origin":"https://elsewhere.example"' in table
     assert table.endswith("keys: yes (offered: yes, preferred: yes, working: yes).\n")
     suite = ElementTree.parse(tmp_path / "out.xml").getroot()
     assert (suite.get("tests"), suite.get("failures")) == (str(len(CASES)), "1")

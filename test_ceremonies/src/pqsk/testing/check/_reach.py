@@ -74,7 +74,7 @@ class Visit:
 
     def answer(self, options: Json, origin: str) -> Json:
         if self.sent is not None:
-            raise Unusable(f"{self.function} asked the key twice")
+            raise AssertionError("a site that asks for a second touch has refused the first")
         self.options = options.get("publicKey", options)
         self.sent = self.respond(self.options, origin)
         return self.sent
@@ -201,6 +201,9 @@ class Session:
         except (OSError, HTTPException) as error:
             cause = getattr(error, "reason", error)
             raise Unusable(f"cannot reach {request.full_url}: {cause}") from None
+        if 300 <= response.status < 400:
+            target = response.headers["Location"]
+            raise Unusable(f"{request.full_url} redirects to {target}: use that address")
         self.url = response.url
         self.visit.hear(response.status, body, response.headers["Retry-After"])
         return response.status, body

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from ..._input import printable
+from ..._input import decode_base64, printable
 from ._answer import Json
 from ._judge import Outcome, Result
 from ._signers import POST_QUANTUM, name_of
@@ -110,9 +110,19 @@ class Report:
         if result.outcome == "skip":
             lines[1] = f"  {result.message}"
         if visit:
-            lines.append(f"  It answered {visit.name}: {visit.received}")
+            if visit.sent:
+                lines.append(f"  Sent for {visit.name}: {_gist(visit.sent)}")
+            lines.append(f"  Came back: {visit.received}")
             lines.append(f"  Run it alone: {self.command} --only {case.name}")
         return "\n".join(map(printable, lines))
+
+
+def _gist(sent: Json) -> str:
+    """The client data, the flags and the counter. The JSON report has every byte."""
+    client = decode_base64(sent["response"]["clientDataJSON"]).decode()
+    data = decode_base64(sent["response"]["authenticatorData"])
+    flags = [name for name, bit in {"UP": 1, "UV": 4, "BE": 8, "BS": 16}.items() if data[32] & bit]
+    return f"{client}, flags {' '.join(flags)}, counter {int.from_bytes(data[33:37])}"
 
 
 def row(result: Result, width: int, colour: bool) -> str:

@@ -49,12 +49,10 @@ class Steps:
             hosts = "localhost", "*.localhost", "127.0.0.1", urlsplit(url).hostname
             exceptions = "".join(f", EXCLUDE {host}" for host in hosts)
             arguments.append(f"--host-resolver-rules=MAP * ~NOTFOUND{exceptions}")
-        # Without one on PATH, Playwright looks for the Chromium that it downloads.
-        program = shutil.which("chromium") or shutil.which("chromium-browser")
         with ExitStack() as stack:
             chromium = stack.enter_context(sync_playwright()).chromium
             try:
-                browser = chromium.launch(executable_path=program, args=arguments)
+                browser = chromium.launch(executable_path=_find_chromium(chromium.executable_path), args=arguments)
             except Error as error:
                 advice = "put chromium on PATH, or run `playwright install chromium`"
                 raise Unusable(f"{error.message.splitlines()[0]}: {advice}") from None
@@ -190,6 +188,13 @@ class Steps:
             except Unusable as error:
                 self._trouble = error
         route.continue_()
+
+
+def _find_chromium(downloaded: str) -> str | None:
+    """A headless shell if there is one, which is much faster. None is Playwright's own."""
+    names = ["chromium-headless-shell"]
+    names += [] if Path(downloaded).exists() else ["chromium", "chromium-browser"]
+    return next(filter(None, map(shutil.which, names)), None)
 
 
 def _may_carry(request: "Request") -> bool:
