@@ -23,6 +23,14 @@ CALL = """async ([method, options]) => {
     const secret = result.extensions?.prf.results?.first;
     return { ...result, secret: secret && [...new Uint8Array(secret)] };
 }"""
+CREATE_UNNAMED = """() => {
+    const [id, pubKeyCredParams] = [new Uint8Array(16), [{ type: "public-key", alg: -48 }]];
+    const user = { id, name: "carol", displayName: "" };
+    const publicKey = { rp: { name: "Site" }, user, challenge: id, pubKeyCredParams };
+    globalThis.stopper = new AbortController();
+    globalThis.made = navigator.credentials.create({ publicKey, signal: stopper.signal });
+    return new Promise((done) => setTimeout(done)); // The request has left by then.
+}"""
 PRF = {"extensions": {"prf": {"eval": {}}}}
 
 
@@ -58,6 +66,12 @@ def test_from_python(name, pqsk_stand_in, pqsk_key, pqsk_server):
         for account, method in ("alice", "signIn"), ("bob", "autofill"):
             pqsk_stand_in.account = account
             assert call(method)["username"] == account
+
+        pqsk_key.touch("hold")
+        page.evaluate(CREATE_UNNAMED)
+        pqsk_key.wait_for_prompt()
+        assert page.evaluate("stopper.abort(), made.catch((error) => error.name)") == "AbortError"
+        pqsk_key.touch("accept")
 
         pqsk_key.touch_next("deny")
         assert call("signIn", username="bob")["code"] == "not_allowed"

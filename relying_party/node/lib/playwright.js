@@ -62,7 +62,7 @@ export async function standIn(target) {
 
 /** @typedef {Awaited<ReturnType<typeof standIn>>} StandIn */
 
-/** For `test.extend(fixtures)` of `@playwright/test`. */
+/** For `test.extend(fixtures)` of `@playwright/test`, which in TypeScript is `extend<{pqskKey: StandIn}>`. */
 export const fixtures = {
   /** @type {(fixtures: {context: Target}, use: (key: StandIn) => Promise<void>) => Promise<void>} */
   pqskKey: async ({ context }, use) => {

@@ -139,10 +139,13 @@ class _TypesPin(UserInteraction):
 
 
 def _as_browser(key: Key, options: Mapping[str, Any]) -> Json:
-    """Browsers skip a *preferred* verification on a key without a PIN. python-fido2 gives up."""
+    """Mends what python-fido2 does otherwise than browsers."""
+    if "user" in options:  # It would send an empty display name to the key as an array.
+        options = {**options, "user": {k: v for k, v in options["user"].items() if v != ""}}
     if key.pin is not None:
         return dict(options)
 
+    # Browsers skip a *preferred* verification on a key without a PIN, where it gives up.
     def relax(fields: Mapping[str, Any]) -> Json:
         wanted = fields.get("userVerification")
         return {**fields, "userVerification": wanted if wanted == "required" else "discouraged"}
