@@ -116,6 +116,7 @@ class PlantedSite:
         self.choke(f"algorithm/{OFFERED.get(public[3])}")
         if public[3] == -257:
             self.require("weak-key", len(public[-1]) >= 256 and int.from_bytes(public[-2]) > 1)
+        self.require("weak-key", public.get(-2) != b"\1" + bytes(31))
         if public[3] == -7:
             self.choke("short-coordinate", len(public[-2]) < 32)
             point = (int.from_bytes(public[label]) for label in (-2, -3))

@@ -26,6 +26,7 @@ from ._judge import Attempts, Case, Skip, accounts, registrations, sign_ins
 from ._signers import (
     ALGORITHM,
     ALGORITHMS,
+    EDDSA,
     ES256,
     ML_DSA,
     POST_QUANTUM,
@@ -151,7 +152,7 @@ def _registration() -> Iterator[Case]:
 
     yield from _both("registration", [6, 7, 8, 9, 9, 10, 11, 14, 15, 16, 17], registrations)
     yield case("algorithm-not-offered", 20, registrations(_not_offered))
-    yield Case("registration/weak-key", "RFC 8812, section 2", registrations(_weak_keys))
+    yield Case("registration/weak-key", "5.8.5, and RFC 8812", registrations(_weak_keys))
     yield Case("registration/invalid-key", "5.8.5", registrations(_invalid_keys))
     unknown = {"an unknown attestation format": put(attest=lambda key, message: ("Packed", {}))}
     yield replace(case("attestation-format", 21, registrations(unknown)), policy=True)
@@ -324,19 +325,17 @@ def _not_offered(tester: Tester) -> dict[str, Edit]:
 
 
 def _weak_keys(tester: Tester) -> dict[str, Edit]:
-    number = next((number for number in RSA if number in tester.offered), None)
-    if number is None:
-        raise Skip("the site offers no RSA")
-    key = new_signer(number)
-    # Libraries no longer make keys of 512 bits, so that one is the product of two known primes.
-    moduli = {
-        512: (2**256 - 189) * (2**256 - 357),
-        1024: rsa_key(1024).public_key().public_numbers().n,
-    }
-    return {
-        f"an RSA key of {bits} bits": put(key=key.but({-1: modulus.to_bytes(bits // 8)}))
-        for bits, modulus in moduli.items()
-    } | {"an RSA key whose exponent is 1": put(key=key.but({-2: b"\1"}))}
+    """Keys for which anyone can sign."""
+    weak = {}
+    if number := next((number for number in RSA if number in tester.offered), None):
+        key, small = new_signer(number), rsa_key(1024).public_key().public_numbers().n
+        # Libraries no longer make keys of 512 bits, so this is the product of two known primes.
+        for bits, modulus in (512, (2**256 - 189) * (2**256 - 357)), (1024, small):
+            weak[f"an RSA key of {bits} bits"] = key.but({-1: modulus.to_bytes(bits // 8)})
+        weak["an RSA key whose exponent is 1"] = key.but({-2: b"\1"})
+    if EDDSA in tester.offered:
+        weak["an Ed25519 key of small order"] = new_signer(EDDSA).but({-2: b"\1" + bytes(31)})
+    return {what: put(key=key) for what, key in weak.items()}
 
 
 def _invalid_keys(tester: Tester) -> dict[str, Edit]:
