@@ -26,7 +26,7 @@ for (const [file, encoding] of [["core.wasm", "base64"], ["browser.js", "utf8"]]
 
 // For loaders that cannot require an ES module, such as Jest's.
 buildSync({
-  entryPoints: ["lib/index.js", "lib/express.js"],
+  entryPoints: ["lib/index.js", "lib/express.js", "lib/playwright.js"],
   bundle: true,
   platform: "node",
   external: ["pqsk", "express", "*.cjs"],

@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("desk", "support", "page_rig")
 
 from desk import desk  # noqa: E402, F401
+from packages import express_example  # noqa: E402, F401
 from page_rig import newcomer, shared_browser, visitor  # noqa: E402, F401
 
 

@@ -34,6 +34,15 @@ def copy_examples(checkout):
     return checkout / "examples"
 
 
+@pytest.fixture(scope="session")
+def express_example(tmp_path_factory):
+    """The example's folder, outside the checkout and with the npm package installed."""
+    package("npm")
+    folder = copy_examples(tmp_path_factory.mktemp("checkout")) / "express"
+    run("npm", "install", cwd=folder)
+    return folder
+
+
 def run(*command, env=(), timeout=600, **options):
     """Runs a command that cannot import the kit from the checkout, and returns its output."""
     env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | dict(env)

@@ -1,19 +1,33 @@
-"""The Rust and the Python verifier give the same verdict and next record, whatever happens."""
+"""The Rust and the Python verifier give the same verdict and next record, whatever happens.
+
+So do the server and the libraries' sites, on each case of `pqsk-kit check`.
+"""
 
 import json
 import random
 import subprocess
+import sys
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
+from model_key import REPOSITORY
 from pqsk import SUITES, Params, Position, Record, VerificationError, verify
 from pqsk._rust import Question, Refusal, ask_rust
+from pqsk.testing import Server
 from pqsk.testing._model_key import ModelKey
+from support import SOURCE, kit
 
 CEREMONIES = 10_000
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
+
+# What `pqsk-kit check` does not mark as a pass. The core chooses to allow the first two.
+TOLERATED = {
+    "registration/attestation-format": "warn",
+    "sign-in/backup-eligibility": "warn",
+    "registration/attestation-trust": "skip",
+}
 
 # Each story is one credential's life. Those with w = 256 are short, as Python hashes slowly.
 STORIES = [
@@ -192,3 +206,44 @@ def test_the_rust_filter_names_bad_input(pqsk_bin, line, complaint):
     run = subprocess.run([pqsk_bin, "replay"], input=line, capture_output=True, text=True)
     assert (run.returncode, run.stdout) == (1, "")
     assert complaint in run.stderr
+
+
+def findings(url):
+    """What `pqsk-kit check` makes of a site: each case's outcome, and the post-quantum verdict."""
+    run = kit("check", url, "--json", "--rate", "5000")
+    assert run.returncode == 0, run.stdout + run.stderr
+    report = json.loads(run.stdout)
+    assert report["post_quantum"]["ready"]
+    return {check["check"]: check["outcome"] for check in report["checks"]}
+
+
+@pytest.fixture(scope="module")
+def servers_findings():
+    """The libraries' sites demand verification, which a trial server does only when told to."""
+    with Server("--user-verification", "required") as server:
+        return findings(server.origin)
+
+
+def test_the_server_passes_every_case(servers_findings, pqsk_start_server):
+    trial = findings(pqsk_start_server("--rate-limit", "600").origin)
+    assert {name: outcome for name, outcome in trial.items() if outcome != "pass"} == TOLERATED
+    assert servers_findings == trial | {"accept/no-verification": "skip"}
+    assert sum(name.startswith("algorithm/") for name in trial) <= 12  # Some keys take no more.
+
+
+@pytest.mark.packaged
+def test_express_agrees_with_the_server(servers_findings, express_example, pqsk_start_app):
+    site = pqsk_start_app("node", "app.js", cwd=express_example)
+    assert findings(site.origin) == servers_findings
+
+
+@pytest.mark.parametrize(
+    ("script", "path"),
+    [("examples/flask/app.py", ""), ("test_ceremonies/tests/django_site.py", "/keys")],
+)
+def test_python_agrees_with_the_server(script, path, servers_findings, pqsk_start_app):
+    pytest.importorskip(
+        "pqsk.server._core", reason="needs the extension that ./run_tests.sh builds"
+    )
+    site = pqsk_start_app("env", f"PYTHONPATH={SOURCE}", sys.executable, REPOSITORY / script)
+    assert findings(site.origin + path) == servers_findings

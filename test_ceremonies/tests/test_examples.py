@@ -1,6 +1,5 @@
 """The Express example, and so `pqsk/express`, set up from the package and outside the checkout."""
 
-import json
 import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import pytest
 from fido2.utils import websafe_decode
 
 from model_key import REPOSITORY
-from packages import copy_examples, package, run
+from packages import package
 from page_rig import PIN
 from pqsk.testing import ApiError, Site, User
 from support import kit, with_response
@@ -24,14 +23,6 @@ ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("
 pytestmark = pytest.mark.packaged
 
 
-@pytest.fixture(scope="session")
-def example(tmp_path_factory):
-    package("npm")
-    folder = copy_examples(tmp_path_factory.mktemp("checkout")) / "express"
-    run("npm", "install", cwd=folder)
-    return folder
-
-
 @pytest.fixture
 def pqsk_key(pqsk_key):
     pqsk_key.set_pin(PIN)
@@ -39,8 +30,8 @@ def pqsk_key(pqsk_key):
 
 
 @pytest.fixture
-def pqsk_site(example, pqsk_start_app):
-    site = pqsk_start_app("node", "app.js", cwd=example)
+def pqsk_site(express_example, pqsk_start_app):
+    site = pqsk_start_app("node", "app.js", cwd=express_example)
     yield site
     assert not re.search(r"Traceback|\n +at ", site.output)
 
@@ -241,12 +232,6 @@ def test_bad_input_is_refused_and_changes_nothing(pqsk_site, pqsk_user, pqsk_key
 
     assert stored_credentials(pqsk_site) == before
     assert pqsk_user.sign_in()["username"] == "alice"
-
-
-def test_every_case_of_the_kits_check_passes(pqsk_site):
-    checks = json.loads(kit("check", pqsk_site.origin, "--json").stdout)["checks"]
-    assert [check for check in checks if check["outcome"] == "fail"] == []
-    assert sum(check["outcome"] == "pass" for check in checks) > 50
 
 
 def test_a_name_without_keys_looks_like_any_other(pqsk_site, pqsk_user):

@@ -58,6 +58,7 @@ def test_jest_requires_it(folder):
     (folder / "site.test.js").write_text(f"""test("signs in", async () => {{
         expect(await require("./sign-in.js").signIn(require("./answers.json"))).toBe("{EXPECTED}");
         expect(require("pqsk/express").passkeys).toBeInstanceOf(Function);
+        expect(require("pqsk/playwright").standIn).toBeInstanceOf(Function);
         require("node:fs").accessSync(require("pqsk").browserModule);
     }});""")
     tool(folder, "jest", "--no-watchman", "--transform={}", "site.test.js")

@@ -1,6 +1,5 @@
 """`pqsk.django` beside allauth, and the Flask example."""
 
-import json
 import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ import pytest
 
 from page_rig import PIN, S, chromium_only
 from pqsk.testing import ApiError, App, Site, User
-from support import SOURCE, kit
+from support import SOURCE
 
 pytest.importorskip("pqsk.server._core", reason="needs the extension that ./run_tests.sh builds")
 HERE = Path(__file__).parent
@@ -64,12 +63,6 @@ def with_password(django, key, name):
     visit("/accounts/login/")
     visit("/accounts/login/", login=name, password="a password")
     return user, visit
-
-
-def test_the_kits_cases_pass(url):
-    checks = json.loads(kit("check", url, "--json").stdout)["checks"]
-    assert [check for check in checks if check["outcome"] == "fail"] == []
-    assert sum(check["outcome"] == "pass" for check in checks) > 50
 
 
 def test_only_the_owner_adds_a_key_and_a_cookie_ends_with_its_session(url, pqsk_key):

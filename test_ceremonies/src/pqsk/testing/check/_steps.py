@@ -52,7 +52,9 @@ class Steps:
         with ExitStack() as stack:
             chromium = stack.enter_context(sync_playwright()).chromium
             try:
-                browser = chromium.launch(executable_path=_find_chromium(chromium.executable_path), args=arguments)
+                browser = chromium.launch(
+                    executable_path=_find_chromium(chromium.executable_path), args=arguments
+                )
             except Error as error:
                 advice = "put chromium on PATH, or run `playwright install chromium`"
                 raise Unusable(f"{error.message.splitlines()[0]}: {advice}") from None
