@@ -23,7 +23,7 @@ const MAX_ROUNDS: u32 = 100;
 const LARGE_PROBE: usize = 64 * 1024;
 
 /// A value that is stored as JSON under its own kind.
-pub(crate) trait Document: Serialize + DeserializeOwned {
+pub trait Document: Serialize + DeserializeOwned {
     const KIND: &str;
 }
 
@@ -33,8 +33,8 @@ impl<T: Document> Document for Option<T> {
 }
 
 /// A document as it was read, with what is needed to write it back.
-pub(crate) struct Stored<T> {
-    pub(crate) key: String,
+pub struct Stored<T> {
+    pub key: String,
     pub(crate) expires: Option<i64>,
     version: i64,
     value: T,
@@ -57,7 +57,7 @@ impl Batch {
 }
 
 #[derive(Clone)]
-pub(crate) struct Database {
+pub struct Database {
     store: Arc<dyn DynStore>,
     /// Whether a commit has failed since the last large probe that succeeded.
     commit_failed: Arc<AtomicBool>,
@@ -72,7 +72,7 @@ impl Database {
     }
 
     /// The document under `key`, unless it has expired.
-    pub(crate) async fn get<T: Document>(&self, key: &str) -> Result<Option<Stored<T>>> {
+    pub async fn get<T: Document>(&self, key: &str) -> Result<Option<Stored<T>>> {
         Stored::live(self.find(key).await?)
     }
 
@@ -85,16 +85,12 @@ impl Database {
     }
 
     /// The entry under `key`, even if it has expired or is damaged.
-    pub(crate) async fn find<T: Document>(&self, key: &str) -> Result<Option<Stored<Option<T>>>> {
+    pub async fn find<T: Document>(&self, key: &str) -> Result<Option<Stored<Option<T>>>> {
         Ok(self.store.boxed_get(T::KIND, key).await?.map(Stored::parse))
     }
 
     /// The first `limit` documents after the key `after`. It logs and passes over damaged ones.
-    pub(crate) async fn list<T: Document>(
-        &self,
-        after: &str,
-        limit: u32,
-    ) -> Result<Vec<Stored<T>>> {
+    pub async fn list<T: Document>(&self, after: &str, limit: u32) -> Result<Vec<Stored<T>>> {
         let (mut after, mut documents) = (after.to_owned(), Vec::new());
         loop {
             let wanted = limit - documents.len() as u32;
@@ -146,16 +142,12 @@ impl Database {
     }
 
     /// Deletes the documents that had expired at `time`, and any in excess of `keep`.
-    pub(crate) async fn sweep<T: Document>(
-        &self,
-        time: Duration,
-        keep: Option<u32>,
-    ) -> Result<u64> {
+    pub async fn sweep<T: Document>(&self, time: Duration, keep: Option<u32>) -> Result<u64> {
         Ok(self.store.boxed_sweep(T::KIND, millis(time), keep).await?)
     }
 
     /// Makes the staged writes, and says whether their conditions held. It leaves `tx` empty.
-    pub(crate) async fn commit(&self, tx: &mut Transaction) -> Result<bool> {
+    pub async fn commit(&self, tx: &mut Transaction) -> Result<bool> {
         let (changes, effects) = (mem::take(&mut tx.changes), mem::take(&mut tx.effects));
         let note = |_: &StoreError| self.commit_failed.store(true, Relaxed);
         let made =
@@ -168,11 +160,7 @@ impl Database {
 
     /// Ends one round of [`transact!`]: the outcome if it stands, or `None` to go round again. A
     /// round that has committed by itself reports a lost race as the core's `Conflict`.
-    pub(crate) async fn settle<T>(
-        &self,
-        tx: &mut Transaction,
-        outcome: Result<T>,
-    ) -> Option<Result<T>> {
+    pub async fn settle<T>(&self, tx: &mut Transaction, outcome: Result<T>) -> Option<Result<T>> {
         if matches!(outcome, Err(Error::Store(_))) {
             return Some(outcome);
         }
@@ -225,6 +213,8 @@ impl Document for Probe {
 ///
 /// The outcome is released only once its writes are committed. That holds for a refusal too, which
 /// is how a failed ceremony is spent: so stage nothing that a later refusal should undo.
+#[macro_export]
+#[doc(hidden)]
 macro_rules! transact {
     ($db:expr, $tx:ident => $decide:expr) => {{
         let $tx = &mut $crate::database::Transaction::default();
@@ -236,14 +226,14 @@ macro_rules! transact {
         }
     }};
 }
-pub(crate) use transact;
+pub use transact;
 
 /// Writes that will happen together or not at all.
 ///
 /// Stage a ceremony before an account, and an account before the rest, so that a database which
 /// locks rows as it goes cannot deadlock.
 #[derive(Default)]
-pub(crate) struct Transaction {
+pub struct Transaction {
     changes: Vec<Change>,
     effects: Vec<Box<dyn FnOnce() + Send + Sync>>,
     round: u32,
@@ -255,7 +245,7 @@ impl Transaction {
         self.round > 0
     }
 
-    pub(crate) fn insert<T: Document>(&mut self, key: &str, value: &T, lifetime: Option<Duration>) {
+    pub fn insert<T: Document>(&mut self, key: &str, value: &T, lifetime: Option<Duration>) {
         let expires = lifetime.map(|lifetime| millis(now().saturating_add(lifetime)));
         self.insert_until(key, value, expires);
     }
@@ -265,7 +255,7 @@ impl Transaction {
             .push(Change::Insert(entry(key, value, expires)));
     }
 
-    pub(crate) fn replace<T: Document>(&mut self, stored: &Stored<T>) {
+    pub fn replace<T: Document>(&mut self, stored: &Stored<T>) {
         let entry = entry(&stored.key, &stored.value, stored.expires);
         self.changes.push(Change::Replace {
             version: stored.version,
@@ -273,7 +263,7 @@ impl Transaction {
         });
     }
 
-    pub(crate) fn delete<T: Document>(&mut self, stored: &Stored<T>) {
+    pub fn delete<T: Document>(&mut self, stored: &Stored<T>) {
         let (kind, key) = (T::KIND.to_owned(), stored.key.clone());
         self.changes.push(Change::Delete {
             kind,
@@ -313,7 +303,7 @@ impl<T: Document> Stored<Option<T>> {
         found.filter(Self::is_live).map(Self::intact).transpose()
     }
 
-    pub(crate) fn intact(self) -> Result<Stored<T>> {
+    pub fn intact(self) -> Result<Stored<T>> {
         Ok(Stored {
             value: self.value.ok_or(StoreError::Damaged(T::KIND))?,
             key: self.key,
@@ -333,7 +323,7 @@ impl<T> Stored<T> {
         self.expires.is_none_or(|at| at > millis(now()))
     }
 
-    pub(crate) fn into_inner(self) -> T {
+    pub fn into_inner(self) -> T {
         self.value
     }
 }

@@ -49,7 +49,9 @@ mod error;
 
 mod config;
 
-mod database;
+// Open to the crates of `pqsk serve` that stand above this one. It is no stable interface.
+#[doc(hidden)]
+pub mod database;
 
 mod accounts;
 

@@ -12,6 +12,9 @@ use crate::store::{StoreError, kind};
 use crate::support::clock::now;
 use crate::{Accounts, Actor, Config, Error, EventKind, Result, Token};
 
+/// How often a user can sign in again before what stands on the first session ends.
+const MAX_SUCCESSORS: usize = 32;
+
 /// The sessions of a site's accounts.
 #[derive(Clone)]
 pub(crate) struct Sessions {
@@ -64,6 +67,9 @@ pub(crate) struct StoredSession {
     algorithm: Option<i32>,
     /// The digest of the gate's token. Sessions of format 1 lack it.
     gate: Option<String>,
+    /// The digest of the session that [took its place](Sessions::displace).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    successor: Option<String>,
 }
 
 impl StoredSession {
@@ -173,6 +179,36 @@ impl Sessions {
         transact!(db, tx => db.discard::<StoredSession>(tx, &digest).await)
     }
 
+    /// Stages the end of a browser's `old` session, for a `new` one of the account under the key
+    /// `account`. If that is its account too, what stands [behind](Self::behind) it lasts.
+    pub(crate) fn displace(
+        tx: &mut Transaction,
+        mut old: Stored<Option<StoredSession>>,
+        account: &str,
+        new: &Token,
+    ) {
+        match &mut *old {
+            Some(session) if session.account == account && session.successor.is_none() => {
+                session.successor = Some(Token::digest(new.as_str()));
+                tx.replace(&old);
+            }
+            _ => tx.delete(&old),
+        }
+    }
+
+    /// Like [`get`](Self::get), but a displaced session counts while its last successor is live.
+    pub(crate) async fn behind(&self, digest: &str) -> Result<Session> {
+        let (session, account) = self.sound(digest).await?;
+        let mut next = session.successor.clone();
+        for _ in 0..=MAX_SUCCESSORS {
+            let Some(digest) = next else {
+                return Session::of(session, account);
+            };
+            next = self.sound(&digest).await?.0.into_inner().successor;
+        }
+        Err(Error::NotSignedIn)
+    }
+
     pub(crate) async fn remove_credential(
         &self,
         session: &Session,
@@ -218,6 +254,7 @@ impl Sessions {
             created_at: now().as_secs(),
             algorithm: Some(algorithm.cose()),
             gate: Some(Token::digest(token.for_gate().as_str())),
+            successor: None,
         };
         tx.insert(&digest, &session, Some(self.config.session_lifetime));
         token
@@ -227,6 +264,14 @@ impl Sessions {
         &self,
         digest: &str,
     ) -> Result<(Stored<StoredSession>, Stored<Account>)> {
+        match self.sound(digest).await? {
+            (session, _) if session.successor.is_some() => Err(Error::NotSignedIn),
+            live => Ok(live),
+        }
+    }
+
+    /// A session that may have been displaced, and has not ended in any other way.
+    async fn sound(&self, digest: &str) -> Result<(Stored<StoredSession>, Stored<Account>)> {
         let session = match self.accounts.db.get::<StoredSession>(digest).await {
             // Its user can sign in again, which a refusal of every request would prevent.
             Err(Error::Store(StoreError::Damaged(_))) => None,

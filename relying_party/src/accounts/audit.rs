@@ -101,6 +101,12 @@ event_kinds! {
     KeyRevoked = "key_revoked",
     /// A user signed in. Recorded only with [`Config::audit_sign_ins`](crate::Config::audit_sign_ins).
     SignedIn = "signed_in",
+    /// An OpenID Connect client was added, removed or given a new secret. The event has no user name.
+    ClientChanged = "client_changed",
+    /// The keys that sign ID tokens were rotated. The event has no user name.
+    SigningKeysRotated = "signing_keys_rotated",
+    /// A client presented a code or a refresh token for the second time, which ended its tokens.
+    TokenReused = "token_reused",
 }
 
 impl fmt::Display for EventKind {
@@ -111,7 +117,8 @@ impl fmt::Display for EventKind {
 
 impl Accounts {
     /// Stages an event that names these accounts' [actor](Self::by).
-    pub(crate) fn audit(
+    #[doc(hidden)]
+    pub fn audit(
         &self,
         tx: &mut Transaction,
         kind: EventKind,
@@ -248,7 +255,7 @@ impl Accounts {
 
 impl Transaction {
     /// Adds an event to the audit trail, and to the log once it is committed.
-    pub(crate) fn audit(&mut self, kind: EventKind, name: &str, key: Option<&str>, detail: &str) {
+    pub fn audit(&mut self, kind: EventKind, name: &str, key: Option<&str>, detail: &str) {
         self.record(Event::new(kind, name, key, detail));
     }
 

@@ -272,7 +272,7 @@ impl Logins {
         let session = is_admitted.then(|| {
             let session = (self.sessions).open(tx, &account.key, credential, verified, None);
             if let Some(old) = login.read.find::<StoredSession>() {
-                tx.delete(&old);
+                Sessions::displace(tx, old, &account.key, &session);
             }
             session
         });

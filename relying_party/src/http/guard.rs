@@ -56,7 +56,7 @@ impl Api {
         self.proxies.iter().any(|proxy| proxy.contains(&peer))
     }
 
-    fn charge(&self, client: IpAddr) -> Result<(), Refusal> {
+    pub(super) fn charge(&self, client: IpAddr) -> Result<(), Refusal> {
         self.limit.as_ref().map_or(Ok(()), |limit| {
             limit.charge(client).map_err(Refusal::rate_limited)
         })

@@ -25,6 +25,7 @@ mod cookies;
 mod forwarded;
 mod gate;
 mod guard;
+mod hooks;
 mod limit;
 mod refusal;
 mod routes;

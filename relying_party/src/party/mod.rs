@@ -1,5 +1,6 @@
 //! The relying party itself: the one door to the rooms below.
 
+mod hooks;
 mod horizon;
 
 use std::fmt;

@@ -32,7 +32,7 @@ pub struct Server {
     api: Api,
     listener: TcpListener,
     metrics: Option<TcpListener>,
-    backend: Router<Api>,
+    more: Router<Api>,
     logo: Option<Logo>,
 }
 
@@ -43,7 +43,7 @@ impl Server {
             api,
             listener,
             metrics: None,
-            backend: Router::new(),
+            more: Router::new(),
             logo: None,
         }
     }
@@ -63,9 +63,16 @@ impl Server {
     }
 
     /// Also serves [the backend's routes](Api::backend_router) to the bearer of `token`.
-    pub fn backend(mut self, token: &str) -> Result<Self, ConfigError> {
-        self.backend = self.api.backend_router(token)?;
-        Ok(self)
+    pub fn backend(self, token: &str) -> Result<Self, ConfigError> {
+        let routes = self.api.backend_router(token)?;
+        Ok(self.routes(routes))
+    }
+
+    /// Also serves `routes`, with the same log, metrics and protective headers as its own.
+    #[must_use]
+    pub fn routes(mut self, routes: Router<Api>) -> Self {
+        self.more = self.more.merge(routes);
+        self
     }
 
     /// Serves until `stop` completes, then finishes the requests in flight.
@@ -74,7 +81,7 @@ impl Server {
         let (stopping, stopped) = watch::channel(());
         let site = connections::serve(
             self.listener,
-            app(&self.api, self.backend, self.logo, metrics.clone()),
+            app(&self.api, self.more, self.logo, metrics.clone()),
             CONNECTIONS,
             &self.api,
             stopped.clone(),
@@ -97,7 +104,7 @@ impl Server {
     }
 }
 
-fn app(api: &Api, backend: Router<Api>, logo: Option<Logo>, metrics: Arc<Metrics>) -> Router {
+fn app(api: &Api, more: Router<Api>, logo: Option<Logo>, metrics: Arc<Metrics>) -> Router {
     let not_found = async || {
         Refusal::new(
             StatusCode::NOT_FOUND,
@@ -111,7 +118,7 @@ fn app(api: &Api, backend: Router<Api>, logo: Option<Logo>, metrics: Arc<Metrics
         .method_not_allowed_fallback(async || Refusal::method_not_allowed())
         .merge(api.router())
         .merge(api.gate_router())
-        .merge(backend)
+        .merge(more)
         .fallback(not_found)
         .layer(map_response_with_state(api.clone(), page::secure))
         .layer(from_fn_with_state((api.clone(), metrics), observe::record))

@@ -92,6 +92,16 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
     Ok(Some(aside))
 }
 
+impl SqlStore {
+    /// The file that `url` names, unless its database is in memory or is not SQLite.
+    pub fn file_of(url: &str) -> Option<PathBuf> {
+        let location = Location::parse(url.trim().strip_prefix("sqlite:")?).ok()?;
+        let in_memory =
+            location.query.contains("mode=memory") || location.path == Path::new(":memory:");
+        (!in_memory).then_some(location.path)
+    }
+}
+
 /// The name of `file` with `suffix` added.
 pub(crate) fn beside(file: &Path, suffix: &str) -> PathBuf {
     let mut name = file.as_os_str().to_owned();
