@@ -3,6 +3,7 @@
 mod account;
 mod archive;
 mod audit;
+mod client;
 mod enrol;
 mod list;
 
@@ -61,6 +62,9 @@ enum Command {
     /// Print a one-time link that adds a key to an account
     #[command(alias = "enroll")]
     Enrol(enrol::Args),
+    /// Manage the applications that sign in with OpenID Connect
+    #[command(subcommand)]
+    Client(client::Command),
     /// Show the audit trail, newest first, of one user or of all; or seal and verify it
     Audit(audit::Args),
     /// Save the whole database in a new file, while the server runs or not
@@ -163,6 +167,7 @@ async fn execute(command: Command, store: &SqlStore, out: &mut impl Write) -> Re
         }
         Command::Enrol(args) => enrol::run(args, &accounts, out).await?,
         Command::Backup { .. } | Command::Restore { .. } => unreachable!("the caller runs these"),
+        Command::Client(command) => client::run(command, &accounts, out).await?,
         Command::Audit(args) => audit::run(args, &accounts, out).await?,
     }
     Ok(())

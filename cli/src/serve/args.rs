@@ -9,8 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
+use pqsk_oidc::SecretFile;
 use pqsk_rp::http::{Api, IpNet};
 use pqsk_rp::server::Logo;
+use pqsk_rp::store::SqlStore;
 use pqsk_rp::{Config, OnClone, PostQuantum, Requirement, Suite};
 
 use super::log::Monitoring;
@@ -135,6 +137,9 @@ pub(super) struct Applications {
     /// Open /api/backend to whoever sends the token in this file
     #[arg(long, env = "PQSK_BACKEND_TOKEN_FILE", value_name = "FILE")]
     backend_token_file: Option<PathBuf>,
+    /// One line of random text that seals OpenID Connect's keys; give all replicas the same [default: for SQLite, DATABASE.secret, made when needed]
+    #[arg(long, env = "PQSK_SECRET_FILE", value_name = "FILE")]
+    secret_file: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -220,6 +225,14 @@ impl Args {
 impl Applications {
     pub(super) fn gate_origins(&self) -> impl Iterator<Item = &str> {
         entries(&self.gate_origin)
+    }
+
+    pub(super) fn secret_file(&self, database: &str) -> Result<SecretFile> {
+        Ok(match (&self.secret_file, SqlStore::file_of(database)) {
+            (Some(path), _) => SecretFile::given(path)?,
+            (None, Some(database)) => SecretFile::own(database.with_added_extension("secret")),
+            (None, None) => SecretFile::default(),
+        })
     }
 
     pub(super) fn backend_token(&self) -> Result<Option<String>> {

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use pqsk_oidc::Provider;
 use pqsk_rp::RelyingParty;
 use pqsk_rp::http::Api;
 use pqsk_rp::server::Server;
@@ -64,7 +65,9 @@ async fn serve(args: Args) -> Result<()> {
             applications.gate_origins(),
             applications.gate_domain.as_deref(),
         )?;
-    let mut server = Server::new(api, listener);
+    let provider = Provider::new(api.clone(), applications.secret_file(&args.database)?);
+    let mut server = Server::new(api, listener).routes(provider.router());
+    tokio::spawn(provider.tend_forever());
     if let Some(logo) = logo {
         server = server.logo(logo);
     }

@@ -1,0 +1,99 @@
+//! The provider's routes.
+
+mod answer;
+mod authorize;
+mod discovery;
+mod logout;
+mod page;
+mod params;
+mod token;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use axum::Router;
+use axum::extract::{FromRef, Request, State};
+use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use pqsk_rp::http::Api;
+
+use self::params::Params;
+use crate::Provider;
+use crate::error::Fault;
+
+const AUTHORIZE: &str = "/oidc/authorize";
+const TOKEN: &str = "/oidc/token";
+const USERINFO: &str = "/oidc/userinfo";
+const JWKS: &str = "/oidc/jwks";
+const LOGOUT: &str = "/oidc/logout";
+const CONFIRM_LOGOUT: &str = "/oidc/logout/confirm";
+
+impl Provider {
+    /// Discovery, and the routes under `/oidc`.
+    pub fn router<S>(&self) -> Router<S> {
+        // Another site's form brings no cookie, and the same request as a link does.
+        let as_link = |route: &'static str| {
+            async move |params: Params| Redirect::to(&format!("{route}?{}", params.encode()))
+        };
+        let for_browsers = Router::new()
+            .route(
+                AUTHORIZE,
+                get(authorize::authorize).post(as_link(AUTHORIZE)),
+            )
+            .route(LOGOUT, get(logout::logout).post(as_link(LOGOUT)))
+            .route(CONFIRM_LOGOUT, post(logout::confirm));
+        let for_programs = [
+            (
+                "/.well-known/openid-configuration",
+                get(discovery::metadata),
+            ),
+            (JWKS, get(discovery::jwks)),
+            (TOKEN, post(token::token)),
+            (USERINFO, get(token::userinfo).post(token::userinfo)),
+        ];
+        let routes = for_programs
+            .into_iter()
+            .fold(for_browsers, |routes, (path, route)| {
+                let route = route.options(answer::preflight);
+                routes.route(
+                    path,
+                    route.route_layer(map_response(answer::allow_any_origin)),
+                )
+            });
+        let state = (self.clone(), Arc::default());
+        Api::bound(routes.route_layer(from_fn_with_state(state, wake))).with_state(self.clone())
+    }
+}
+
+impl FromRef<Provider> for Api {
+    fn from_ref(provider: &Provider) -> Self {
+        provider.api.clone()
+    }
+}
+
+/// Hides the routes until this process has seen a client.
+async fn wake(
+    State((provider, awake)): State<(Provider, Arc<AtomicBool>)>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Fault> {
+    if !awake.load(Relaxed) {
+        if provider.clients.list().await?.is_empty() {
+            return Ok(answer::NOT_FOUND.into_response());
+        }
+        let is_open = provider
+            .api
+            .relying_party()
+            .config()
+            .policy
+            .open_registration;
+        if !awake.swap(true, Relaxed) && is_open {
+            tracing::warn!(
+                "registration is open, so anyone can take a name such as admin and sign in to a \
+                 client that demands no group: close it with --closed-registration"
+            );
+        }
+    }
+    Ok(next.run(request).await)
+}
