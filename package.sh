@@ -3,9 +3,9 @@
 #
 #   ./package.sh [--out DIR] [--binary FILE] [PART...]
 #
-#   PART            npm, wheel, tar, deb or firmware; all of them by default
+#   PART            npm, wheel, tar, deb, oci or firmware; all of them by default
 #   --out DIR       where they go, in place of dist/
-#   --binary FILE   the pqsk for tar and deb, in place of a new release build
+#   --binary FILE   the pqsk for tar, deb and oci, in place of a new release build
 #
 #   PQSK_EXTENSION=FILE   the Python extension for the wheel, in place of a new release build
 #
@@ -13,7 +13,7 @@
 set -euo pipefail
 umask 022
 
-all=(npm wheel tar deb firmware)
+all=(npm wheel tar deb oci firmware)
 root=$(realpath "$(dirname "$0")")
 out=$root/dist binary='' parts=()
 
@@ -112,6 +112,52 @@ Description: post-quantum FIDO2 security key and its relying party
  and a WebAuthn server that accepts them beside ordinary passkeys.
 END
     dpkg-deb --root-owner-group -Zgzip --build "$tree" "$out"
+}
+
+# An OCI image layout in one archive. It holds pqsk and the libraries that it links, and no shell.
+package_oci() {
+    needs dpkg "The image is made of a Debian machine's own files."
+    needs_binary
+    local tree=$stage/oci/root layout=$stage/oci/layout user=65532 name=pqsk:$version
+    local architecture=$(dpkg --print-architecture) blobs=blobs/sha256
+    local tar=(tar --sort=name --mtime=@0 --numeric-owner)
+    # blob FILE TYPE: moves a file into the layout, and prints the members of its descriptor
+    blob() {
+        local digest=$(sha256sum <"$1" | cut -c-64)
+        printf '"mediaType": "application/vnd.oci.image.%s", "digest": "sha256:%s", "size": %d' "$2" $digest $(stat -c%s "$1")
+        install -Dm644 "$1" "$layout/$blobs/$digest"
+    }
+
+    install -Ds "$binary" "$tree/usr/bin/pqsk"
+    install -Dm644 LICENSE "$tree/usr/share/doc/pqsk/copyright"
+    for library in $(ldd "$binary" | grep -o '/[^ ]*'); do install -D "$library" "$tree$library"; done
+    for file in /usr/share/doc/{libc6,libgcc-s1}/copyright; do install -Dm644 $file "$tree$file"; done
+    install -Dm644 /dev/stdin "$tree/etc/passwd" <<<"pqsk:x:$user:$user::/data:/nonexistent"
+
+    cd "$stage/oci"
+    "${tar[@]}" --owner=0 --group=0 -cf layer.tar -C "$tree" .
+    mkdir -m700 data
+    "${tar[@]}" --owner=$user --group=$user -rf layer.tar ./data
+    cat >config.json <<END
+{"architecture": "$architecture", "os": "linux",
+ "config": {"User": "$user:$user", "WorkingDir": "/data", "Volumes": {"/data": {}}, "ExposedPorts": {"8080/tcp": {}},
+            "Env": ["PATH=/usr/bin", "PQSK_LISTEN=0.0.0.0:8080"], "Entrypoint": ["/usr/bin/pqsk"], "Cmd": ["serve"]},
+ "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <layer.tar | cut -c-64)"]}}
+END
+    gzip -n layer.tar
+    cat >manifest.json <<END
+{"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json",
+ "config": {$(blob config.json config.v1+json)}, "layers": [{$(blob layer.tar.gz layer.v1.tar+gzip)}]}
+END
+    cat >"$layout/index.json" <<END
+{"schemaVersion": 2, "manifests": [{$(blob manifest.json manifest.v1+json),
+ "annotations": {"org.opencontainers.image.ref.name": "$name", "io.containerd.image.name": "$name"}}]}
+END
+    echo '{"imageLayoutVersion": "1.0.0"}' >"$layout/oci-layout"
+    # What Docker reads, unless it keeps its images in containerd.
+    printf '[{"Config": "%s", "Layers": ["%s"], "RepoTags": ["%s"]}]\n' \
+        $(sha256sum config.json layer.tar.gz | sed "s|^|$blobs/|; s| .*||") "$name" >"$layout/manifest.json"
+    "${tar[@]}" --owner=0 --group=0 -cf "$out/pqsk-$version-$architecture.oci.tar" -C "$layout" blobs index.json manifest.json oci-layout
 }
 
 package_firmware() {

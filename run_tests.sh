@@ -194,7 +194,7 @@ suite_packages() {
     needs_kit "the packages" || return
     # The tests name any part that is left out here.
     has npm && has rustup && parts+=(npm)
-    has dpkg-shlibdeps && parts+=(deb)
+    has dpkg-shlibdeps && parts+=(deb oci)
     needs_target "the packaged firmware" && parts+=(firmware)
     export PQSK_DIST=$PWD/target/packages
     rm -rf "$PQSK_DIST"

@@ -15,6 +15,7 @@ PATTERNS = {
     "wheel": "*.whl",
     "tar": "*.tar.gz",
     "deb": "*.deb",
+    "oci": "*.oci.tar",
     "firmware": "*.uf2",
 }
 
