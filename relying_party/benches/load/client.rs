@@ -13,9 +13,9 @@ use crate::server::Server;
 
 /// It sends each request to the next server, so with two replicas one finishes what the other began.
 pub struct Client<'a> {
-    agent: ureq::Agent,
+    pub agent: ureq::Agent,
     servers: Cycle<Iter<'a, Server>>,
-    cookie: String,
+    pub cookie: String,
     waited: Duration,
 }
 
@@ -23,6 +23,7 @@ impl<'a> Client<'a> {
     pub fn new(servers: &'a [Server]) -> Self {
         let settings = (ureq::Agent::config_builder().proxy(None))
             .http_status_as_error(false)
+            .max_redirects(0)
             .timeout_recv_response(Some(Duration::from_secs(60)));
         let mut cycle = servers.iter().cycle();
         cycle.nth(rand::random_range(..servers.len()));
@@ -32,6 +33,11 @@ impl<'a> Client<'a> {
             cookie: "none=".into(),
             waited: Duration::ZERO,
         }
+    }
+
+    pub fn sign_in(&mut self, user: &mut User) -> Result<Duration> {
+        let challenge = self.start(&user.name)?;
+        self.finish(user, &challenge)
     }
 
     pub fn start(&mut self, name: &str) -> Result<Value> {
@@ -51,13 +57,17 @@ impl<'a> Client<'a> {
         Ok(mem::take(&mut self.waited))
     }
 
-    fn post(&mut self, step: &str, body: Value) -> Result<Value> {
+    /// Where the next request for `route` goes.
+    pub fn address(&mut self, route: &str) -> Result<String> {
         let server = self.servers.next().context("there is no server")?;
-        let request = (self
-            .agent
-            .post(format!("http://{}/api/login/{step}", server.address)))
-        .content_type("application/json")
-        .header("cookie", &self.cookie);
+        Ok(format!("http://{}{route}", server.address))
+    }
+
+    fn post(&mut self, step: &str, body: Value) -> Result<Value> {
+        let address = self.address(&format!("/api/login/{step}"))?;
+        let request = (self.agent.post(address))
+            .content_type("application/json")
+            .header("cookie", &self.cookie);
         let (body, sent) = (body.to_string(), Instant::now());
         let mut response = request.send(body)?;
         let answer = response.body_mut().read_to_string()?;

@@ -5,6 +5,7 @@
 //! so that whatever else the machine is doing falls on all alike. It reads `/proc`, so it runs only
 //! on Linux.
 
+mod application;
 mod audit;
 mod client;
 #[allow(dead_code, unused_imports)]
@@ -20,6 +21,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
 use pqsk_rp::Algorithm;
 
+use application::Application;
 use audit::Log;
 use client::Client;
 use key::SD_MSS;
@@ -46,6 +48,9 @@ struct Options {
     /// round that warms up, and at the end
     #[arg(long, conflicts_with = "replicas")]
     audit: bool,
+    /// Also measure whole OpenID Connect flows for users with a session, for each kind of ID token
+    #[arg(long)]
+    oidc: bool,
     /// A PostgreSQL database in which to make and drop schemas; without it, only SQLite is measured
     #[arg(long, env = "PQSK_TEST_POSTGRES", hide_env_values = true)]
     postgres: Option<String>,
@@ -74,7 +79,9 @@ struct Target {
     log: Option<Log>,
     database: Database,
     users: [Vec<User>; 2],
-    tallies: [Tally; 2],
+    applications: Vec<Application>,
+    /// Of the sign-ins, and then of the applications.
+    tallies: [Tally; 5],
 }
 
 #[derive(Default)]
@@ -107,6 +114,8 @@ fn main() -> Result<()> {
         .max()
         .context("no size was given")?;
     let users = ALGORITHMS.map(|algorithm| seed::users(algorithm, largest / 2));
+    let secret = tempfile::NamedTempFile::new()?;
+    std::fs::write(&secret, hex::encode(rand::random::<[u8; 32]>()))?;
     let mut targets = Vec::new();
     for postgres in [None]
         .into_iter()
@@ -128,6 +137,13 @@ fn main() -> Result<()> {
                     log.iter()
                         .flat_map(|log| ["--audit-key".into(), log.key().into()]),
                 );
+                let mut applications = Vec::new();
+                if options.oidc {
+                    flags.extend(["--secret-file".into(), secret.path().into()]);
+                    for algorithm in application::ALGORITHMS {
+                        applications.push(Application::add(pqsk, database.url(), algorithm)?);
+                    }
+                }
                 let servers =
                     (0..options.replicas).map(|_| Server::start(pqsk, database.url(), &flags));
                 let sealed = if seals { ", sealing" } else { "" };
@@ -137,6 +153,7 @@ fn main() -> Result<()> {
                     log,
                     database,
                     users,
+                    applications,
                     tallies: Default::default(),
                 });
             }
@@ -152,9 +169,14 @@ fn main() -> Result<()> {
                 turn(
                     &target.servers,
                     &mut target.users[index],
+                    None,
                     &mut target.tallies[index],
                     &options,
                 )?;
+            }
+            for (application, tally) in target.applications.iter().zip(&mut target.tallies[2..]) {
+                let (servers, users) = (&target.servers, &mut target.users[0]);
+                turn(servers, users, Some(application), tally, &options)?;
             }
             if round == 0 {
                 target.tallies = Default::default();
@@ -180,9 +202,11 @@ fn main() -> Result<()> {
 }
 
 /// Signs in users picked at random until the turn is over. No two clients share a user.
+/// With an application, each client signs in beforehand, and then opens that again and again.
 fn turn(
     servers: &[Server],
     users: &mut [User],
+    application: Option<&Application>,
     tally: &mut Tally,
     options: &Options,
 ) -> Result<()> {
@@ -190,19 +214,30 @@ fn turn(
         let servers = servers.iter().map(Server::cpu_time).sum::<Result<_>>()?;
         Ok([servers, postgres_cpu_time()?, cpu_time(std::process::id())?])
     };
+    let mut shares = Vec::new();
+    for share in users.chunks_mut(users.len().div_ceil(options.clients as usize)) {
+        let mut client = Client::new(servers);
+        if application.is_some() {
+            client.sign_in(&mut share[rand::random_range(..share.len())])?;
+        }
+        shares.push((client, share));
+    }
     let (before, started) = (cpu()?, Instant::now());
-    let client = |users: &mut [User]| -> Result<Vec<Duration>> {
-        let (mut client, mut latencies) = (Client::new(servers), Vec::new());
+    let client = |(mut client, users): (Client, &mut [User])| -> Result<Vec<Duration>> {
+        let mut latencies = Vec::new();
         while started.elapsed() < Duration::from_millis(options.turn_ms) {
-            let user = &mut users[rand::random_range(..users.len())];
-            let challenge = client.start(&user.name)?;
-            latencies.push(client.finish(user, &challenge)?);
+            latencies.push(match application {
+                Some(application) => application.flow(&mut client)?,
+                None => client.sign_in(&mut users[rand::random_range(..users.len())])?,
+            });
         }
         Ok(latencies)
     };
     std::thread::scope(|scope| -> Result<()> {
-        let shares = users.chunks_mut(users.len().div_ceil(options.clients as usize));
-        let clients: Vec<_> = shares.map(|share| scope.spawn(|| client(share))).collect();
+        let clients: Vec<_> = shares
+            .into_iter()
+            .map(|share| scope.spawn(|| client(share)))
+            .collect();
         for client in clients {
             tally
                 .latencies
@@ -250,7 +285,10 @@ fn report(targets: &mut [Target]) -> Result<()> {
     );
     println!("{}|", "|---".repeat(12));
     for target in targets {
-        for (algorithm, tally) in ALGORITHMS.iter().zip(&mut target.tallies) {
+        let flows = application::ALGORITHMS.map(|name| format!("OpenID Connect, {name}"));
+        let flows = flows.into_iter().take(target.applications.len());
+        let rows = ALGORITHMS.iter().map(Algorithm::to_string).chain(flows);
+        for (algorithm, tally) in rows.zip(&mut target.tallies) {
             tally.latencies.sort_unstable();
             let count = tally.latencies.len();
             ensure!(count > 0, "no sign-in began within a turn");
