@@ -1,0 +1,187 @@
+"""Unmodified clients sign in through Chromium: openid-client, Authlib, and the guide's Gitea."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import flask
+import pytest
+from authlib.integrations.flask_client import OAuth
+from werkzeug.serving import make_server
+
+from model_key import REPOSITORY
+from oidc_rig import provider  # noqa: F401
+from packages import copy_examples
+from page_rig import chromium_only
+from pqsk.testing import User
+from serve_rig import admin, call, eventually, free_port, running
+from test_guides import UNSET, script_of
+
+# ruff: noqa: F811
+pytestmark = chromium_only
+
+
+def arrival(visitor):
+    """What the client's site says once the browser is back there."""
+    visitor.page.wait_for_url(re.compile(r"^http://app\.localhost:\d+/callback"))
+    return json.loads(visitor.page.inner_text("body"))
+
+
+def test_openid_client_with_ml_dsa(provider, newcomer, pqsk_key, tmp_path):
+    node = shutil.which("node") and subprocess.check_output(["node", "-v"], text=True)
+    if not node or int(node[1:].partition(".")[0]) < 24:
+        pytest.skip("openid-client needs Node.js 24 for ML-DSA")
+    site = shutil.copytree(Path(__file__).with_name("openid-client"), tmp_path / "site")
+    fetch = subprocess.run(["npm", "ci", "--ignore-scripts"], cwd=site, capture_output=True)
+    if fetch.returncode:
+        pytest.skip(f"npm cannot fetch openid-client: {fetch.stderr.decode()[-300:]}")
+    port, page = str(free_port()), newcomer.page
+    home = f"http://app.localhost:{port}/"
+    client = provider.client("--alg", "ML-DSA-44", "--post-quantum", uri=home + "callback")
+    User(pqsk_key, provider.server, "alice").register()
+    settings = {"PORT": port, "HOME_PAGE": home, "ISSUER": provider.server.origin}
+    settings |= {"CLIENT_ID": client.id, "CLIENT_SECRET": client.secret}
+    with running(["node", "site.js"], site, **settings) as process:
+        assert process.stdout.readline() == "ready\n", process.stderr.read()
+        newcomer.open(home + "login")
+        newcomer.start_sign_in("alice")
+        first = arrival(newcomer)
+        assert first["claims"]["acr"] == "post-quantum"
+        assert first["info"]["preferred_username"] == "alice"
+
+        page.goto(home + "login")
+        assert arrival(newcomer)["claims"]["sid"] == first["claims"]["sid"]
+        newcomer.open(home + "login?prompt=login")
+        newcomer.start_sign_in("alice")
+        assert arrival(newcomer)["claims"]["sid"] != first["claims"]["sid"]
+
+        page.goto(home + "logout")
+        assert page.url == home
+        page.goto(home + "login?prompt=none")
+        assert "error=login_required" in page.url
+
+
+def test_authlib_with_rs256(provider, newcomer, pqsk_key, request):
+    site = flask.Flask(__name__)
+    site.secret_key = "for this test"
+    server = make_server("127.0.0.1", 0, site, threaded=True)
+    home = f"http://app.localhost:{server.port}/"
+    # The JWKS then has a kind of key that Authlib does not know.
+    provider.client("--alg", "ML-DSA-44")
+    client = provider.client("--group", "staff", uri=home + "callback")
+    pqsk = OAuth(site).register(
+        "pqsk",
+        client_id=client.id,
+        client_secret=client.secret,
+        server_metadata_url=provider.server.origin + "/.well-known/openid-configuration",
+        client_kwargs={"scope": "openid email groups", "code_challenge_method": "S256"},
+    )
+    site.add_url_rule("/login", "login", lambda: pqsk.authorize_redirect(client.uri))
+
+    @site.get("/callback")
+    def callback():
+        both = [pqsk.authorize_access_token()["userinfo"], pqsk.userinfo()]
+        return json.dumps(both), {"content-type": "text/plain"}
+
+    threading.Thread(target=server.serve_forever).start()
+    request.addfinalizer(server.shutdown)
+    User(pqsk_key, provider.server, "bob").register()
+    newcomer.open(home + "login")
+    newcomer.start_sign_in("bob")
+    newcomer.sees(f"You are signed in as bob, and that account may not use {client.name}.")
+    newcomer.photograph("oidc-not-allowed")
+    provider.admin("account", "bob", "--groups", "staff", "--email", "bob@example.com")
+    newcomer.page.reload()
+    for claims in arrival(newcomer):
+        assert (claims["email"], claims["groups"]) == ("bob@example.com", ["staff"])
+
+
+@pytest.fixture
+def guide(pqsk_bin, tmp_path):
+    """Runs docs/oidc.md on free ports, and gives the enrolment link and Gitea's address."""
+    tools = os.environ.get("PQSK_GITEA_BIN")
+    if not tools:
+        pytest.skip("needs PQSK_GITEA_BIN, the bin folder of conda-forge's gitea and caddy")
+    ports = {port: str(free_port()) for port in ("8443", "8441", "8442")}
+
+    def on_our_ports(path):
+        return re.sub("844[123]", lambda port: ports[port[0]], path.read_text())
+
+    for file in (copy_examples(tmp_path / "pqsk") / "gitea").iterdir():
+        file.write_text(on_our_ports(file))
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/pqsk").symlink_to(pqsk_bin)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(UNSET)}
+    env |= {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{tools}:{env['PATH']}"}
+    env |= {"GITEA_I_AM_BEING_UNSAFE_RUNNING_AS_ROOT": "true"}
+    script = script_of(on_our_ports(REPOSITORY / "docs/oidc.md"))
+    # Gitea makes its only user an administrator, whatever their groups.
+    script += "\ngitea -c $PWD/app.ini admin user create --admin --username other"
+    script += " --email other@example.com --random-password"
+    log = tmp_path / "log"
+    with log.open("w") as output:
+        how = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        command = ["bash", "-euo", "pipefail", "-c", script]
+        shell = subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True, **how)
+    try:
+        assert shell.wait(timeout=300) == 0, log.read_text()
+
+        def answers():
+            with suppress(OSError):
+                return call(f"127.0.0.1:{ports['8442']}", "GET", "/api/healthz").status == 200
+
+        eventually(answers)
+        assert "group: X25519MLKEM768" in log.read_text()
+        link = re.search(r"https\S+#enrol=\S+", log.read_text())[0]
+        yield link, f"https://git.localhost:{ports['8443']}/"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+
+
+def test_the_guide_leads_to_gitea_with_groups_and_logout(guide, newcomer, pqsk_bin, tmp_path):
+    (link, gitea), page = guide, newcomer.page
+    # The reader accepts the warning about Caddy's own certificates.
+    devtools, groups = page.context.new_cdp_session(page), set()
+    devtools.send("Security.setIgnoreCertificateErrors", {"ignore": True})
+    devtools.send("Network.enable")
+    details = lambda event: event["response"].get("securityDetails", {})  # noqa: E731
+    devtools.on(
+        "Network.responseReceived", lambda e: groups.add(details(e).get("keyExchangeGroup"))
+    )
+
+    def enter():
+        page.goto(gitea + "user/login")
+        page.get_by_role("link", name="Sign in with pqsk").click()
+
+    def is_administrator():
+        page.wait_for_url(gitea)
+        page.goto(gitea + "user/settings")
+        assert page.input_value("#username") == "alice"
+        assert "alice@example.com" in page.inner_text("body")
+        return page.goto(gitea + "-/admin/users").status == 200
+
+    newcomer.open(link)
+    page.locator("#enrol").get_by_role("button").first.press("Enter")
+    newcomer.sees("Your key is registered.")
+    enter()
+    assert is_administrator()
+
+    page.locator("#navbar .dropdown").filter(has_text="Sign Out").click()
+    page.get_by_text("Sign Out").click()
+    newcomer.sees("You are signed in as alice.")
+    newcomer.photograph("oidc-sign-out")
+    newcomer.press("Sign out")
+    page.wait_for_url(gitea)
+
+    admin(pqsk_bin, f"sqlite:{tmp_path}/team/pqsk.db", "account", "alice", "--groups", "git")
+    enter()
+    newcomer.start_sign_in("alice")
+    assert not is_administrator()
+    assert groups - {None} == {"X25519MLKEM768"}
