@@ -7,7 +7,7 @@ MEMORY {
 }
 
 /* `deploy.py measure` shows how much of the stack and of the heap is used. */
-STACK_SIZE = 87K;
+STACK_SIZE = 87K + 512;
 
 ENTRY(_start)
 

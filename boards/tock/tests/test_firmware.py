@@ -263,8 +263,9 @@ def test_modelled_times_stay_within_their_budgets(application, tmp_path):
         times = {what: costs[0].milliseconds for what, costs in rows}
     assert times["register, cold"] <= 1200
     assert times["register, from the pool"] <= 150
-    assert times["shallow sign-in, cold"] <= 75
-    assert times["shallow sign-in, warm"] <= 40
+    # Each has 2 ms of polling the buttons before the prompt shows.
+    assert times["shallow sign-in, cold"] <= 77
+    assert times["shallow sign-in, warm"] <= 42
     with BenchKey(application, tmp_path / "pure") as key:
         _, [cost] = next(measure.timings(key, "sdmss-128-pure"))
     # Below the lower bound, the glitch checks would be off.
