@@ -187,6 +187,32 @@ def test_codes_and_tokens_end_at_once(provider, change):
     client.assert_ended(tokens)
 
 
+def test_a_new_name_the_audit_trail_and_the_rate_limit(
+    pqsk_bin, pqsk_start_server, pqsk_key, tmp_path
+):
+    (tmp_path / "token").write_text("t" * 64)
+    flags = (
+        "--backend-token-file",
+        str(tmp_path / "token"),
+        "--audit-sign-ins",
+        "--rate-limit",
+        "20",
+    )
+    provider = Provider(pqsk_bin, pqsk_start_server(*flags), pqsk_key)
+    user, client = provider.user(), provider.client("--alg", "ES256")
+    tokens = client.tokens(user)
+    sub = part(tokens["id_token"])["sub"]
+    route, bearer = f"/api/backend/accounts/{sub}", "Bearer " + "t" * 64
+    call(client.server.address, "PATCH", route, {"username": "zed"}, authorization=bearer)
+    for claims in client.userinfo(tokens).json, part(client.refresh(tokens).json["id_token"]):
+        assert (claims["sub"], claims["preferred_username"]) == (sub, "zed")
+    assert client.name in logged(provider.server, event="signed_in")["message"]
+
+    public = provider.client("--public", "--alg", "ES256")
+    assert any(public.redeem("x").status == 429 for _ in range(100))
+    client.tokens(user)
+
+
 def test_an_access_token_expires(provider, app, alice):
     tokens = app.tokens(alice)
     key, value = tokens["access_token"].split(".")[0], "json_set(value, '$.access[0].expires', 1)"

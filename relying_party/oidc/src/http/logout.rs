@@ -93,7 +93,7 @@ impl Provider {
             address::find(&settings.post_logout_redirect_uris, uri, settings.public)
         });
         if asked.is_some() && back.is_none() {
-            tracing::warn!(
+            tracing::info!(
                 "a post_logout_redirect_uri is not registered for its client, or the client is not named"
             );
         }
