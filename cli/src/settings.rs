@@ -7,22 +7,29 @@ use std::os::unix::process::CommandExt;
 use std::process;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Command;
 
 pub(crate) const DEFAULT_DATABASE: &str = "sqlite:pqsk.db";
 
 /// Makes the variables of these commands read as if they had no white space around them, as a file
-/// from Windows leaves it, and as unset if nothing else is left.
+/// from Windows leaves it, and as unset if nothing else is left. It refuses a comment after a
+/// value, which systemd and Docker pass on as part of it.
 ///
 /// Clap reads the environment itself and safe Rust cannot change it, so if there is anything to
 /// clean, this replaces the process with one that has the clean values.
 pub(crate) fn clean_environment(cli: &Command) -> Result<()> {
     let commands = ["serve", "admin"].map(|name| cli.find_subcommand(name));
+    let is_read = (env::args_os().nth(1)).is_some_and(|word| word == "serve" || word == "admin");
     let mut changes = Vec::new();
     for name in commands.into_iter().flatten().flat_map(variables) {
         if let Some(value) = env::var_os(name) {
             let clean = OsStr::from_bytes(value.as_bytes().trim_ascii());
+            ensure!(
+                !(is_read && has_comment(name, &value.to_string_lossy())),
+                "{} has a comment after its value; put that on a line of its own",
+                name.display()
+            );
             if clean.is_empty() || clean != value {
                 changes.push((name, clean.to_owned()));
             }
@@ -49,6 +56,34 @@ pub(crate) fn clean_environment(cli: &Command) -> Result<()> {
         };
     }
     Err(again.exec()).with_context(context)
+}
+
+fn has_comment(name: &OsStr, value: &str) -> bool {
+    let mut words = value.split_whitespace();
+    match name.to_str() {
+        // The store judges its address, as it knows whether such a file is in use.
+        Some("PQSK_DATABASE") => false,
+        Some("PQSK_RP_NAME") => words.any(|word| word == "#"),
+        _ => words.any(|word| word.starts_with('#')),
+    }
+}
+
+/// Refuses a `domain` that browsers would not let these origins share, as it lies above a public
+/// suffix or is one. Names under `co.uk` or `duckdns.org` belong to strangers.
+pub(crate) fn check_shared(flag: &str, domain: &str, origins: &[url::Url]) -> Result<()> {
+    let domain = domain.trim().trim_start_matches('.').to_lowercase();
+    let hosts = origins.iter().filter_map(url::Url::domain);
+    for host in hosts.filter(|host| host.ends_with(&format!(".{domain}"))) {
+        if let Some(own) = psl::domain(host.as_bytes()).filter(|own| own.suffix().is_known()) {
+            let own = &host[host.len() - own.as_bytes().len()..];
+            ensure!(
+                own.len() <= domain.len(),
+                "browsers refuse {flag} {domain} from {host}, which is under a public suffix; \
+                 use {own}, or a name under it"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The variables that look like ours and that no command reads, each with the one that it is

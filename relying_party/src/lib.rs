@@ -67,6 +67,8 @@ pub mod http;
 #[cfg(feature = "server")]
 pub mod server;
 
+#[cfg(feature = "sqlite")]
+pub use accounts::Restored;
 pub use accounts::{
     AccountChange, AccountInfo, Accounts, Actor, CredentialInfo, Event, EventKind, Health,
     ImportedCredential, Listing, SignIn, group_name,

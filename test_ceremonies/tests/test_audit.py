@@ -6,6 +6,7 @@ import pty
 import re
 import sqlite3
 import subprocess
+import tempfile
 from contextlib import closing
 from pathlib import Path
 from shutil import copy
@@ -73,7 +74,11 @@ def test_old_events_are_sealed_and_tampering_is_named(log, scheme, tmp_path):
 
     export = tmp_path / "export"
     export.write_text(log.audit("export").stdout, encoding="utf-16", newline="\r\n")
-    assert "username" not in log.audit("export", "--seals-only").stdout
+    seals = tmp_path / "seals"
+    seals.write_text(log.audit("export", "--seals-only").stdout)
+    assert "username" not in seals.read_text()
+    assert "error: the export holds seals and no events" in log.verify("--file", seals)
+    assert "No event was checked" in log.verify("--file", seals, "--seals-only")
     where = f"WHERE kind = 'event' AND key = '{events[0][0]}'"
     log.sql(f"UPDATE pqsk_entries SET value = replace(value, 'username', 'userName') {where}")
     assert f"error: changed_event: event {events[0][0]}" in log.verify(*forever)
@@ -174,6 +179,44 @@ def test_slips_are_refused_with_their_cause(log, tmp_path):
     assert "another fingerprint" in log.verify("--checkpoint", checkpoint)
     assert "does not begin as" in log.verify("--file", checkpoint)
     assert checkpoint.read_bytes() == saved
+
+
+def test_a_restore_ends_the_log_even_if_the_key_goes_back_too(log, tmp_path):
+    log.init()
+    key, archive = Path(log.key, "sealer"), tmp_path / "archive"
+    old_key = key.read_bytes()
+    admin(log.program, log.database, "backup", archive)
+    assert "log has ended" not in admin(log.program, log.database, "restore", archive).stderr
+    admin(log.program, log.database, "enrol", "bob")
+    with log.sealer() as sealer:
+        try:
+            eventually(lambda: len(log.sql("SELECT 1 FROM pqsk_entries WHERE kind = 'seal'")) > 1)
+        finally:
+            sealer.kill()
+    key.write_bytes(old_key)
+    assert "log has ended" in admin(log.program, log.database, "restore", archive).stderr
+    assert "init --replace" in log.audit("seal", "--key", log.key, check=False).stderr
+    log.init("--replace")
+    assert "ok: " in log.verify()
+
+
+def test_verifying_needs_no_right_to_write(log):
+    log.init()
+    with tempfile.TemporaryDirectory() as folder, Path(log.program).open("rb") as program:
+        database = Path(copy(log.database.removeprefix("sqlite:"), folder))
+        database.chmod(0o444)
+        for mode in 0o555, 0o777:
+            Path(folder).chmod(mode)
+            words = ["admin", "--database", f"sqlite:{database}", "audit", "verify"]
+            # Root may write anything, and another user may be unable to reach the program by name.
+            subprocess.run(
+                [f"/proc/self/fd/{program.fileno()}", *words, log.fingerprint],
+                user="nobody" if os.geteuid() == 0 else None,
+                pass_fds=[program.fileno()],
+                env={},
+                check=True,
+            )
+            assert list(Path(folder).iterdir()) == [database]
 
 
 def test_a_terminal_is_shown_progress(log):

@@ -3,16 +3,30 @@
 import json
 import resource
 import shutil
+import signal
 import sqlite3
 import stat
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from model_key import REPOSITORY
 from pqsk.testing import ApiError, User
-from serve_rig import Postgres, admin, call, call_as, eventually, logged, ready, running
+from serve_rig import (
+    PATIENCE,
+    Postgres,
+    admin,
+    call,
+    call_as,
+    eventually,
+    keys_of,
+    logged,
+    ready,
+    running,
+)
 
 START, FINISH = "/api/login/start", "/api/login/finish"
 
@@ -134,6 +148,7 @@ def test_restoring_sqlite_after_an_accident(pqsk_user, pqsk_bin, tmp_path, accid
     assert server.database.with_name("pqsk.db-wal").stat().st_size > 0
     if accident == "copied back":
         shutil.copy(archive, server.database)
+        assert "pqsk admin restore" in admin(pqsk_bin, database, "list", check=False).stderr
     elif accident == "overwritten":
         server.database.write_bytes(b"\xff" * 100_000)
         server.database.with_name("pqsk.db-wal").write_bytes(b"\xff" * 100_000)
@@ -170,6 +185,61 @@ def test_an_archive_moves_between_the_databases(
     admin(pqsk_bin, sqlite, "restore", tmp_path / "back")
     assert User(pqsk_user.key, server, "bob").sign_in()["tier"] == "shallow"
     assert admin(pqsk_bin, sqlite, "audit").stdout == admin(pqsk_bin, postgres.url, "audit").stdout
+
+
+def test_a_restore_of_postgres_keeps_a_revocation(
+    postgres, pqsk_key, pqsk_bin, pqsk_start_server, tmp_path
+):
+    alice = User(pqsk_key, pqsk_start_server("--database", postgres.url))
+    alice.register()
+    admin(pqsk_bin, postgres.url, "backup", tmp_path / "archive")
+    admin(pqsk_bin, postgres.url, "revoke", keys_of(alice)[0]["id"])
+    restored = admin(pqsk_bin, postgres.url, "restore", tmp_path / "archive")
+    assert (restored.stdout.endswith("still hold: 1.\n"), restored.stderr) == (True, "")
+    assert json.loads(admin(pqsk_bin, postgres.url, "list", "--json").stdout)["credentials"] == []
+
+
+@pytest.fixture
+def large(pqsk_bin, tmp_path):
+    """A database of 100,000 events, with nothing beside it."""
+    path = tmp_path / "db"
+    shutil.copy(REPOSITORY / "relying_party/tests/fixtures/format-1.sqlite", path)
+    admin(pqsk_bin, f"sqlite:{path}", "list")
+    run_sql(
+        path,
+        """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
+        INSERT INTO pqsk_entries SELECT 'event', printf('%024x', i), 1, NULL, json_object(
+        'id', '', 'at', i, 'kind', 'signed_in', 'username', 'a', 'detail', hex(zeroblob(200)))
+        FROM n""",
+    )
+    return path
+
+
+def test_a_backup_is_whole_or_leaves_no_file(pqsk_bin, large):
+    folder, size = large.parent, large.stat().st_size
+    command = [pqsk_bin, "admin", "--database", f"sqlite:{large}", "backup", folder / "archive"]
+    for number in signal.SIGTERM, signal.SIGINT:
+        with running(command, folder) as process:
+            eventually(lambda: list(folder.glob("*.partial")))
+            process.send_signal(number)
+            assert process.wait(PATIENCE) == 1
+    cramped = subprocess.run(["prlimit", "--fsize=100000", *command], capture_output=True)
+    assert (cramped.returncode, cramped.stdout) == (1, b"")
+    assert [file.name for file in folder.iterdir() if not file.name.startswith("db")] == []
+
+    subprocess.run(["prlimit", f"--fsize={size * 11 // 10}", *command], check=True)
+    assert run_sql(folder / "archive", "SELECT count(*) > 100000 FROM pqsk_entries") == [(1,)]
+
+
+def test_a_long_audit_trail_is_listed_in_little_memory(pqsk_bin, large):
+    command = [pqsk_bin, "admin", "--database", f"sqlite:{large}", "audit", "--json"]
+    with running([*command, "--limit", "99500"], large.parent) as process:
+        times = [json.loads(process.stdout.readline())["at"] for _ in range(99_000)]
+        with Path(f"/proc/{process.pid}/status").open() as status:
+            [kilobytes] = (int(line.split()[1]) for line in status if line.startswith("RssAnon"))
+        times += [json.loads(line)["at"] for line in process.stdout]
+    assert times == list(range(1, 99_501))
+    assert kilobytes * 1024 < large.stat().st_size / 2
 
 
 def test_a_copy_from_the_first_release_is_restored_and_migrated(pqsk_server, pqsk_bin):

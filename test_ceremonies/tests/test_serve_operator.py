@@ -21,6 +21,11 @@ from serve_rig import PATIENCE, admin, call, call_as, connect, keys_of, logged, 
         ("--origin http://example.com", "http"),
         ("--origin https://example.com --rp-id other.example", "other.example"),
         ("--origin https://example.com --rp-id com", "top-level"),
+        ("--origin https://a.co.uk --rp-id co.uk", "use a.co.uk"),
+        ("--origin https://a.b.duckdns.org --gate-domain .DuckDNS.org", "use b.duckdns.org"),
+        ("--origin https://a.s3.amazonaws.com --gate-domain amazonaws.com", "public suffix"),
+        ("--database 'sqlite:a.db  # comment'", "comment"),
+        ("--database 'sqlite: a.db'", "space"),
         ("--origin https://*.example.com", "wildcard"),
         ("--suite sdmss-1", "sdmss-128-pure"),
         ("--post-quantum maybe", "per-account"),
@@ -37,13 +42,22 @@ from serve_rig import PATIENCE, admin, call, call_as, connect, keys_of, logged, 
     ],
 )
 def test_bad_configuration_is_named_at_start(pqsk_bin, tmp_path, arguments, cause):
-    command = [pqsk_bin, "serve", *arguments.split()]
+    command = [pqsk_bin, "serve", *shlex.split(arguments)]
     with running(command, tmp_path, PQSK_LISTEN="127.0.0.1:0") as process:
         output, errors = process.communicate(timeout=PATIENCE)
     assert (process.returncode in (1, 2), output) == (True, "")
     assert cause in errors
     assert "hunter2" not in errors
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("line", ["DATABASE=sqlite:a.db\t#b", "RP_NAME=A # b", "AUDIT_KEY=a #b"])
+def test_a_comment_does_not_become_part_of_a_setting(pqsk_bin, tmp_path, line):
+    name, value = line.split("=")
+    environment = {"PQSK_LISTEN": "127.0.0.1:0", f"PQSK_{name}": value}
+    with running([pqsk_bin, "serve"], tmp_path, **environment) as process:
+        assert "comment" in process.communicate(timeout=PATIENCE)[1]
+    assert (process.returncode, list(tmp_path.iterdir())) == (1, [])
 
 
 def test_the_environment_configures_it(pqsk_bin, tmp_path):

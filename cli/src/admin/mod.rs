@@ -69,7 +69,7 @@ enum Command {
     Audit(audit::Args),
     /// Save the whole database in a new file, while the server runs or not
     Backup { file: PathBuf },
-    /// Replace the whole database by what `backup` saved, and end all sessions, links and ceremonies
+    /// Go back to what `backup` saved, but for later removals and suspensions; end all sessions and links
     Restore { file: PathBuf },
 }
 
@@ -97,12 +97,7 @@ async fn open_and_execute(Args { database, command }: Args) -> Result<()> {
         // The database may be missing or damaged.
         Command::Restore { file } => archive::restore(&database, &file, out).await,
         // Opening the accounts would migrate them, and an archive is wanted before that.
-        Command::Backup { file } => {
-            with_store(&database, async |store| {
-                archive::backup(store, &file, out).await
-            })
-            .await
-        }
+        Command::Backup { file } => archive::backup(&database, &file, out).await,
         Command::Audit(audit::Args {
             command: Some(command),
             username,

@@ -20,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub(crate) use self::args::Args;
 use self::args::Limits;
 pub(crate) use self::log::start_plain as start_log;
+use crate::settings::check_shared;
 
 pub(crate) fn run(args: Args) -> Result<()> {
     let _flush_on_exit = log::start(&args.monitoring);
@@ -35,6 +36,12 @@ async fn serve(args: Args) -> Result<()> {
         None => None,
     };
     let config = args.config(address.port())?;
+    check_shared("--rp-id", &config.rp_id, &config.origins)?;
+    if let Some(domain) = &args.applications.gate_domain {
+        let guarded = args.applications.gate_origins().flat_map(str::parse);
+        let origins = Vec::from_iter(config.origins.iter().cloned().chain(guarded));
+        check_shared("--gate-domain", domain, &origins)?;
+    }
     log::policy(&config, &args.limits);
     let origin = config.origins[0].as_str().trim_end_matches('/').to_owned();
     let applications = &args.applications;

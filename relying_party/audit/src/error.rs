@@ -57,6 +57,11 @@ pub enum Error {
     Signing(String),
     #[error("line {line} of the export is not usable: {reason}")]
     Export { line: u64, reason: String },
+    #[error(
+        "the export holds seals and no events, so it shows nothing about them. Ask for a whole \
+         export, or pass --seals-only to check the seals alone"
+    )]
+    NoEvents,
     #[error("the checkpoint is not usable: {0}")]
     Checkpoint(String),
 }

@@ -24,3 +24,7 @@ pub use export::export;
 pub use key::{Fingerprint, Scheme};
 pub use sealer::{Sealer, init};
 pub use verify::{Check, Checkpoint, Fault, Progress, Report, verify, verify_export};
+
+/// No seal expires sooner than this, whatever the retention. Whoever takes a key that is older could
+/// pass all its seals off as expired, and a key lasts a week at most while its sealer runs.
+const SEAL_LIFE: std::time::Duration = std::time::Duration::from_secs(30 * 24 * 60 * 60);

@@ -13,7 +13,7 @@ use crate::clock::{Baseline, Now};
 use crate::key::Signer;
 use crate::state::{Batch, State, StateFile};
 use crate::trail::{Backlog, Trail};
-use crate::{Error, Fingerprint, Scheme};
+use crate::{Error, Fingerprint, SEAL_LIFE, Scheme};
 
 const POLL: Duration = Duration::from_secs(1);
 /// The seconds between seals while there are only sign-ins, and while there is nothing.
@@ -67,11 +67,15 @@ impl<S: Store> Sealer<S> {
         Self::open_on(store, folder, Box::new(RealDisk))
     }
 
-    /// Deletes the seals of keys that are older than this, except each key's last and seal 0.
+    /// Deletes the seals of keys that are older than this and than 30 days, except each key's last
+    /// and seal 0.
     #[must_use]
-    pub fn retention(mut self, retention: Option<Duration>) -> Self {
-        self.retention = retention;
-        self
+    pub fn retention(self, retention: Option<Duration>) -> Self {
+        self.prune_after(retention.map(|retention| retention.max(SEAL_LIFE)))
+    }
+
+    pub(crate) fn prune_after(self, retention: Option<Duration>) -> Self {
+        Self { retention, ..self }
     }
 
     /// Seals even if the clock has jumped ahead, or is more than a day past the last seal.
@@ -119,14 +123,14 @@ impl<S: Store> Sealer<S> {
         Ok(Self::new(Trail(store), file, state))
     }
 
-    /// Replaces any log by seal 0 of a new one.
+    /// Replaces any log by seal 0 of a new one. No seal is deleted before the new key is saved.
     pub(crate) async fn begin(
         trail: Trail<S>,
         file: StateFile,
         signer: Signer,
         now: Now,
     ) -> Result<Self, Error> {
-        trail.reset().await?;
+        trail.mark_all().await?;
         let backlog = trail.backlog().await?;
         let batch = Batch {
             seconds: now.wall,
@@ -134,6 +138,12 @@ impl<S: Store> Sealer<S> {
             seed: &seed(),
         };
         let mut sealer = Self::new(trail, file, State::first(&signer, batch)?);
+        sealer.file.save(&sealer.state)?;
+        if sealer.trail.has_log().await? {
+            sealer.trail.delete_log().await?;
+            // The old log's sealer may have been at work until now.
+            sealer.trail.mark_all().await?;
+        }
         sealer.settle(&backlog).await?;
         Ok(sealer)
     }

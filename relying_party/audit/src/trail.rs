@@ -6,8 +6,9 @@
 //! | `unsealed` | that ID, inverted | whether the event is `routine`; written with it |
 //! | `seal` | its number, in 16 hex digits | its bytes in hex, as a JSON string |
 //! | `seal_key` | `first` | the first key, likewise |
+//! | `seal_key` | `ended` | left by a restore that took seals away |
 
-use pqsk_rp::store::kind::{EVENT, FIRST_SEAL_KEY, SEAL, SEAL_KEY, UNSEALED};
+use pqsk_rp::store::kind::{ENDED_LOG, EVENT, FIRST_SEAL_KEY, SEAL, SEAL_KEY, UNSEALED};
 use pqsk_rp::store::{Change, Entry as Row, Store};
 
 use crate::Error;
@@ -78,6 +79,9 @@ impl<S: Store> Trail<S> {
     /// Whether the newest seal is the state's, or the one before it. Any other is an error.
     pub(crate) async fn has(&self, state: &State) -> Result<bool, Error> {
         let number = state.last.number;
+        if self.0.get(SEAL_KEY, ENDED_LOG).await?.is_some() {
+            return Err(Error::Diverged(number));
+        }
         let after = number.checked_sub(2).map(seal_key).unwrap_or_default();
         let rows = self.0.list(SEAL, &after, 3).await?;
         let newest = rows.last().map(|row| (row.key.as_str(), bytes(row)));
@@ -139,14 +143,17 @@ impl<S: Store> Trail<S> {
     }
 
     pub(crate) async fn has_log(&self) -> Result<bool, Error> {
-        Ok(self.0.get(SEAL_KEY, FIRST_SEAL_KEY).await?.is_some()
+        Ok(!self.0.list(SEAL_KEY, "", 1).await?.is_empty()
             || !self.0.list(SEAL, "", 1).await?.is_empty())
     }
 
-    /// Deletes any log, and marks every event as unsealed.
-    pub(crate) async fn reset(&self) -> Result<(), Error> {
+    pub(crate) async fn delete_log(&self) -> Result<(), Error> {
         self.delete_between(SEAL, "", None).await?;
-        self.delete_between(SEAL_KEY, "", None).await?;
+        self.delete_between(SEAL_KEY, "", None).await
+    }
+
+    /// Marks every event as unsealed.
+    pub(crate) async fn mark_all(&self) -> Result<(), Error> {
         let mut page = self.0.list(EVENT, "", PAGE).await?;
         while let Some(last) = page.last() {
             let mut marks = Vec::new();

@@ -193,6 +193,12 @@ pub enum ConfigError {
     /// This attestation root, counting from 1, cannot be read.
     #[error("attestation root number {0} is not a valid X.509 certificate")]
     Root(usize),
+    /// The attestation roots hold a block that is no certificate, or is cut. This is its marker.
+    #[error(
+        "the attestation roots hold a line {0:?} outside any whole CERTIFICATE block; remove that \
+         block, or convert it with `openssl x509`"
+    )]
+    OtherBlock(String),
     /// No attestation could ever lead to this root.
     #[error("the attestation root {subject:?} can never match, as {problem}")]
     UnusableRoot {

@@ -92,6 +92,8 @@ event_kinds! {
     AccountDeleted = "account_deleted",
     /// An account was given another name. The event is recorded under both.
     AccountRenamed = "account_renamed",
+    /// A restore kept removals or limits that are newer than its archive. The event has no user name.
+    Restored = "restored",
     /// An account was signed out everywhere.
     SessionsEnded = "sessions_ended",
     /// A registration was refused, as its attestation ticket was spent or revoked. The name is the
@@ -147,7 +149,12 @@ impl Accounts {
         let after = after.unwrap_or_default();
         let Some(name) = username.map(Username::parse).transpose()? else {
             let events = self.db.list(after, limit).await?;
-            return Ok(events.into_iter().map(Stored::into_inner).collect());
+            // The next page goes by the ID, so a false one could hide other events.
+            let under_its_key = |event: Stored<Event>| Event {
+                id: event.key.clone(),
+                ..event.into_inner()
+            };
+            return Ok(events.into_iter().map(under_its_key).collect());
         };
         let mut events = self.events_of(&name.key, after, "~", limit).await?;
         let account = self.db.find::<Account>(&name.key).await?;

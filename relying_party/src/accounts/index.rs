@@ -68,6 +68,26 @@ impl Document for Retired {
     const KIND: &str = kind::RETIRED;
 }
 
+/// Says that a credential or an account was removed, so that no restore brings it back. It never
+/// expires. Its key is that ID, a space, and the ID of the event.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Removal {}
+
+impl Document for Removal {
+    const KIND: &str = kind::REMOVAL;
+}
+
+impl Removal {
+    pub(crate) fn key(id: &str, event: &Event) -> String {
+        format!("{id} {}", event.id)
+    }
+
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn id(key: &str) -> &str {
+        key.split_once(' ').map_or(key, |(id, _)| id)
+    }
+}
+
 /// Which account has the [user ID](crate::AccountInfo::user_id) that is the key.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct UserId {

@@ -3,6 +3,8 @@
 mod actor;
 mod admins;
 pub(crate) mod audit;
+#[cfg(feature = "sqlite")]
+mod carry;
 mod change;
 pub(crate) mod format;
 mod import;
@@ -23,11 +25,13 @@ pub use self::actor::Actor;
 pub use self::audit::{Event, EventKind};
 pub use self::change::AccountChange;
 pub use self::import::ImportedCredential;
-use self::index::UserId;
+use self::index::{Removal, UserId};
 pub use self::info::{AccountInfo, CredentialInfo, Health, SignIn};
 use self::model::{Account, Credential, Enrolment, Owner};
 use self::names::Username;
 pub use self::names::group_name;
+#[cfg(feature = "sqlite")]
+pub use self::restore::Restored;
 use crate::database::{Database, Document, Stored, Transaction, transact};
 use crate::store::Store;
 use crate::{Config, Error, Result, Token};
@@ -256,7 +260,8 @@ impl Accounts {
             self.db.discard::<Owner>(tx, &credential.id()).await?;
         }
         let detail = "the account was deleted";
-        self.audit(tx, EventKind::AccountDeleted, &account.name, None, detail);
+        let event = Event::new(EventKind::AccountDeleted, &account.name, None, detail);
+        self.note_removal(tx, &account.user_id(), event);
         Ok(())
     }
 
@@ -344,8 +349,14 @@ impl Accounts {
         roster.stage(tx);
         self.db.discard::<Owner>(tx, &credential.id()).await?;
         let detail = format!("a key for {} was {kind}", credential.algorithm);
-        self.audit(tx, kind, &account.name, Some(&credential.id()), &detail);
+        let event = Event::new(kind, &account.name, Some(&credential.id()), &detail);
+        self.note_removal(tx, &credential.id(), event);
         Ok(())
+    }
+
+    fn note_removal(&self, tx: &mut Transaction, id: &str, event: Event) {
+        tx.insert(&Removal::key(id, &event), &Removal {}, None);
+        tx.record(self.sign(event));
     }
 }
 

@@ -20,6 +20,7 @@ kinds! {
     OIDC_KEYS = "oidc_keys",
     OWNER = "owner",
     PROBE = "probe",
+    REMOVAL = "removal",
     RETIRED = "retired",
     SEAL = "seal",
     SEAL_KEY = "seal_key",
@@ -32,5 +33,7 @@ kinds! {
     USER_ID = "user_id",
 }
 
-/// The key of the one [`SEAL_KEY`] entry.
+/// The key of the [`SEAL_KEY`] entry that holds a log's first key.
 pub const FIRST_SEAL_KEY: &str = "first";
+/// The key of the one that says that a restore has ended that log.
+pub const ENDED_LOG: &str = "ended";

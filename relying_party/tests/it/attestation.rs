@@ -185,6 +185,16 @@ fn roots_are_read_as_people_save_them() {
     ] {
         assert_eq!(read(&saved).unwrap(), read(ROOT).unwrap());
     }
+    for (other, named) in [
+        (ROOT.replace("CERT", "TRUSTED CERT"), "BEGIN TRUSTED"),
+        (ROOT.replace("CERTIFICATE", "PKCS7"), "BEGIN PKCS7"),
+        (ROOT.replace("-----", "\u{2014}"), "BEGIN CERTIFICATE"),
+        (ROOT[30..].to_owned(), "END CERTIFICATE"),
+    ] {
+        for file in [format!("{ROOT}{other}"), format!("{other}{ROOT}")] {
+            assert!(read(&file).unwrap_err().contains(named), "{named}");
+        }
+    }
     assert!(read("").unwrap_err().contains("BEGIN CERTIFICATE"));
     assert!(
         read(&format!("{ROOT}{}", &ROOT[..200]))

@@ -1,6 +1,8 @@
 //! The relying party, tested through its public interface.
 
 mod accounts;
+#[cfg(feature = "sqlite")]
+mod archives;
 mod attestation;
 mod captures;
 mod certificates;

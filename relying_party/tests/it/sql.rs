@@ -238,7 +238,12 @@ mod sqlite {
 
 #[cfg(feature = "postgres")]
 mod postgres_server {
+    use std::sync::Arc;
+
+    use futures_util::future::{join_all, try_join_all};
     use sqlx::{AssertSqlSafe, Connection, PgConnection};
+    use tokio::net::{TcpListener, TcpStream};
+    use tokio::sync::Notify;
 
     use super::*;
     use crate::site::{Site, code};
@@ -304,6 +309,62 @@ mod postgres_server {
         SqlStore::open(&schema.url).await.unwrap();
         schema.run(NEWER.into()).await;
         assert!(refusal(&schema.url).await.contains("has format 2"));
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs PostgreSQL at PQSK_TEST_POSTGRES"]
+    async fn silent_connections_are_replaced() {
+        let schema = Schema::new().await;
+        let mut url = pqsk_rp::Url::parse(&schema.url).unwrap();
+        let server = url.socket_addrs(|| Some(5432)).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        url.set_host(Some("127.0.0.1")).unwrap();
+        url.set_port(Some(listener.local_addr().unwrap().port()))
+            .unwrap();
+        // A proxy whose open connections stay open, and pass nothing more, once they are told.
+        let silence = Arc::new(Notify::new());
+        let told = silence.clone();
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let (mut far, told) =
+                    (TcpStream::connect(&server[..]).await.unwrap(), told.clone());
+                tokio::spawn(async move {
+                    tokio::select! {
+                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                        () = told.notified() => std::future::pending().await,
+                    }
+                });
+            }
+        });
+        let store = SqlStore::open(url.as_str()).await.unwrap();
+        let busy = || try_join_all((0..16).map(|_| store.get("k", "k")));
+        for _ in 0..20 {
+            busy().await.unwrap();
+        }
+        silence.notify_waiters();
+        let calls = join_all((0..16).map(|_| store.get("k", "k"))).await;
+        assert!(calls.iter().any(Result::is_err));
+        busy().await.unwrap();
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    #[ignore = "needs PostgreSQL at PQSK_TEST_POSTGRES"]
+    async fn a_locked_account_holds_up_nobody_else() {
+        let ([store, _], schema) = open().await;
+        let site = Site::on(store, |_| {}).await;
+        let (_, alice) = site.user("alice", crate::key::SD_MSS).await;
+        let (mut key, _) = site.user("bob", crate::key::SD_MSS).await;
+        let mut holder = PgConnection::connect(&schema.url).await.unwrap();
+        let lock = "BEGIN; SELECT FROM pqsk_entries WHERE key = 'alice' FOR UPDATE";
+        sqlx::raw_sql(lock).execute(&mut holder).await.unwrap();
+        let relabel = |_| site.accounts().rename("alice", &alice.credential_id, "new");
+        let (writes, ()) = tokio::join!(try_join_all((0..30).map(relabel)), async {
+            for _ in 0..5 {
+                assert_eq!(code(site.login("bob", &mut key).await), "ok");
+            }
+            holder.close().await.unwrap();
+        });
+        writes.unwrap();
     }
 
     #[tokio::test(flavor = "multi_thread")]

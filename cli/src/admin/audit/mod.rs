@@ -2,12 +2,15 @@
 
 pub(super) mod sealed;
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 
 use anyhow::Result;
-use pqsk_rp::Accounts;
+use pqsk_rp::{Accounts, Event};
 
 use super::{Quoted, time};
+
+/// How many events are held at a time.
+const PAGE: u32 = 1000;
 
 #[derive(clap::Args)]
 #[command(disable_help_subcommand = true)]
@@ -29,14 +32,28 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, accounts: &Accounts, out: &mut impl Write) -> Result<()> {
     let username = args.username.as_deref().or(args.user.as_deref());
-    for event in accounts.events(username, None, args.limit).await? {
-        if args.json {
-            writeln!(out, "{}", serde_json::to_string(&event)?)?;
+    let (mut out, mut after, mut left) = (BufWriter::new(out), None, args.limit);
+    while let wanted @ 1.. = left.min(PAGE) {
+        let mut page = accounts.events(username, after.as_deref(), wanted).await?;
+        print(&page, args.json, &mut out)?;
+        let Some(last) = page.pop() else { break };
+        (after, left) = (Some(last.id), left - wanted);
+    }
+    Ok(out.flush()?)
+}
+
+fn print(events: &[Event], json: bool, out: &mut impl Write) -> Result<()> {
+    for event in events {
+        if json {
+            writeln!(out, "{}", serde_json::to_string(event)?)?;
         } else {
             let (at, kind, name) = (time(event.at), event.kind, Quoted(&event.username));
             let id = event.credential_id.as_deref().unwrap_or("-");
-            let by = event.actor.map(|actor| format!(" (by {})", Quoted(&actor)));
-            let detail = event.detail + &by.unwrap_or_default();
+            let by = event
+                .actor
+                .as_ref()
+                .map(|actor| format!(" (by {})", Quoted(actor)));
+            let detail = event.detail.clone() + &by.unwrap_or_default();
             writeln!(out, "{at}  {kind:16}  {id:32}  {name}  {detail}")?;
         }
     }

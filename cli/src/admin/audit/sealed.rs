@@ -14,6 +14,7 @@ use pqsk_audit::{Check, Checkpoint, Progress, Report, Sealer};
 use pqsk_client::Fingerprint;
 use pqsk_rp::Accounts;
 
+use crate::admin::archive::reading;
 use crate::admin::{time, with_store};
 use crate::settings::{long_time, short_time};
 
@@ -29,7 +30,7 @@ pub(in crate::admin) enum Command {
         /// What signs the seals
         #[arg(long, value_enum, default_value_t, ignore_case = true)]
         scheme: Scheme,
-        /// First delete the seals of an older log, and any key in the folder
+        /// Replace any key in the folder, and then delete the seals of an older log
         #[arg(long)]
         replace: bool,
     },
@@ -38,7 +39,7 @@ pub(in crate::admin) enum Command {
         /// The folder that `init` wrote
         #[arg(long, value_name = "DIR")]
         key: PathBuf,
-        /// Delete seals that are older than this [default: keep them all]
+        /// Delete seals that are older than this, and than 30 days [default: keep them all]
         #[arg(long, value_name = "TIME", value_parser = long_time)]
         retention: Option<Duration>,
         /// Seal though the clock has jumped ahead, or the last seal is over a day old
@@ -71,6 +72,9 @@ pub(in crate::admin) struct Verify {
     /// Check this export in place of the database
     #[arg(long, value_name = "EXPORT")]
     file: Option<PathBuf>,
+    /// Accept an export that has no events, and so vouches for none
+    #[arg(long, requires = "file")]
+    seals_only: bool,
     /// Require the newest seal that the last run saw, and on success save the present one here
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
@@ -127,7 +131,7 @@ pub(in crate::admin) async fn run(command: Command, database: &str) -> Result<()
             .await
         }
         Command::Export { seals_only } => {
-            with_store(database, async |store| {
+            reading(database, async |store| {
                 let out = BufWriter::new(stdout());
                 Ok(pqsk_audit::export(store.clone(), !seals_only, out).await?)
             })
@@ -140,6 +144,7 @@ pub(in crate::admin) async fn run(command: Command, database: &str) -> Result<()
 async fn verify(args: Verify, database: &str) -> Result<()> {
     let mut check = Check::new(args.fingerprint.into());
     (check.max_age, check.retention) = (args.max_age, args.retention);
+    check.seals_only = args.seals_only;
     if let Some(path) = &args.checkpoint {
         let context = || format!("cannot read {}", path.display());
         check.checkpoint = read_checkpoint(path).with_context(context)?;
@@ -154,7 +159,7 @@ async fn verify(args: Verify, database: &str) -> Result<()> {
             pqsk_audit::verify_export(file, &check, observe).map_err(anyhow::Error::from)
         }
         None => {
-            with_store(database, async |store| {
+            reading(database, async |store| {
                 Ok(pqsk_audit::verify(store.clone(), &check, observe).await?)
             })
             .await

@@ -117,7 +117,11 @@ async fn an_export_of_seals_alone_verifies_and_vouches_for_no_event() {
     let (mut log, mut file) = (Log::new(short_signer()).await, Vec::new());
     log.grow(&mut log.sealer(), 2).await;
     export(log.store.clone(), false, &mut file).await.unwrap();
-    let report = verify_export(&file[..], &log.check(), drop).unwrap();
+    let mut asked = log.check();
+    let unasked = verify_export(&file[..], &asked, drop);
+    assert!(matches!(unasked, Err(Error::NoEvents)));
+    asked.seals_only = true;
+    let report = verify_export(&file[..], &asked, drop).unwrap();
     assert_eq!((report.checkpoint.number, report.sealed_events), (2, None));
 
     let foreign = Check {

@@ -112,6 +112,7 @@ impl Log {
     fn check(&self) -> Check {
         Check {
             now: self.now.wall,
+            seal_life: std::time::Duration::ZERO,
             ..Check::new(self.fingerprint)
         }
     }

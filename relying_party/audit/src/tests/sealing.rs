@@ -169,6 +169,23 @@ async fn init_seals_all_earlier_events_and_replaces_a_log_only_when_told_to() {
 }
 
 #[tokio::test]
+async fn a_new_key_that_cannot_be_saved_leaves_the_old_log_going() {
+    let mut log = Log::new(short_signer()).await;
+    log.grow(&mut log.sealer(), 2).await;
+    let full = Failing {
+        steps_left: Arc::new(1.into()),
+        store: log.store.clone(),
+        shown: Arc::default(),
+    };
+    let file = StateFile::open(log.folder.path(), true, Box::new(full)).unwrap();
+    let [signer, _] = signers();
+    let begun = Sealer::begin(Trail(log.store.clone()), file, signer, log.now).await;
+    assert!(matches!(begun, Err(Error::File(_))));
+    log.grow(&mut log.sealer(), 1).await;
+    assert_eq!((log.seals().await.len(), log.verdict().await), (4, "ok"));
+}
+
+#[tokio::test]
 async fn a_restored_database_or_key_stops_the_sealer() {
     let mut log = Log::new(short_signer()).await;
     let path = log.folder.path().join("sealer");
@@ -208,7 +225,7 @@ async fn a_restored_database_or_key_stops_the_sealer() {
 async fn a_clock_that_jumps_ahead_neither_seals_nor_prunes() {
     let mut log = Log::new(short_signer()).await;
     let retention = Some(Duration::from_secs(3600));
-    let mut sealer = log.sealer().retention(retention);
+    let mut sealer = log.sealer().prune_after(retention);
     log.grow(&mut sealer, 5).await;
     log.event(false).await;
     let ahead = |now: Now, by| Now {
@@ -220,7 +237,7 @@ async fn a_clock_that_jumps_ahead_neither_seals_nor_prunes() {
         Err(Error::ClockAhead { .. })
     ));
     drop(sealer);
-    let mut sealer = log.sealer().retention(retention);
+    let mut sealer = log.sealer().prune_after(retention);
     assert!(matches!(
         sealer.step(ahead(log.now, 86_401)).await,
         Err(Error::ClockAhead { .. })
@@ -244,7 +261,7 @@ async fn a_clock_that_jumps_ahead_neither_seals_nor_prunes() {
         log.now.wall
     );
     drop(sealer);
-    let mut sealer = log.sealer().retention(retention).accept_clock(true);
+    let mut sealer = log.sealer().prune_after(retention).accept_clock(true);
     sealer.step(log.wait(86_401)).await.unwrap();
     assert_eq!(log.seals().await, [0, 3, 4, 5, 6, 7]);
 }
@@ -254,7 +271,7 @@ async fn keys_roll_over_and_old_ones_expire() {
     for signer in signers() {
         let leaves = signer.key.leaves();
         let mut log = Log::new(signer).await;
-        let mut sealer = log.sealer().retention(Some(Duration::from_secs(150)));
+        let mut sealer = log.sealer().prune_after(Some(Duration::from_secs(150)));
         let keys = log.grow(&mut sealer, leaves as usize + 2).await;
         let expected = [0, leaves - 1, leaves, leaves + 1, leaves + 2];
         assert_eq!(log.seals().await, expected);

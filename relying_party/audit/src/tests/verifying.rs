@@ -60,11 +60,12 @@ async fn every_known_case_gets_its_verdict() {
             digest: bytes(&case["checkpoint"][1]).try_into().unwrap(),
         });
         let check = Check {
-            fingerprint: first_key.fingerprint(),
             checkpoint,
             max_age: Duration::from_secs(setting("maxAge")),
             retention: Duration::from_secs(setting("retention")),
             now: setting("now"),
+            seal_life: Duration::ZERO,
+            ..Check::new(first_key.fingerprint())
         };
         let verdict = verdict(&store, &check).await;
         assert_eq!(
@@ -228,6 +229,21 @@ async fn a_jump_may_pass_only_a_checkpoint_that_has_expired() {
         };
         assert_eq!(name(&verdict(&log.store, &check).await), expected);
     }
+}
+
+#[tokio::test]
+async fn no_retention_is_short_enough_to_hide_a_young_key() {
+    let mut log = Log::new(short_signer()).await;
+    let retention = Duration::from_secs(60);
+    let mut sealer = log.sealer().retention(Some(retention));
+    log.grow(&mut sealer, 9).await;
+    assert_eq!(log.seals().await, Vec::from_iter(0..10));
+    put_seal(&log.store, 5, None).await;
+    let mut check = Check::new(log.fingerprint);
+    (check.retention, check.now) = (retention, log.now.wall);
+    assert_eq!(name(&verdict(&log.store, &check).await), "missing_seal");
+    (check.now, check.max_age) = (check.now + SEAL_LIFE.as_secs(), 2 * SEAL_LIFE);
+    assert_eq!(name(&verdict(&log.store, &check).await), "ok");
 }
 
 #[tokio::test]

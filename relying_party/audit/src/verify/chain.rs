@@ -45,7 +45,7 @@ impl Chain {
         }
         let settles_at = self.settled.map_or(0, |s| self.key.last_seal(s.number + 1));
         let body = Body::verify(seal, number, self.key);
-        let is_expired = |body: &Body| body.seconds <= check.horizon();
+        let is_expired = |body: &Body| body.seconds <= check.seal_horizon();
         let jumps = number == settles_at && number > 0 && body.as_ref().is_some_and(is_expired);
         let verdict = match (jumps, self.held.take()) {
             (true, _) => self.jump(number, body, check),

@@ -20,7 +20,7 @@ use crate::clock::{Now, SKEW};
 use crate::key::PublicKey;
 use crate::seal::{Entry, EventId};
 use crate::trail::{Record, Trail};
-use crate::{Error, Fingerprint, export};
+use crate::{Error, Fingerprint, SEAL_LIFE, export};
 
 /// What a log is held to.
 #[derive(Clone, Debug)]
@@ -34,8 +34,11 @@ pub struct Check {
     pub max_age: Duration,
     /// Seals and events that are older may have been deleted. At first 399 days.
     pub retention: Duration,
+    /// Whether an export without events will do. At first it will not.
+    pub seals_only: bool,
     /// The time, in seconds since 1970.
     pub now: u64,
+    pub(crate) seal_life: Duration,
 }
 
 /// What a verifier is doing.
@@ -87,7 +90,10 @@ pub fn verify_export(
 ) -> Result<Report, Error> {
     let mut verifier = Verifier::new(check, observe)?;
     let with_events = export::read(file, |record| verifier.take(record))?;
-    verifier.finish(with_events)
+    let report = verifier.finish(with_events)?;
+    (with_events || check.seals_only)
+        .then_some(report)
+        .ok_or(Error::NoEvents)
 }
 
 impl Check {
@@ -98,12 +104,22 @@ impl Check {
             checkpoint: None,
             max_age: Duration::from_secs(30 * 60),
             retention: Duration::from_secs(399 * 24 * 60 * 60),
+            seals_only: false,
             now: Now::read().wall,
+            seal_life: SEAL_LIFE,
         }
     }
 
     fn horizon(&self) -> u64 {
         self.now.saturating_sub(self.retention.as_secs())
+    }
+
+    /// The horizon for seals. A recent checkpoint does the work of [`SEAL_LIFE`].
+    fn seal_horizon(&self) -> u64 {
+        match self.checkpoint {
+            Some(seen) if seen.seconds > self.horizon() => self.horizon(),
+            _ => (self.horizon()).min(self.now.saturating_sub(self.seal_life.as_secs())),
+        }
     }
 
     fn is_too_long(&self, from: u64, to: u64) -> bool {

@@ -28,9 +28,16 @@ impl TrustAnchor {
     }
 
     /// Trusts every certificate in a PEM file, however an editor or a mail has wrapped its lines.
+    /// Refuses a file that has any other block.
     pub fn from_pem(pem: &str) -> Result<Vec<Self>, ConfigError> {
         const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
         const END: &str = "-----END CERTIFICATE-----";
+        for (number, piece) in pem.split(BEGIN).enumerate() {
+            let after_end = piece.split_once(END).map_or("", |(_, rest)| rest);
+            if let Some(marker) = marker(if number == 0 { piece } else { after_end }) {
+                return Err(ConfigError::OtherBlock(marker));
+            }
+        }
         if !pem.contains(BEGIN) {
             return Err(ConfigError::NoRoot);
         }
@@ -95,6 +102,16 @@ impl TrustAnchor {
             models: None,
         })
     }
+}
+
+/// The words of the first line in `text` that begins or ends a block, even if it is mangled.
+fn marker(text: &str) -> Option<String> {
+    let text = text.to_ascii_uppercase();
+    let signs = ["--BEGIN", "--END", "- BEGIN", "BEGIN CERTIFICATE"];
+    let start = signs.iter().filter_map(|sign| text.find(sign)).min()?;
+    let words = text[start..].trim_start_matches(['-', ' ']).chars();
+    let words = words.take_while(|&c| c.is_ascii_alphanumeric() || c == ' ');
+    Some(words.take(40).collect())
 }
 
 fn unusable(certificate: &Certificate, problem: &'static str) -> ConfigError {

@@ -3,6 +3,8 @@
 #[cfg(feature = "sqlite")]
 pub(crate) mod archive;
 #[cfg(feature = "postgres")]
+mod pool;
+#[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "postgres")]
 mod postgres_url;
@@ -87,6 +89,16 @@ impl SqlStore {
     /// tools, where a mistyped path should not look like a site without users.
     pub async fn open_existing(url: &str) -> Result<Self, StoreError> {
         Self::connect(url.trim(), false).await
+    }
+
+    /// Like [`open_existing`](Self::open_existing), for a tool that only reads. It needs no right to
+    /// write the database or its folder.
+    pub async fn open_to_read(url: &str) -> Result<Self, StoreError> {
+        #[cfg(feature = "sqlite")]
+        if let Some(place) = url.trim().strip_prefix("sqlite:") {
+            return sqlite::open_to_read(place).await;
+        }
+        Self::open_existing(url).await
     }
 
     /// Waits for the calls under way, and closes the connections of every clone.

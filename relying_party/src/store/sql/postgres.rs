@@ -1,16 +1,17 @@
 //! The PostgreSQL driver. A read of several entries is one statement, and so is a commit.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use sqlx::postgres::{PgConnection, PgPool, PgPoolOptions, PgRow};
+use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, QueryBuilder, Row};
 
 #[cfg(feature = "sqlite")]
 use super::archive;
+use super::pool::Pool;
 use super::{
-    Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, in_time, postgres_url, upgrade,
+    Change, Entry, Fallible, LIST, SELECT, VERSION, failed, in_time, postgres_url, upgrade,
 };
+use crate::store::kind::ACCOUNT;
 
 /// Sets how long a commit waits, for the session or with `true` for the transaction. A commit that
 /// a crash undoes would let one signature be accepted twice. Only `remote_apply` waits for more.
@@ -27,9 +28,10 @@ macro_rules! durably {
 
 /// What each connection needs, whatever the server's defaults are or become. A stricter isolation
 /// would turn each lost race into an error, and a replica that freezes must not keep its locks.
+/// A statement whose caller has given up must not wait for a lock for ever.
 const SESSION: &str = concat!(
     "SET default_transaction_isolation = 'read committed';
-    SET idle_in_transaction_session_timeout = '30s'; SELECT ",
+    SET idle_in_transaction_session_timeout = '30s'; SET lock_timeout = '12s'; SELECT ",
     durably!(false)
 );
 
@@ -55,28 +57,14 @@ const CONFLICTS: [&str; 3] = ["22P02", "40001", "40P01"];
 /// The most changes or reads in one statement.
 const AT_ONCE: usize = 32;
 
-const CONNECTIONS: u32 = 10;
-/// A connection that has rested this long is tested before use, in case the server has restarted.
-const RESTED: Duration = Duration::from_millis(500);
-
-pub(super) struct Postgres(PgPool);
+pub(super) struct Postgres(Arc<Pool>);
 
 pub(super) async fn open(url: &str) -> Fallible<Arc<Postgres>> {
     let options = postgres_url::parse(url, |name| std::env::var(name).ok())?;
     // A pool would try again until its time ran out, and then hide the cause.
     let first = async { inspect(options.connect().await?).await };
     in_time(async { first.await.map_err(failed) }).await?;
-    let pool = (PgPoolOptions::new().max_connections(CONNECTIONS))
-        .acquire_timeout(WAIT)
-        .test_before_acquire(false)
-        .after_connect(|connection, _| {
-            Box::pin(async move { connection.execute(SESSION).await.map(drop) })
-        })
-        .before_acquire(|connection, about| {
-            Box::pin(async move { Ok(about.idle_for < RESTED || connection.ping().await.is_ok()) })
-        })
-        .connect_lazy_with(options);
-    Ok(Arc::new(Postgres(pool)))
+    Ok(Arc::new(Postgres(Pool::new(options, SESSION))))
 }
 
 impl Postgres {
@@ -92,8 +80,9 @@ impl Postgres {
                 each.push_unseparated(" AND key = ")
                     .push_bind_unseparated(key);
             }
-            let rows = sql.build().try_map(entry).fetch_all(&self.0);
-            entries.extend(rows.await.map_err(failed)?);
+            let mut lease = self.0.lease().await?;
+            let rows = sql.build().try_map(entry).fetch_all(&mut *lease).await;
+            entries.extend(lease.end(rows)?);
         }
         Ok(entries)
     }
@@ -101,29 +90,44 @@ impl Postgres {
     pub(super) async fn list(&self, kind: &str, after: &str, limit: u32) -> Fallible<Vec<Entry>> {
         let list = sqlx::query(LIST).bind(kind).bind(after);
         let list = list.bind(i64::from(limit)).try_map(entry);
-        list.fetch_all(&self.0).await.map_err(failed)
+        let mut lease = self.0.lease().await?;
+        let rows = list.fetch_all(&mut *lease).await;
+        lease.end(rows)
     }
 
     pub(super) async fn commit(&self, changes: &[Change]) -> Fallible<bool> {
+        let mut places = changes.iter().map(|change| match change {
+            Change::Insert(entry) | Change::Replace { entry, .. } => (&entry.kind, &entry.key),
+            Change::Delete { kind, key, .. } => (kind, key),
+        });
+        // An account is what many commits wait for, if anything is.
+        let account = places.clone().find(|(kind, _)| *kind == ACCOUNT);
+        let Some((kind, key)) = account.or(places.next()) else {
+            return Ok(true);
+        };
+        let _turn = self.0.turn(kind, key).await?;
+        let mut lease = self.0.lease().await?;
         let committed = async {
             if changes.len() <= AT_ONCE {
-                return write(changes).build().execute(&self.0).await.map(drop);
+                return write(changes).build().execute(&mut *lease).await.map(drop);
             }
-            let mut tx = self.0.begin_with(BEGIN).await?;
+            let mut tx = lease.begin_with(BEGIN).await?;
             for changes in changes.chunks(AT_ONCE) {
-                write(changes).build().execute(&mut *tx).await?;
+                if let Err(error) = write(changes).build().execute(&mut *tx).await {
+                    return tx.rollback().await.and(Err(error));
+                }
             }
             tx.commit().await
         };
-        match committed.await {
-            Ok(()) => Ok(true),
+        let committed = match committed.await {
             Err(sqlx::Error::Database(error))
                 if error.code().is_some_and(|code| CONFLICTS.contains(&&*code)) =>
             {
                 Ok(false)
             }
-            Err(error) => Err(failed(error)),
-        }
+            outcome => outcome.map(|()| true),
+        };
+        lease.end(committed)
     }
 
     pub(super) async fn delete(
@@ -140,15 +144,14 @@ impl Postgres {
             .bind(kind)
             .bind(first)
             .bind(second);
-        Ok(delete
-            .execute(&self.0)
-            .await
-            .map_err(failed)?
-            .rows_affected())
+        let mut lease = self.0.lease().await?;
+        let deleted = delete.execute(&mut *lease).await;
+        Ok(lease.end(deleted)?.rows_affected())
     }
 
     pub(super) async fn migrate(&self, create: bool) -> Fallible<()> {
-        let mut tx = self.0.begin_with(BEGIN_MIGRATION).await.map_err(failed)?;
+        let mut lease = self.0.lease().await?;
+        let mut tx = lease.begin_with(BEGIN_MIGRATION).await.map_err(failed)?;
         let found = async {
             match sqlx::query_scalar(HAS_SCHEMA).fetch_one(&mut *tx).await? {
                 true => sqlx::query_scalar(VERSION).fetch_one(&mut *tx).await,
@@ -158,7 +161,8 @@ impl Postgres {
         let script = upgrade(found.await.map_err(failed)?, create, "\"C\"")?;
         let script = sqlx::raw_sql(AssertSqlSafe(script));
         script.execute(&mut *tx).await.map_err(failed)?;
-        tx.commit().await.map_err(failed)
+        let committed = tx.commit().await;
+        lease.end(committed)
     }
 
     pub(super) async fn close(&self) {
@@ -173,9 +177,10 @@ impl Postgres {
         use futures_util::TryStreamExt;
 
         let query = sqlx::query(AssertSqlSafe(format!("{SELECT} WHERE {condition}")));
+        let mut lease = self.0.lease().await?;
         let mut batches = query
             .try_map(entry)
-            .fetch(&self.0)
+            .fetch(&mut *lease)
             .try_chunks(archive::BATCH);
         loop {
             let batch = batches.try_next().await.map_err(|error| failed(error.1))?;
@@ -187,11 +192,15 @@ impl Postgres {
     }
 
     pub(super) async fn replace_all(&self, mut from: archive::Incoming) -> Fallible<Option<u64>> {
+        const CLEAR: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min';
+            LOCK TABLE pqsk_entries IN EXCLUSIVE MODE; DELETE FROM pqsk_entries";
         const INSERT: &str = "INSERT INTO pqsk_entries (kind, key, version, expires, value) ";
+        let mut lease = self.0.lease().await?;
         let replaced = async {
-            let (mut tx, mut count) = (self.0.begin_with(BEGIN).await?, 0);
-            tx.execute("DELETE FROM pqsk_entries").await?;
-            while let Some(batch) = from.recv().await {
+            let (mut tx, mut count) = (lease.begin_with(BEGIN).await?, 0);
+            tx.execute(CLEAR).await?;
+            let _ = from.locked.send(());
+            while let Some(batch) = from.batches.recv().await {
                 if batch.is_empty() {
                     return tx.commit().await.map(|()| Some(count));
                 }
@@ -203,9 +212,10 @@ impl Postgres {
                 });
                 count += insert.build().execute(&mut *tx).await?.rows_affected();
             }
-            Ok(None)
+            tx.rollback().await.map(|()| None)
         };
-        replaced.await.map_err(failed)
+        let replaced = replaced.await;
+        lease.end(replaced)
     }
 }
 

@@ -15,6 +15,12 @@ use crate::store::sql::archive::cannot;
 use crate::store::sql::{Driver, SqlStore, StoreError, upgrade};
 
 const READERS: usize = 4;
+/// The `application_id` of an archive that has not been used as a database: "pqsk" in ASCII.
+const ARCHIVE: i32 = 0x7071_736b;
+/// Reads the file alone, without its log, and makes nothing beside it.
+const ALONE: &str = "mode=ro&immutable=1";
+const STRAY_LOG: &str = "it is an archive, and the -wal file beside it is another database's; \
+    put the archive elsewhere, and use `pqsk admin restore`";
 
 /// What follows `sqlite:` in a URL.
 struct Location {
@@ -24,15 +30,58 @@ struct Location {
 }
 
 pub(crate) async fn open(location: &str, create: bool) -> Fallible<Arc<Sqlite>> {
-    let location = Location::parse(location)?;
+    let (text, location) = (location, Location::parse(location)?);
+    let has_stray_text = text.contains(['#', ';']) || text.starts_with(char::is_whitespace);
+    if has_stray_text && !location.path.exists() {
+        return Err(StoreError::Url(format!(
+            "there is no file {text:?}. Remove any comment, and any space after sqlite:, or write \
+             # as %23, ; as %3B and the space as %20"
+        )));
+    }
     off_thread(move || location.open(create)).await
 }
 
-/// Makes an empty store in `file`.
-pub(crate) async fn create(file: &Path) -> Fallible<SqlStore> {
-    touch(file, true).map_err(|error| cannot("write", file, error))?;
-    let location = Location::of(file, "");
-    let driver = off_thread(move || location.open(false)).await?;
+pub(crate) async fn open_to_read(location: &str) -> Fallible<SqlStore> {
+    let location = Location::parse(location)?;
+    off_thread(move || location.open_to_read()).await
+}
+
+/// Opens what [`clear_the_way`] set aside, for whatever can still be read in it.
+pub(crate) async fn open_damaged(file: &Path) -> Fallible<SqlStore> {
+    let location = Location::of(file, "mode=ro");
+    off_thread(move || location.open_to_read()).await
+}
+
+/// Makes an empty store in the empty `file`. It has no log, so it needs no more room than its own
+/// size, and a failure to write cannot wait until it is closed.
+pub(crate) async fn create_archive(file: &Path) -> Fallible<SqlStore> {
+    let location = Location::of(file, "mode=rw");
+    let driver = off_thread(move || {
+        let connection = location.connect().map_err(failed)?;
+        let settings = format!("PRAGMA journal_mode = MEMORY; PRAGMA application_id = {ARCHIVE}");
+        connection.execute_batch(&settings).map_err(failed)?;
+        Sqlite::new(connection, Vec::new())
+    });
+    SqlStore(Driver::Sqlite(driver.await?)).migrated(true).await
+}
+
+/// How many entries the archive holds, if all its pages are sound.
+pub(crate) async fn read_back(file: &Path) -> Fallible<u64> {
+    let location = Location::of(file, ALONE);
+    off_thread(move || {
+        if let Some(damage) = location.damage().map_err(failed)? {
+            return Err(failed(damage));
+        }
+        let (connection, count) = (location.connect(), "SELECT count(*) FROM pqsk_entries");
+        let count = connection.and_then(|it| it.query_row(count, [], |row| row.get(0)));
+        count.map(i64::unsigned_abs).map_err(failed)
+    })
+    .await
+}
+
+/// An empty store in a temporary file that has no name, and so goes however the process ends.
+pub(crate) async fn scratch() -> Fallible<SqlStore> {
+    let driver = Sqlite::new(Connection::open("").map_err(failed)?, Vec::new())?;
     SqlStore(Driver::Sqlite(driver)).migrated(true).await
 }
 
@@ -43,7 +92,7 @@ pub(crate) async fn open_archive(file: &Path) -> Fallible<SqlStore> {
     // A copy made with its log has commits there. Without one, nothing needs to be made beside it.
     let location = match beside(file, "-wal").exists() {
         true => Location::of(file, "mode=ro"),
-        false => Location::of(file, "mode=ro&immutable=1"),
+        false => Location::of(file, ALONE),
     };
     off_thread(move || {
         let unreadable = |error| cannot("restore", &location.path, error);
@@ -73,7 +122,11 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
     if archive.canonicalize().is_ok_and(|archive| archive == file) {
         return Err(cannot("restore", archive, "it is the database itself"));
     }
-    let damage = off_thread(move || Ok(location.damage())).await?;
+    let damage = off_thread(move || match location.has_stray_log() {
+        true => Ok(Ok(Some(STRAY_LOG.to_owned()))),
+        false => Ok(location.damage()),
+    });
+    let damage = damage.await?;
     if (damage.map_err(|error| cannot("open", &file, error))?).is_none() {
         return Ok(None);
     }
@@ -89,6 +142,13 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
             _ => {}
         }
     }
+    touch(&file, true).map_err(|error| cannot("write", &file, error))?;
+    #[cfg(unix)]
+    if let Ok(old) = aside.metadata() {
+        use std::os::unix::fs::{MetadataExt, chown};
+        // Only root can, and only root needs to, give the new file to the server's user.
+        let _ = chown(&file, Some(old.uid()), Some(old.gid()));
+    }
     Ok(Some(aside))
 }
 
@@ -103,7 +163,7 @@ impl SqlStore {
 }
 
 /// The name of `file` with `suffix` added.
-pub(crate) fn beside(file: &Path, suffix: &str) -> PathBuf {
+fn beside(file: &Path, suffix: &str) -> PathBuf {
     let mut name = file.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -152,6 +212,9 @@ impl Location {
         let in_memory = is_named_memory || self.path == Path::new(":memory:");
         if !in_memory {
             touch(&self.path, create).map_err(|error| cannot_open(&error))?;
+            if self.has_stray_log() {
+                return Err(cannot_open(&STRAY_LOG));
+            }
         }
         let writer = self.writer().map_err(|error| cannot_open(&error))?;
         let readers = (0..if in_memory { 0 } else { READERS }).map(|_| {
@@ -162,11 +225,47 @@ impl Location {
         Sqlite::new(writer, readers.map_err(|error| cannot_open(&error))?)
     }
 
+    fn open_to_read(&self) -> Fallible<SqlStore> {
+        let cannot_open =
+            |cause: &dyn Display| failed(format!("cannot open {}: {cause}", self.path.display()));
+        touch(&self.path, false).map_err(|error| cannot_open(&error))?;
+        if self.has_stray_log() {
+            return Err(cannot_open(&STRAY_LOG));
+        }
+        let version = |it: &Connection| it.query_row(VERSION, [], |row| row.get(0));
+        let opened = self.connect().and_then(|mut connection| {
+            // Without a log no server is running. One that we could not delete would be in its way.
+            let is_read_only = connection.is_readonly("main")?;
+            if self.log_len().is_none() && (is_read_only || version(&connection).is_err()) {
+                connection = Self::of(&self.path, ALONE).connect()?;
+            }
+            Ok((version(&connection)?, connection))
+        });
+        let (found, connection) = opened.map_err(|error| cannot_open(&error))?;
+        upgrade(Some(found), false, "")?;
+        let driver = Sqlite::new(connection, Vec::new())?;
+        Ok(SqlStore(Driver::Sqlite(driver)))
+    }
+
+    fn log_len(&self) -> Option<u64> {
+        let log = beside(&self.path.canonicalize().ok()?, "-wal");
+        Some(log.metadata().ok()?.len())
+    }
+
+    /// Whether an archive was copied over a database whose log is still there. SQLite would mix them.
+    fn has_stray_log(&self) -> bool {
+        self.log_len() > Some(0)
+            && (Self::of(&self.path, ALONE).connect()).is_ok_and(|alone| is_archive(&alone))
+    }
+
     fn writer(&self) -> rusqlite::Result<Connection> {
         // In WAL mode anything less than FULL can lose the last commits in a power cut.
         const SETTINGS: &str =
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY";
         let (writer, started) = (self.connect()?, Instant::now());
+        if is_archive(&writer) {
+            writer.execute_batch("PRAGMA application_id = 0")?;
+        }
         loop {
             match writer.execute_batch(SETTINGS) {
                 // The switch to WAL does not wait for another process that is making the same switch.
@@ -194,6 +293,10 @@ impl Location {
             },
         }
     }
+}
+
+fn is_archive(connection: &Connection) -> bool {
+    connection.query_row("PRAGMA application_id", [], |row| row.get(0)) == Ok(ARCHIVE)
 }
 
 /// Makes a missing file private to its owner, as it will hold the keys that mask hints.

@@ -13,7 +13,10 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use tokio::sync::oneshot;
 
-pub(crate) use self::file::{beside, clear_the_way, create, open, open_archive};
+pub(crate) use self::file::{
+    clear_the_way, create_archive, open, open_archive, open_damaged, open_to_read, read_back,
+    scratch,
+};
 use self::group::Member;
 use super::archive::{BATCH, Incoming, Outgoing};
 use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
@@ -122,7 +125,8 @@ impl Sqlite {
         self.write(move |connection| {
             let (tx, mut count) = (connection.transaction()?, 0);
             tx.execute("DELETE FROM pqsk_entries", [])?;
-            while let Some(batch) = from.blocking_recv() {
+            let _ = from.locked.send(());
+            while let Some(batch) = from.batches.blocking_recv() {
                 if batch.is_empty() {
                     return tx.commit().map(|()| Some(count));
                 }
