@@ -145,3 +145,17 @@ fn among_snapshots_a_pure_suite_is_refused_and_not_frozen() {
         assert_eq!(key.sign_in(&mut pure).unwrap().leaf, Some(0));
     }
 }
+
+#[test]
+fn a_full_store_signs_in_while_its_records_grow_to_name_a_run() {
+    let mut key = key_among(Snapshots::Impossible);
+    let users = (0..).map(|user| Registration::of(Suite::DEFAULT).discoverable(&[user; 16]));
+    let mut credentials = Vec::from_iter(users.map_while(|user| key.register(&user).ok()));
+    while key.register(&Registration::of(PURE)).is_ok() {}
+    credentials.extend((0..20).map(|_| key.register(&Registration::of(Suite::DEFAULT)).unwrap()));
+    key.config.snapshots = Snapshots::Memory;
+    key.replug().unwrap();
+    for credential in &mut credentials {
+        assert_eq!(key.sign_in(credential).unwrap().tier, Tier::Backup);
+    }
+}

@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
+use pq_sig::Lineage;
 use wasefire_store::Storage;
 
 use super::space::{Class, words};
@@ -85,10 +86,15 @@ impl<S: Storage> Flash<S> {
 
     /// Overwrites the record at `key`, in one write. The headroom guarantees the space.
     pub(crate) fn replace_record(&mut self, key: usize, record: &Record) -> CtapResult<()> {
-        self.apply(&[Update::Insert {
-            key,
-            value: &record.encode(key),
-        }])
+        let value = record.encode(key);
+        // A record grows when it first names a run. Many such would use up the headroom.
+        if cfg!(feature = "hash-suite") && record.saved.lineage != Lineage::default() {
+            let held = self.read(key)?.map_or(0, |old| old.len());
+            if value.len() > held {
+                self.make_room(Class::Pinned, words(value.len() - held))?;
+            }
+        }
+        self.apply(&[Update::Insert { key, value: &value }])
     }
 
     /// Gives up every position, for a store that was copied or restored. A pure credential keeps a
