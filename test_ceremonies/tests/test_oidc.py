@@ -288,6 +288,8 @@ def test_losing_the_secret_and_restoring_an_archive(pqsk_bin, pqsk_server, pqsk_
     provider.admin("backup", tmp_path / "archive")
     assert client.redeem(code).status == 200
     tokens = client.refresh(spent).json
+    leaked, renewed = client.secret, provider.admin("client", "new-secret", client.id, "--json")
+    client.secret = json.loads(renewed.stdout)["client_secret"]
 
     secret = pqsk_server.database.with_suffix(".db.secret")
     assert secret.stat().st_mode & 0o777 == 0o600
@@ -303,7 +305,9 @@ def test_losing_the_secret_and_restoring_an_archive(pqsk_bin, pqsk_server, pqsk_
     assert "signed out" in client.redeem(code).json["error_description"]
     client.assert_ended(spent)
     user.sign_in()
-    client.tokens(user)
+    tokens = client.tokens(user)
+    client.secret = leaked
+    assert error(client.refresh(tokens)) == (401, "invalid_client")
 
 
 @pytest.mark.parametrize("name", ["before-oidc", "oidc-v1"])

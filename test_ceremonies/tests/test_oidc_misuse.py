@@ -221,21 +221,22 @@ def test_4_16_no_page_can_be_framed(provider, app, alice):
         assert "frame-ancestors 'none'" in page.headers["content-security-policy"]
 
 
-def test_a_reader_of_an_archive_has_nothing_that_signs_in(provider, alice, tmp_path):
+def test_a_reader_of_the_database_or_an_archive_has_nothing_that_signs_in(
+    provider, alice, tmp_path
+):
     client = provider.client("--public")
     private, code = provider.client(), client.code(alice)
     tokens = client.redeem(code).json
     provider.admin("backup", tmp_path / "archive")
     secret = provider.server.database.with_suffix(".db.secret").read_text().strip()
-    held = (tmp_path / "archive").read_bytes()
+    with closing(sqlite3.connect(provider.server.database)) as database:
+        rows = dict(database.execute("SELECT key, value FROM pqsk_entries"))
+    held = (tmp_path / "archive").read_bytes() + json.dumps(rows).encode()
     halves = [*tokens["refresh_token"].split("."), tokens["access_token"].split(".")[1]]
     assert not any(text.encode() in held for text in (*halves, code, private.secret, secret))
 
-    with closing(sqlite3.connect(tmp_path / "archive")) as archive:
-        rows = archive.execute("SELECT key, value FROM pqsk_entries")
-        rows = {key: json.loads(value) for key, value in rows}
     key = tokens["access_token"].split(".")[0]
-    grant = rows[key]
+    grant = json.loads(rows[key])
     for text in grant["refresh"], grant["access"][0]["digest"], grant["session"]:
         for guess in text, f"{key}.{text}":
             assert client.userinfo({"access_token": guess}).status == 401
@@ -243,7 +244,7 @@ def test_a_reader_of_an_archive_has_nothing_that_signs_in(provider, alice, tmp_p
             assert "code" not in query(
                 provider.get(client.request(), cookie=f"pqsk_session={guess}")
             )
-    private.secret = rows[private.id]["secret_digest"]
+    private.secret = json.loads(rows[private.id])["secret_digest"]
     assert private.redeem(private.code(alice)).status == 401
     # Nor could they end the user's tokens.
     assert client.refresh(tokens).status == 200
