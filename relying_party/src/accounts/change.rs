@@ -50,6 +50,15 @@ impl AccountChange {
         }
     }
 
+    /// Whether it does more than disable or demote. Applications go by names, addresses and groups.
+    fn may_grant(&self) -> bool {
+        let details = [&self.username, &self.email, &self.display_name];
+        details.iter().any(|detail| detail.is_some())
+            || self.groups.is_some()
+            || self.admin == Some(true)
+            || self.disabled == Some(false)
+    }
+
     /// Makes all of the change but for the name, and returns the events that describe it.
     fn apply(&self, account: &mut Account) -> Result<Vec<(EventKind, String)>> {
         let mut events = Vec::new();
@@ -137,8 +146,8 @@ impl Accounts {
             let mut account = self.with_id(user_id).await?;
             let was = self.role(&account);
             let events = change.apply(&mut account)?;
-            if was == Role::User && account.admin {
-                self.check_promotion(&mut account)?;
+            if change.may_grant() {
+                self.check_grant(&mut account)?;
             }
             let roster = self.review(&account, was).await?;
             let mut info = AccountInfo::of(&account)?;
@@ -156,8 +165,9 @@ impl Accounts {
         })
     }
 
-    /// Keeps a classical session from making a post-quantum administrator, who may be its own user.
-    fn check_promotion(&self, account: &mut Account) -> Result<()> {
+    /// Keeps a classical session from giving anything to an account that signs in post-quantum, or
+    /// will through its link. That account may be its own user's, or an accomplice's.
+    fn check_grant(&self, account: &mut Account) -> Result<()> {
         let mut algorithms = account.credentials.iter().map(Credential::counts_as);
         if algorithms.any(|algorithm| algorithm.is_post_quantum()) {
             self.actor.check_post_quantum()?;
