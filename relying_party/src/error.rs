@@ -58,6 +58,9 @@ pub enum Error {
     /// An operator has disabled the account.
     #[error("This account is disabled. Ask the site's operator.")]
     AccountDisabled,
+    /// An administrator's session is too old for this, or its key checked no PIN or fingerprint.
+    #[error("An administrator must sign in again for this, with a PIN or a fingerprint.")]
+    SignInAgain,
     /// The policy closes registration, and the caller has neither a link nor a session of the account.
     #[error(
         "This site registers keys by invitation. Ask for an enrolment link, or sign in first to add a key."
@@ -138,7 +141,7 @@ codes! {
     400: InvalidUsername "invalid_username", InvalidLabel "invalid_label", InvalidEnrolment "invalid_enrolment";
     401: NotSignedIn "not_signed_in";
     403: UsernameTaken "username_taken", RegistrationClosed "registration_closed",
-        NameRetired "name_retired", AccountDisabled "account_disabled";
+        NameRetired "name_retired", AccountDisabled "account_disabled", SignInAgain "sign_in_again";
     404: UnknownAccount "unknown_account", NoSuchCredential "no_such_credential";
     409: Retry "retry";
     422: CredentialExists "credential_exists", TooManyCredentials "too_many_credentials",

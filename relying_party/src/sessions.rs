@@ -103,6 +103,15 @@ impl Session {
         self.algorithm.is_post_quantum()
     }
 
+    /// Refuses a session that a thief may have: with an old cookie, or with a key and no PIN.
+    pub(crate) fn check_recent(&self) -> Result<()> {
+        const RECENT_SECONDS: u64 = 15 * 60;
+        match self.user_verified && now().as_secs() < self.created_at + RECENT_SECONDS {
+            true => Ok(()),
+            false => Err(Error::SignInAgain),
+        }
+    }
+
     /// Whether the account is in this group, whatever the case of its name.
     pub fn in_group(&self, group: &str) -> bool {
         self.groups.iter().any(|own| names::alike(own, group))

@@ -23,7 +23,7 @@ export function svg(tag, attributes, ...children) {
 }
 
 /**
- * The element that index.html must have at `selector`.
+ * The element that the page must have at `selector`.
  *
  * @template {Element} T
  * @param {string} selector
@@ -33,6 +33,33 @@ export function find(selector, type) {
   const element = document.querySelector(selector);
   if (element instanceof type) return element;
   throw new TypeError(`expected ${type.name} at ${selector}`);
+}
+
+/** Leaves equal text alone, or a screen reader would say it again. @type {(selector: string, text: string) => void} */
+export function write(selector, text) {
+  const element = find(selector, HTMLElement);
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/** @type {(selector: string, shown: unknown) => void} */
+export function reveal(selector, shown) {
+  find(selector, HTMLElement).hidden = !shown;
+}
+
+/** The top of either page. @param {import("./pqsk.js").Site} site */
+export function renderBrand({ name, logo, trial }) {
+  write("#site-name", name);
+  reveal("#logo", logo || trial);
+  const picture = logo ? "logo" : "icon.svg";
+  find("#logo", HTMLElement).setAttribute("src", picture);
+  find("link[rel=icon]", HTMLElement).setAttribute("href", picture);
+}
+
+/** @param {import("./state.js").State} state */
+export function renderNotices({ notice, progress }) {
+  for (const kind of ["status", "error"]) write(`#${kind}`, notice?.kind === kind ? notice.text : "");
+  write("#progress", progress ?? "");
+  reveal("#retry", notice?.retry);
 }
 
 /**

@@ -14,6 +14,7 @@ import { Client, PqskError } from "./pqsk.js";
  * @property {Site} site
  * @property {Session} session
  * @property {Key[]} keys Empty when signed out.
+ * @property {{clients: {name: string, url: string, admitted: boolean}[], admin: boolean}} applications What the user may open.
  * @property {string | null} invited The account of the enrolment link in the address.
  * @property {string | null} badLink Why that link is refused.
  * @property {URL} address
@@ -41,7 +42,9 @@ import { Client, PqskError } from "./pqsk.js";
  */
 
 /** The server gives up on its database after 10 s, so a later answer is not coming. */
-export const pqsk = new Client({ timeout: 15_000 });
+const TIMEOUT = 15_000;
+export const pqsk = new Client({ timeout: TIMEOUT });
+const NO_APPLICATIONS = { clients: [], admin: false };
 
 export const WAITING = "Waiting for the site…";
 /** Seconds until the page asks again by itself. The wait doubles up to the limit. */
@@ -165,6 +168,19 @@ export function failure(error) {
   return error.code === "aborted" ? news(error.message) : alarm(error.message);
 }
 
+/**
+ * Calls a route that only these pages use, and fails as the module's calls do.
+ *
+ * @type {(method: string, route: string, body?: object) => Promise<any>}
+ */
+export async function call(method, route, body) {
+  const json = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(`api/${route}`, { method, signal: AbortSignal.timeout(TIMEOUT), ...json }).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  if (response?.ok && answer) return answer;
+  throw new PqskError(answer?.error ?? "network", answer?.message ?? "The server did not answer.", { status: response?.status });
+}
+
 /** @returns {Promise<Facts>} */
 async function read() {
   const address = new URL(location.href);
@@ -176,10 +192,13 @@ async function read() {
 async function readAccount() {
   const session = await pqsk.session();
   try {
-    return { session, keys: session.username === null ? [] : await pqsk.keys() };
+    if (session.username === null) return { session, keys: [], applications: NO_APPLICATIONS };
+    // A server without the provider has no such route, and the keys can be managed without it.
+    const [keys, applications] = await Promise.all([pqsk.keys(), call("GET", "applications").catch(() => NO_APPLICATIONS)]);
+    return { session, keys, applications };
   } catch (error) {
     if (!(error instanceof PqskError && error.code === "not_signed_in")) throw error;
-    return { session: { username: null, key: null }, keys: [] };
+    return { session: { username: null, key: null }, keys: [], applications: NO_APPLICATIONS };
   }
 }
 

@@ -1,7 +1,7 @@
 /** Draws the state. Only the dialogs, which belong to the action that opens them, are drawn elsewhere. */
 
 import { accountAdvice } from "./advice.js";
-import { find, html } from "./dom.js";
+import { find, html, renderBrand, renderNotices, reveal, write } from "./dom.js";
 import { keyCard } from "./keys.js";
 import { demandsPostQuantum, directions, wayBack } from "./way-back.js";
 
@@ -32,12 +32,10 @@ export function viewOf({ facts, notice }) {
 
 /** @param {State} state */
 export function render(state) {
-  const { facts, notice, progress } = state;
+  const { facts } = state;
   const view = viewOf(state);
   const focused = document.activeElement;
-  for (const kind of ["status", "error"]) write(`#${kind}`, notice?.kind === kind ? notice.text : "");
-  write("#progress", progress ?? "");
-  reveal("#retry", notice?.retry);
+  renderNotices(state);
   for (const id of VIEWS) reveal(`#${id}`, id === view);
   reveal("#welcome", facts && view !== "keys");
   reveal("#account", facts && facts.session.username !== null);
@@ -95,14 +93,10 @@ function renderFacts(facts) {
 }
 
 /** @param {Site} site */
-function renderSite({ name, logo, trial, postQuantum }) {
-  write("#site-name", name);
-  reveal("#logo", logo || trial);
-  reveal("#intro", trial);
-  reveal("#classical-too", postQuantum !== "required");
-  const picture = logo ? "logo" : "icon.svg";
-  find("#logo", HTMLElement).setAttribute("src", picture);
-  find("link[rel=icon]", HTMLElement).setAttribute("href", picture);
+function renderSite(site) {
+  renderBrand(site);
+  reveal("#intro", site.trial);
+  reveal("#classical-too", site.postQuantum !== "required");
 }
 
 /** @param {Facts} facts */
@@ -124,20 +118,15 @@ function renderWayBack(facts) {
 /** Where a signed-in user can go: back, or else to any application. @param {Facts} facts */
 function renderApplications(facts) {
   const back = wayBack(facts);
-  const all = facts.site.applications.map((origin) => ({ url: origin, name: new URL(origin).host }));
-  const places = back?.url ? [back].filter(({ ready }) => ready) : all;
-  const links = places.map(({ url, name }) => html("a", { id: `go-${url}`, href: String(url), class: "card" }, `Continue to ${name}`));
+  const { clients, admin } = facts.applications;
+  const guarded = facts.site.applications.filter((origin) => !clients.some(({ url }) => url === `${origin}/`));
+  const all = [...clients, ...guarded.map((url) => ({ url, name: new URL(url).host, admitted: true }))];
+  const places = back?.url ? [{ ...back, admitted: true }].filter(({ ready }) => ready) : all;
+  const links = places.map(({ url, name, admitted }, index) => {
+    const note = !admitted && html("small", { class: "muted" }, "Needs a post-quantum key");
+    return html("a", { id: `go-${index}`, href: String(url), class: "card" }, "Continue to ", html("bdi", {}, name), note);
+  });
+  if (admin && !back?.url) links.push(html("a", { id: "go-admin", href: "admin", class: "card" }, "Administration"));
   reveal("#applications", links.length);
   find("#applications", HTMLElement).replaceChildren(...links);
-}
-
-/** Leaves equal text alone, or a screen reader would say it again. @type {(selector: string, text: string) => void} */
-function write(selector, text) {
-  const element = find(selector, HTMLElement);
-  if (element.textContent !== text) element.textContent = text;
-}
-
-/** @type {(selector: string, shown: unknown) => void} */
-function reveal(selector, shown) {
-  find(selector, HTMLElement).hidden = !shown;
 }

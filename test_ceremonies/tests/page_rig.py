@@ -8,6 +8,7 @@ import pytest
 
 from pqsk.testing.browser import Browser, MissingTool
 from serve_rig import admin
+from support import database
 
 S, D = 4, 16  # The default suite's windows.
 PIN = "271828"
@@ -19,9 +20,9 @@ chromium_only = pytest.mark.parametrize("shared_browser", ["chromium"], indirect
 class Visitor:
     """Works the page by keyboard, and finds its parts by role and name, as a screen reader does."""
 
-    def __init__(self, browser):
+    def __init__(self, browser, page=None):
         self.browser = browser
-        self.page = browser.page
+        self.page = page or browser.page
         self.faults = []
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("console", self._check_policy)
@@ -173,6 +174,16 @@ def enrolment_link(pqsk_bin, server, *arguments):
     database = f"sqlite:{server.database}"
     printed = admin(pqsk_bin, database, "enrol", *arguments, "--origin", server.origin).stdout
     return re.search(r"http\S+#enrol=\S+", printed)[0]
+
+
+def age_sessions(server, username, seconds):
+    with database(server) as connection:
+        connection.execute(
+            """UPDATE pqsk_entries SET version = version + 1,
+                value = json_set(value, '$.created_at', json_extract(value, '$.created_at') - ?)
+            WHERE kind = 'session' AND json_extract(value, '$.account') = ?""",
+            [seconds, username],
+        )
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])

@@ -56,7 +56,7 @@ pub struct Accounts {
     pub(crate) db: Database,
     /// The site's settings, which a tool does not know.
     pub(crate) config: Option<Arc<Config>>,
-    actor: Actor,
+    pub(crate) actor: Actor,
 }
 
 /// One line of [`Accounts::survey`].

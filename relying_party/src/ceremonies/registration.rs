@@ -365,7 +365,14 @@ impl Registrations {
                 accounts.check_free(&name.key, &account, false).await?;
                 Ok(Holder::New(name.key, account))
             }
-            Authority::Session(digest) => Ok(Holder::Existing(self.sessions.live(digest).await?.1)),
+            Authority::Session(digest) => {
+                let account = self.sessions.live(digest).await?.1;
+                // Otherwise an old cookie could add a key, and open the admin page with that.
+                if account.admin {
+                    self.sessions.get(digest).await?.check_recent()?;
+                }
+                Ok(Holder::Existing(account))
+            }
             Authority::Enrolment(digest) => {
                 let is_current = |account: &Account| account.enrolment.as_ref() == Some(digest);
                 let account = accounts.follow::<Enrolment>(digest, is_current).await?;

@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -38,6 +38,9 @@ struct Search {
     group: Option<String>,
     after: Option<String>,
     limit: Option<u32>,
+    /// Leaves out each key's recent sign-ins, which are most of a long answer.
+    #[serde(default)]
+    brief: bool,
 }
 
 /// A misspelt member must not give the default, which may be far longer than was meant.
@@ -65,25 +68,27 @@ impl Api {
         if token.len() < WEAK_TOKEN_LEN {
             tracing::warn!("the backend's token is short enough to be guessed");
         }
-        let account = "/api/backend/accounts/{user_id}";
         let digest: [u8; 32] = Sha256::digest(token).into();
-        Ok(Router::new()
-            .route("/api/backend/accounts", get(list).post(create))
-            .route(account, get(show).patch(update).delete(remove))
-            .route(&format!("{account}/enrolment"), post(enrol))
-            .route(&format!("{account}/sessions"), delete(sign_out))
-            .route("/api/backend/keys/{id}", delete(revoke))
-            .route("/api/backend/keys/{id}/confirm", post(confirm))
+        Ok(routes("/api/backend")
+            .route_layer(Extension(self.rp.accounts().by(Actor::named("backend"))))
             .route_layer(from_fn(guard::deadline))
             .route_layer(from_fn_with_state(digest, authorise))
             .route_layer(map_response(guard::no_store))
             .method_not_allowed_fallback(async || Refusal::method_not_allowed())
-            .with_state(self.rp.accounts().by(actor())))
+            .with_state(self.clone()))
     }
 }
 
-fn actor() -> Actor {
-    Actor::named("backend")
+/// The routes under `root`. They act through the [`Accounts`] that a layer puts in the request.
+pub(super) fn routes(root: &str) -> Router<Api> {
+    let account = format!("{root}/accounts/{{user_id}}");
+    Router::new()
+        .route(&format!("{root}/accounts"), get(list).post(create))
+        .route(&account, get(show).patch(update).delete(remove))
+        .route(&format!("{account}/enrolment"), post(enrol))
+        .route(&format!("{account}/sessions"), delete(sign_out))
+        .route(&format!("{root}/keys/{{id}}"), delete(revoke))
+        .route(&format!("{root}/keys/{{id}}/confirm"), post(confirm))
 }
 
 /// No browser sends this header by itself, so there is no forged request to check for.
@@ -109,7 +114,7 @@ fn bearer(headers: &HeaderMap) -> Option<&str> {
 }
 
 async fn list(
-    State(accounts): State<Accounts>,
+    Extension(accounts): Extension<Accounts>,
     search: Result<Query<Search>, QueryRejection>,
 ) -> Answer {
     let Query(search) = search.map_err(|refused| Refusal::bad_request(refused.body_text()))?;
@@ -147,36 +152,45 @@ async fn list(
             }
         }
     }
+    if search.brief {
+        let keys = found
+            .iter_mut()
+            .flat_map(|account| &mut account.credentials);
+        keys.for_each(|key| key.recent.clear());
+    }
     let found = Vec::from_iter(found.into_iter().map(|account| describe(account).0));
     Ok(Json(json!({ "accounts": found, "next": next })))
 }
 
-async fn create(State(accounts): State<Accounts>, Object(body): Object<AccountChange>) -> Answer {
+async fn create(
+    Extension(accounts): Extension<Accounts>,
+    Object(body): Object<AccountChange>,
+) -> Answer {
     if body.username.is_none() {
         return Err(Refusal::bad_request("The body needs a `username`."));
     }
     Ok(describe(accounts.create_with(&body).await?))
 }
 
-async fn show(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+async fn show(Extension(accounts): Extension<Accounts>, Segment(id): Segment) -> Answer {
     Ok(describe(accounts.get_by_id(&id).await?))
 }
 
 async fn update(
-    State(accounts): State<Accounts>,
+    Extension(accounts): Extension<Accounts>,
     Segment(id): Segment,
     Object(body): Object<AccountChange>,
 ) -> Answer {
     Ok(describe(accounts.update(&id, &body).await?))
 }
 
-async fn remove(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+async fn remove(Extension(accounts): Extension<Accounts>, Segment(id): Segment) -> Answer {
     accounts.delete_by_id(&id).await?;
     Ok(Json(json!({})))
 }
 
 async fn enrol(
-    State(accounts): State<Accounts>,
+    Extension(accounts): Extension<Accounts>,
     Segment(id): Segment,
     Object(body): Object<Lifetime>,
 ) -> Answer {
@@ -186,7 +200,7 @@ async fn enrol(
         return Err(Refusal::bad_request(message));
     }
     let accounts = match body.classical {
-        true => accounts.by(actor().classical()),
+        true => accounts.by(accounts.actor.clone().classical()),
         false => accounts,
     };
     let token = accounts
@@ -195,17 +209,17 @@ async fn enrol(
     Ok(Json(json!({ "enrolment": token.as_str() })))
 }
 
-async fn sign_out(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+async fn sign_out(Extension(accounts): Extension<Accounts>, Segment(id): Segment) -> Answer {
     accounts.end_sessions(&id).await?;
     Ok(Json(json!({})))
 }
 
-async fn revoke(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+async fn revoke(Extension(accounts): Extension<Accounts>, Segment(id): Segment) -> Answer {
     accounts.revoke(&id).await?;
     Ok(Json(json!({})))
 }
 
-async fn confirm(State(accounts): State<Accounts>, Segment(id): Segment) -> Answer {
+async fn confirm(Extension(accounts): Extension<Accounts>, Segment(id): Segment) -> Answer {
     accounts.confirm(&id).await?;
     Ok(Json(json!({})))
 }

@@ -17,6 +17,7 @@
 //!
 //! Serve it with [`Router::into_make_service_with_connect_info`], so that the rate limit can tell clients apart.
 
+mod admin;
 mod backend;
 mod body;
 mod browser;
@@ -42,6 +43,8 @@ use axum::routing::{get, patch, post};
 pub use ipnet::IpNet;
 use tokio::time::{sleep, timeout};
 
+#[doc(hidden)]
+pub use self::admin::Administrator;
 use self::browser::Site;
 use self::gate::Guarded;
 #[cfg(feature = "server")]

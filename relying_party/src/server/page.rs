@@ -7,7 +7,7 @@ use axum::http::header::{
 };
 use axum::http::{HeaderMap, Uri};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::json;
@@ -36,11 +36,17 @@ const FILES: &[(&str, &str, &str)] = &[
     ),
     web!("page.css", "text/css; charset=utf-8"),
     web!("icon.svg", "image/svg+xml"),
+    web!("admin.css", "text/css; charset=utf-8"),
+    web!("admin.js", SCRIPT),
+    web!("admin-invite.js", SCRIPT),
+    web!("admin-people.js", SCRIPT),
+    web!("admin-shared.js", SCRIPT),
     web!("advice.js", SCRIPT),
     web!("dialogs.js", SCRIPT),
     web!("dom.js", SCRIPT),
     web!("keys.js", SCRIPT),
     web!("page.js", SCRIPT),
+    web!("pasted.js", SCRIPT),
     web!("picture.js", SCRIPT),
     web!("register.js", SCRIPT),
     web!("session.js", SCRIPT),
@@ -84,11 +90,23 @@ pub(super) fn router(api: &Api, logo: Option<Logo>) -> Router<Api> {
             "/api/site",
             get(async move |State(api)| site(&api, has_logo)),
         )
+        .route("/admin", get(admin))
         .route("/sign-out", get(sign_out).route_layer(from_fn(deadline)));
     match logo {
         Some(logo) => page.route("/logo", logo.route()),
         None => page,
     }
+}
+
+/// No site may frame this page, not even one that may frame the sign-in page.
+async fn admin() -> impl IntoResponse {
+    let policy = format!("{POLICY}; frame-ancestors 'none'");
+    let page = Html(include_str!("../../web/admin.html"));
+    (
+        [(CONTENT_SECURITY_POLICY, policy)],
+        [(CACHE_CONTROL, "no-cache")],
+        page,
+    )
 }
 
 /// Where an application sends a user to sign out. The query goes on to the page, which says how it went.

@@ -4,6 +4,7 @@ mod answer;
 mod authorize;
 mod discovery;
 mod logout;
+mod manage;
 mod page;
 mod params;
 mod token;
@@ -30,7 +31,7 @@ const LOGOUT: &str = "/oidc/logout";
 const CONFIRM_LOGOUT: &str = "/oidc/logout/confirm";
 
 impl Provider {
-    /// Discovery, and the routes under `/oidc`.
+    /// Discovery, the routes under `/oidc`, and those that show and manage clients.
     pub fn router<S>(&self) -> Router<S> {
         // Another site's form brings no cookie, and the same request as a link does.
         let as_link = |route: &'static str| {
@@ -62,7 +63,8 @@ impl Provider {
                 )
             });
         let state = (self.clone(), Arc::default());
-        Api::bound(routes.route_layer(from_fn_with_state(state, wake))).with_state(self.clone())
+        let routes = routes.route_layer(from_fn_with_state(state, wake));
+        Api::bound(routes.merge(manage::routes())).with_state(self.clone())
     }
 }
 
