@@ -13,11 +13,13 @@ pub(crate) struct Stored {
     id: Bytes,
     /// In COSE, for sd-MSS too.
     public_key: Bytes,
+    /// sd-MSS keys always report 0. Theirs is 1 once they have verified their user, so that a table
+    /// without `details` remembers it too.
     counter: u32,
     transports: Vec<String>,
     /// The core's own JSON, with the members above left empty.
     details: Option<String>,
-    /// Whether to hold it to user verification, whatever its details remember.
+    /// Whether to hold it to user verification, unless its counter shows that it never had any.
     #[serde(default, skip_serializing)]
     must_verify: bool,
 }
@@ -45,10 +47,11 @@ impl Stored {
     pub(crate) fn new(credential: &Credential) -> Self {
         let mut rest = credential.clone();
         (rest.id, rest.public_key, rest.counter, rest.transports) = Default::default();
+        let is_marked = is_sd_mss(credential) && credential.user_verified;
         Self {
             id: Bytes(credential.id.clone()),
             public_key: Bytes(credential.cose_key()),
-            counter: credential.counter,
+            counter: credential.counter.max(is_marked.into()),
             transports: credential.transports.clone(),
             details: Some(text(&rest)),
             must_verify: false,
@@ -71,7 +74,8 @@ impl Stored {
             credential = whole;
         }
         credential.counter = self.counter;
-        credential.user_verified |= self.must_verify;
+        let never_verified = is_sd_mss(&credential) && self.counter == 0;
+        credential.user_verified |= self.must_verify && !never_verified;
         credential.set_transports(&self.transports);
         Ok(credential)
     }
@@ -93,6 +97,10 @@ impl<'a> Facts<'a> {
             credential_backed_up: credential.backed_up,
         }
     }
+}
+
+fn is_sd_mss(credential: &Credential) -> bool {
+    matches!(credential.algorithm, Algorithm::SdMss(_))
 }
 
 pub(crate) fn text(value: &impl Serialize) -> String {
