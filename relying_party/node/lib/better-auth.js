@@ -41,7 +41,7 @@ export function passkey({ policy = {}, ...options } = {}) {
     return options;
   }
 
-  /** @type {(ctx: Context) => Promise<{state?: string, userId?: string, email?: string, context?: string}>} */
+  /** @type {(ctx: Context) => Promise<{state?: string, userId?: string, context?: string}>} */
   async function take(ctx) {
     const identifier = await ctx.getSignedCookie(ctx.context.createAuthCookie(cookieName).name, ctx.context.secret);
     const kept = identifier && (await ctx.context.internalAdapter.consumeVerificationValue(identifier));
@@ -49,8 +49,8 @@ export function passkey({ policy = {}, ...options } = {}) {
     return JSON.parse(kept.value);
   }
 
-  /** @type {(ctx: Context, name?: string) => import("pqsk").Decoy | undefined} */
-  const decoy = (ctx, name) => (name ? { secret: `pqsk's decoys: ${ctx.context.secret}`, name } : undefined);
+  /** @type {(ctx: Context, name?: string) => import("pqsk").Decoy} */
+  const decoy = (ctx, name) => ({ secret: `pqsk's decoys: ${ctx.context.secret}`, name, details: false });
 
   /** @type {(ctx: Context, given?: unknown) => Promise<any>} */
   const extensions = async (ctx, given) => (typeof given === "function" ? given({ ctx }) : given);
@@ -112,16 +112,16 @@ export function passkey({ policy = {}, ...options } = {}) {
         decoy: decoy(ctx, email),
         extensions: await extensions(ctx, authentication?.extensions),
       });
-      return keep(ctx, ceremony, { email });
+      return keep(ctx, ceremony);
     }),
 
     verifyPasskeyAuthentication: endpoint("verify-authentication", async (ctx, rp) => {
-      const [{ state, email }, clientData] = [await take(ctx), ctx.body?.response];
+      const [{ state }, clientData] = [await take(ctx), ctx.body?.response];
       const verification = await rp
-        .verifyAuthenticationResponse({ response: clientData, state, decoy: decoy(ctx, email) })
+        .verifyAuthenticationResponse({ response: clientData, state, decoy: decoy(ctx) })
         .catch(async (error) => {
           if (!(error instanceof RetryError)) throw error;
-          throw new APIError(409, { code: "RETRY", message: error.message, options: await keep(ctx, error, { email }) });
+          throw new APIError(409, { code: "RETRY", message: error.message, options: await keep(ctx, error) });
         });
       const { credential, postQuantum, userVerified } = verification.authenticationInfo;
       if (!chosen && postQuantum && !userVerified) {

@@ -22,6 +22,8 @@ export const browserModule = host.browserModule;
 
 /** How often one sign-in may lose the race for its credential, and how often to nobody. */
 const [MAX_RACES, MAX_IDLE_SWAPS] = [100, 16];
+/** A decoy's ID begins with this many characters that come from its name. */
+const DECOY_HEAD = 20;
 const NO_KEY = { publicKey: new Uint8Array(), counter: 0 };
 
 /** @typedef {"required" | "preferred" | "discouraged"} Requirement */
@@ -77,9 +79,12 @@ const NO_KEY = { publicKey: new Uint8Array(), counter: 0 };
  */
 
 /**
- * Hides that a name has no keys. The secret is one that the site keeps for good.
+ * Hides that a name has no keys.
  *
- * @typedef {{secret: string, name: string}} Decoy
+ * @typedef {object} Decoy
+ * @property {string} secret One that the site keeps for good.
+ * @property {string} [name] Needed only to begin a sign-in by name.
+ * @property {boolean} [details] False if the site's table has no `details`, so that the decoy has none either.
  */
 
 /**
@@ -227,7 +232,7 @@ export class RelyingParty {
    * @param {{id: string}[]} [request.allowCredentials] The user's keys, which are loaded from the
    *   store. Left out, any user's key may answer. An empty list is refused, so that a user without
    *   keys is never taken for that.
-   * @param {Decoy} [request.decoy] Lists a stand-in if there are no keys. Verify with the same.
+   * @param {Decoy} [request.decoy] Lists a stand-in if there are no keys. Verify every sign-in with its secret.
    * @param {Requirement} [request.userVerification] Counts only if it asks for more than the policy.
    * @param {ClientHint[]} [request.hints]
    * @param {object} [request.extensions] In WebAuthn's JSON form.
@@ -250,7 +255,10 @@ export class RelyingParty {
     demand(Array.isArray(allowCredentials ?? []), "allowCredentials", "an array");
     const rows = allowCredentials && (await Promise.all(allowCredentials.map(({ id }) => this.#store.load(id))));
     const allowed = rows?.flatMap((row) => (row ? [this.#toCore(row)] : []));
-    if (decoy && allowed?.length === 0) allowed.push(await this.#decoy(decoy));
+    if (decoy && allowed?.length === 0) {
+      demand(typeof decoy.name === "string", "the decoy's name", "text");
+      allowed.push(await this.#decoy(decoy, (await this.#decoy(decoy, "", decoy.name)).id));
+    }
     return this.#core.call({
       beginLogin: {
         allowed,
@@ -273,7 +281,7 @@ export class RelyingParty {
     // Whoever loses a race for the credential verifies again, against the winner's.
     for (let race = 0, idle = 0, lost = ""; race < MAX_RACES; race++) {
       const old = await this.#store.load(id);
-      const stored = old ? this.#toCore(old) : decoy && (await this.#decoy(decoy));
+      const stored = old ? this.#toCore(old) : decoy && (await this.#decoy(decoy, id));
       const verdict = stored && (await this.#core.call({ finishLogin: { ...texts, credential: stored } }, verdicts));
       if (verdict?.retry) throw new RetryError(verdict.retry);
       if (!old) throw new PqskError("unknown_credential", "This key is not registered for that account.", 401);
@@ -292,7 +300,7 @@ export class RelyingParty {
   }
 
   /**
-   * A row without `details` may come from SimpleWebAuthn, where it always had to verify its user.
+   * An ordinary row without `details` may come from SimpleWebAuthn, where it always had to verify its user.
    *
    * @param {Credential} row
    */
@@ -301,10 +309,18 @@ export class RelyingParty {
     return { ...credential, mustVerify: this.#verifiesByDefault && !credential.details };
   }
 
-  /** @param {Decoy} decoy */
-  async #decoy(decoy) {
-    demand(typeof decoy.secret === "string" && decoy.secret.length >= 16, "the decoys' secret", "16 characters or more");
-    return { ...(await this.#core.call({ decoy })), mustVerify: this.#verifiesByDefault };
+  /**
+   * The decoy whose ID begins as `id` does. That beginning decides all the rest of it, so a decoy is
+   * known again in a sign-in without a name, and no other ID is taken for one.
+   *
+   * @param {Decoy} decoy
+   * @param {string} id
+   */
+  async #decoy({ secret, details = true }, id, name = `\0${id.slice(0, DECOY_HEAD)}`) {
+    demand(typeof secret === "string" && secret.length >= 16, "the decoys' secret", "16 characters or more");
+    const made = await this.#core.call({ decoy: { secret, name } });
+    const head = id.length < DECOY_HEAD ? "" : id.slice(0, DECOY_HEAD);
+    return { ...made, id: head + made.id.slice(head.length), details: details ? made.details : null };
   }
 }
 

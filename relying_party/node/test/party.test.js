@@ -133,20 +133,29 @@ test("forty sign-ins at once with one passkey all succeed", async () => {
   assert.equal(new Set(all.map(({ credential }) => credential.details)).size, 40);
 });
 
-test("a decoy is listed and refused as a real key is", async () => {
-  const s = site({}, first.credential);
-  const decoy = (name) => ({ secret: "0123456789abcdef", name });
-  const listed = async (name, allowCredentials = []) => {
-    const { options, state } = await s.rp.generateAuthenticationOptions({ allowCredentials, decoy: decoy(name) });
-    const [{ id }] = options.allowCredentials;
-    const response = Object.assign(new Passkey(), { id }).get(options);
-    await assert.rejects(s.rp.verifyAuthenticationResponse({ response, state, decoy: decoy(name) }), RetryError);
-    return id.slice(0, 40);
-  };
-  assert.equal(await listed("alice", [first.credential]), first.credential.id.slice(0, 40));
-  assert.equal(await listed("bob"), await listed("bob"));
-  assert.notEqual(await listed("bob"), await listed("carol"));
-});
+for (const details of [readFileSync(new URL("details-v1.json", import.meta.url), "utf8"), undefined]) {
+  test(`a decoy is refused as a real key ${details ? "with" : "without"} details is, named or not`, async () => {
+    const s = site({}, { ...first.credential, details });
+    const decoy = { secret: "0123456789abcdef", details: Boolean(details) };
+    const begin = (name, allowCredentials) => s.rp.generateAuthenticationOptions({ allowCredentials, decoy: { ...decoy, name } });
+    const guess = ({ options, state }, id, userHandle) => {
+      const response = Object.assign(new Passkey(), { id, userHandle }).get(options);
+      return s.rp.verifyAuthenticationResponse({ response, state, decoy }).catch(({ code, message }) => [code, message]);
+    };
+    async function probe(name, keys = []) {
+      const named = await begin(name, keys);
+      const [{ id: hinted }] = named.options.allowCredentials;
+      const id = Buffer.from(hinted, "base64url").subarray(0, -44).toString("base64url");
+      return { id, answers: [await guess(named, hinted), await guess(named, hinted, "AQ"), await guess(await begin(), id, "AQ")] };
+    }
+    const [alice, bob] = [await probe("alice", [first.credential]), await probe("bob")];
+    assert.deepEqual([alice.id, alice.answers[0][0]], [first.credential.id, "retry"]);
+    assert.deepEqual(bob.answers, alice.answers);
+    assert.equal(bob.id, (await probe("bob")).id);
+    assert.notEqual(bob.id, (await probe("carol")).id);
+    for (const removed of ["AQID", "A".repeat(43)]) assert.equal((await guess(await begin(), removed, "AQ"))[0], "unknown_credential");
+  });
+}
 
 test("by default a new key must verify its user, and is asked to store the account", async () => {
   const [s, key] = [site(DEFAULTS), Object.assign(new Passkey(), { flags: 0x01 })];
@@ -173,6 +182,16 @@ test("a passkey that comes from SimpleWebAuthn keeps its PIN and its counter", a
   await s.signIn(key);
   key.counter = 3;
   await assert.rejects(s.signIn(key), refusal("stale_counter"));
+});
+
+test("without details, an sd-MSS key is held to a PIN only if it was registered under that rule", async () => {
+  const released = site(DEFAULTS, first.credential); // Its key has no PIN.
+  assert.equal((await released.rp.verifyAuthenticationResponse(await released.replay(first))).authenticationInfo.newCounter, 0);
+
+  const [s, { challenge, response }] = [site(DEFAULTS), recorded.registration];
+  const { counter } = (await s.register({ create: () => response }, { challenge, userID: "a", mediation: "conditional" })).credential;
+  s.store.set(first.credential.id, { ...first.credential, counter });
+  await assert.rejects(s.rp.verifyAuthenticationResponse(await s.replay(first)), RetryError);
 });
 
 test("details of version 1 still open, and newer ones are refused", async () => {
