@@ -11,6 +11,7 @@ import { PqskError, RelyingParty, RetryError } from "pqsk";
 
 // @ts-ignore: build.js makes it.
 import browserSource from "../build/browser.js.cjs";
+import { rateLimit } from "./limit.js";
 
 export { sqliteStore } from "./sqlite.js";
 
@@ -50,6 +51,7 @@ export { sqliteStore } from "./sqlite.js";
  */
 
 const MAX_BODY = "64kb";
+const MAX_KEYS = 20;
 /** Scripts such as Persian need invisible joiners after their letters. */
 const NEW_NAME = /^(\P{C}|(?<=[^\0-\x7f\p{Z}\p{C}])\p{Join_Control}){1,64}$/u;
 const ANY_NAME = /^[^\p{Cc}\p{Surrogate}]{1,256}$/u;
@@ -58,15 +60,23 @@ const ANY_NAME = /^[^\p{Cc}\p{Surrogate}]{1,256}$/u;
  * Mount the result after the site's sessions.
  *
  * @template {{id: unknown, name: string}} User
- * @param {import("pqsk").Settings & {store: Tables, users: Users<User>}} settings
+ * @param {import("pqsk").Settings & {store: Tables, users: Users<User>, requestsPerMinute?: number}} settings
  * @returns {import("express").Router}
  */
-export function passkeys({ users, ...settings }) {
+export function passkeys({ users, requestsPerMinute = 600, ...settings }) {
   const { store } = settings;
   needs(users, "users", ["current", "byId", "byName", "signIn"]);
   needs(store, "store", ["load", "replace", "list", "insert", "keep", "take"]);
   if (!(store.secret?.length >= 16)) throw new TypeError("pqsk: store.secret must be 16 or more random characters");
-  const rp = new RelyingParty(settings);
+  if (!(requestsPerMinute >= 1)) throw new TypeError("pqsk: requestsPerMinute must be 1 or more, or Infinity");
+  const [rp, admits] = [new RelyingParty(settings), rateLimit(requestsPerMinute)];
+
+  /** @param {unknown} userId */
+  async function keysWithRoom(userId) {
+    const keys = await store.list(userId);
+    if (keys.length < MAX_KEYS) return keys;
+    throw new PqskError("too_many_credentials", `An account can have at most ${MAX_KEYS} keys.`, 422);
+  }
 
   /** @type {(ceremony: import("pqsk").Ceremony, about: object) => Promise<object>} */
   async function keep({ options, state }, about) {
@@ -94,9 +104,6 @@ export function passkeys({ users, ...settings }) {
     await users.signIn(req, user, res);
   }
 
-  /** @param {string | undefined} name */
-  const decoy = (name) => (name ? { secret: store.secret, name: name.toLowerCase() } : undefined);
-
   /** @type {Record<string, (req: Request, res: Response) => Promise<object>>} */
   const routes = {
     async "register/start"(req) {
@@ -115,7 +122,7 @@ export function passkeys({ users, ...settings }) {
         userName: user?.name ?? name,
         // An ID may be an e-mail address, and a key's handle must say nothing about its user.
         userID: user ? createHmac("sha256", store.secret).update(`handle ${userId}`).digest() : undefined,
-        excludeCredentials: user ? await store.list(userId) : [],
+        excludeCredentials: user ? await keysWithRoom(userId) : [],
         authenticatorSelection: {
           residentKey: discoverable === true ? "required" : oneOf(residentKey, "required", "preferred", "discouraged"),
           authenticatorAttachment: oneOf(authenticatorAttachment, "platform", "cross-platform"),
@@ -130,6 +137,7 @@ export function passkeys({ users, ...settings }) {
       const { state, name = "", userId } = await take(req, "register");
       let user = userId === undefined ? null : await users.current(req);
       if (userId !== undefined && !(user && idOf(user) === userId)) throw notSignedIn();
+      if (user) await keysWithRoom(userId);
       const { credential, algorithm } = (await rp.verifyRegistrationResponse({ response: req.body.credential, state })).registrationInfo;
       const exists = new PqskError("credential_exists", "This key is already registered.", 422);
       if (await store.load(credential.id)) throw exists;
@@ -146,18 +154,18 @@ export function passkeys({ users, ...settings }) {
       const user = name && (await users.byName(name));
       const ceremony = await rp.generateAuthenticationOptions({
         allowCredentials: user ? await store.list(idOf(user)) : name ? [] : undefined,
-        decoy: decoy(name),
+        decoy: { secret: store.secret, name: name?.toLowerCase() },
         userVerification: oneOf(userVerification, "required"),
       });
-      return keep(ceremony, { kind: "login", name });
+      return keep(ceremony, { kind: "login" });
     },
 
     async "login/finish"(req, res) {
-      const { state, name } = await take(req, "login");
+      const { state } = await take(req, "login");
       const { authenticationInfo } = await rp
-        .verifyAuthenticationResponse({ response: req.body.credential, state, decoy: decoy(name) })
+        .verifyAuthenticationResponse({ response: req.body.credential, state, decoy: { secret: store.secret } })
         .catch(async (error) => {
-          if (error instanceof RetryError) res.locals.secondTouch = await keep(error, { kind: "login", name });
+          if (error instanceof RetryError) res.locals.secondTouch = await keep(error, { kind: "login" });
           throw error;
         });
       const user = await users.byId(authenticationInfo.credential.userId);
@@ -178,6 +186,10 @@ export function passkeys({ users, ...settings }) {
           // Other sites' forms cannot send JSON's media type, so demanding it stops forged requests.
           if (unreadable || !req.is("json") || !req.body || typeof req.body !== "object" || Array.isArray(req.body)) {
             throw new PqskError("bad_request", `The body must be a JSON object of at most ${MAX_BODY}.`, unreadable?.status);
+          }
+          if (!admits(req.ip, req.get("X-Forwarded-For"))) {
+            res.set("Retry-After", String(Math.ceil(60 / requestsPerMinute)));
+            throw new PqskError("rate_limited", "Too many requests. Try again shortly.", 429);
           }
           res.json(await route(req, res));
         } catch (error) {
