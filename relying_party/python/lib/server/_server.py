@@ -271,9 +271,10 @@ class SdMssServer(Fido2Server):
             if is_stored:
                 new = Stored(following)
                 return new if store.replace(old, new) else None
-            if isinstance(old.public_key, SdMssKey):
+            # Only a passkey that another library registered may be kept elsewhere.
+            if isinstance(old.public_key, SdMssKey) or "pqsk" in old.public_key:
                 raise unknown_credential()
-            return old  # A passkey that the site keeps elsewhere has nowhere to keep a counter.
+            return old
 
         outcome = self._party_for(answer).finish_login(state.get("pqsk", ""), answer, load, swap)
         if len(outcome) == 3:
