@@ -114,7 +114,7 @@ site = Site(server, SECRET)
 
 @app.post("/api/<path:route>")
 def ceremony(route: str) -> ResponseReturnValue:
-    return site.answer(route, request.mimetype, request.stream.read(site.MAX_BODY_SIZE + 1))
+    return site.answer(route, request.stream.read(site.MAX_BODY_SIZE + 1), request.environ)
 
 
 @app.get("/api/session")

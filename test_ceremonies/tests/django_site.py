@@ -44,6 +44,7 @@ settings.configure(
     ],
     PQSK={"origins": [f"http://localhost:{PORT}"], "create_user": "__main__.create_user"},
 )
+settings.PQSK["requests_per_minute"] = 1  # For those from outside.
 django.setup()
 
 

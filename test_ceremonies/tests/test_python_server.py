@@ -4,6 +4,7 @@ import json
 import pickle
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fido2.server import to_descriptor
@@ -13,6 +14,7 @@ from fido2.webauthn import AttestedCredentialData
 import support
 from pqsk import SUITES
 from pqsk.server import MemoryStore, Refusal, RetryError, SdMssServer, user_id
+from pqsk.server._limit import RateLimit
 from pqsk.testing.check._answer import Answer, client_data
 from pqsk.testing.check._signers import new_signer
 from support import ORIGIN, RP, client
@@ -138,6 +140,39 @@ def test_a_passkeys_counter_is_kept_and_its_key_cannot_write_the_details():
     assert not sign_in(9).clone_warning
     with pytest.raises(Refusal, check=lambda error: error.code == "stale_counter"):
         sign_in(3)
+
+
+def test_only_another_librarys_passkey_may_be_missing_from_the_store():
+    server, key = Site(None).server, new_signer(ES256)
+    ours = register_passkey(server, key)
+    cose = {label: value for label, value in ours.public_key.items() if label != "pqsk"}
+    theirs = AttestedCredentialData.create(
+        ours.aaguid, ours.credential_id, ours.public_key.parse(cose)
+    )
+    options, state = server.authenticate_begin([ours])
+    assert server.authenticate_complete(state, [theirs], passkey_answer(options, key)) == theirs
+    with pytest.raises(Refusal, check=lambda error: error.code == "unknown_credential"):
+        server.authenticate_complete(state, [ours], passkey_answer(options, key))
+
+
+@pytest.mark.parametrize(
+    "ways",
+    [
+        [
+            ("11.0.0.1", "11.0.0.2"),
+            ("::ffff:11.0.0.1", ""),
+            ("", "11.0.0.3, 11.0.0.1:443, 10.0.0.1"),
+        ],
+        [("2a00::1", ""), ("2A00:0:0:0:1::", ""), ("::1", "2a00::2")],
+    ],
+)
+def test_the_limit_of_rate_falls_on_the_last_public_address_and_wears_off(ways, monkeypatch):
+    limit = RateLimit()
+    for now, admitted in (50, [True, True, False]), (95, [True, False, False]):
+        monkeypatch.setattr(
+            "pqsk.server._limit.time", SimpleNamespace(monotonic=lambda now=now: now)
+        )
+        assert [limit.admits(2, *way) for way in ways] == admitted
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,17 @@
 
 import sqlite3
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from copy import deepcopy
-from http.cookiejar import CookieJar
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.parse import urlencode
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
 
 import pytest
 
 from page_rig import PIN, S, chromium_only
-from pqsk.testing import ApiError, App, Site, User
+from pqsk.testing import App, Site, User
+from site_rig import copy_of, refusal, replay
 from support import SOURCE
 
 pytest.importorskip("pqsk.server._core", reason="needs the extension that ./run_tests.sh builds")
@@ -41,13 +40,6 @@ def url(request):
     return request.getfixturevalue(request.param).origin + "/keys" * (request.param == "django")
 
 
-def code(call, *arguments):
-    with pytest.raises(ApiError) as caught:
-        call(*arguments)
-    assert 400 <= caught.value.status < 500
-    return caught.value.code
-
-
 def with_password(django, key, name):
     """Someone who has given their password to allauth's page, and a way to ask for pages."""
     user = User(key, Site(f"{django.origin}/keys"), name)
@@ -66,29 +58,19 @@ def with_password(django, key, name):
 
 
 def test_only_the_owner_adds_a_key_and_a_cookie_ends_with_its_session(url, pqsk_key):
-    pqsk_key.set_pin(PIN)
     owner, stranger = (User(pqsk_key, Site(url), "erin") for _ in range(2))
     owner.register()
     start = "/api/register/start"
-    assert code(stranger.post, start, {"username": " Erin "}) == "username_taken"
-    assert code(stranger.post, start, {"addKey": True}) == "not_signed_in"
-    assert code(owner.post, start, {"username": "erim"}) == "signed_in"
+    assert refusal(stranger.post, start, {"username": " Erin "}) == "username_taken"
+    assert refusal(stranger.post, start, {"addKey": True}) == "not_signed_in"
+    assert refusal(owner.post, start, {"username": "erim"}) == "signed_in"
     late = owner.post(start, {"addKey": True})
     late["credential"] = owner.create(late.pop("publicKey") | {"excludeCredentials": []})
-    for cookie in owner.cookies:
-        stranger.cookies.set_cookie(deepcopy(cookie))
+    stranger.cookies = copy_of(owner.cookies)
     assert stranger.server.get("/api/session", stranger.cookies) == {"username": "erin"}
     owner.post("/api/logout", {})
-    assert code(stranger.post, "/api/register/finish", late) == "not_signed_in"
-
-    def send(signed):
-        try:
-            return owner.server.post("/api/login/finish", signed, CookieJar())["username"]
-        except ApiError as error:
-            return error.code
-
-    with ThreadPoolExecutor(4) as pool:
-        assert sorted(pool.map(send, [owner.sign()] * 4)) == ["erin"] + ["unknown_ceremony"] * 3
+    assert refusal(stranger.post, "/api/register/finish", late) == "not_signed_in"
+    assert replay(owner.server, owner.sign()) == ["erin"] + ["unknown_ceremony"] * 7
 
 
 def test_bad_input_is_refused_and_an_unknown_name_looks_like_any(url):
@@ -98,25 +80,38 @@ def test_bad_input_is_refused_and_an_unknown_name_looks_like_any(url):
     bodies += [{"username": "new", "hints": 7}, {"username": "new", "extensions": {"a": 10**400}}]
     for route in "register/start", "register/finish", "login/start", "login/finish":
         for body in bodies:
-            assert code(site.post, f"/api/{route}", body), (route, body)
+            assert refusal(site.post, f"/api/{route}", body), (route, body)
     [decoy] = site.post("/api/login/start", {"username": "nobody"})["publicKey"]["allowCredentials"]
     assert len(decoy["id"]) == 102  # A discoverable ID of 32 bytes, and its hint.
 
 
 def test_a_key_without_a_pin_is_only_ever_a_second_factor(django, pqsk_key):
-    with_password(django, pqsk_key, "carol")[0].register()
+    first, _ = with_password(django, pqsk_key, "carol")
+    copied = copy_of(first.cookies)
+    first.register()
+    assert first.server.get("/api/session", copied) == {"username": None}
     carol, visit = with_password(django, pqsk_key, "carol")
     assert "Use one of your keys" in visit("/private")
     assert "Use one of your keys" in visit("/accounts/password/change/")
-    assert code(carol.post, "/api/register/start", {"addKey": True}) == "not_signed_in"
+    assert refusal(carol.post, "/api/register/start", {"addKey": True}) == "not_signed_in"
 
     thief = User(pqsk_key, carol.server, "carol")
-    assert code(thief.finish, carol.sign()) == "not_signed_in"
+    assert refusal(thief.finish, carol.sign()) == "not_signed_in"
     start = thief.post("/api/login/start", {"username": "carol"})
     start["credential"] = thief.get(start["publicKey"] | {"userVerification": "discouraged"})
-    assert code(thief.finish, start) == "user_not_verified"
+    assert refusal(thief.finish, start) == "user_not_verified"
     carol.sign_in()
     assert "Welcome, carol" in visit("/private")
+
+
+def test_a_client_from_outside_is_limited(django):
+    headers = {"Content-Type": "application/json; charset=utf-8", "X-Forwarded-For": "11.0.0.1"}
+    request = Request(f"{django.origin}/keys/api/login/start", b"{}", headers)
+    send = build_opener(ProxyHandler({})).open
+    send(request).close()
+    with pytest.raises(HTTPError, match="429") as caught:
+        send(request)
+    assert caught.value.headers["Retry-After"] == "60"
 
 
 def test_django_follows_the_state_of_the_account(django, pqsk_key):
@@ -129,15 +124,15 @@ def test_django_follows_the_state_of_the_account(django, pqsk_key):
     [(pk,)] = sql("SELECT id FROM auth_user WHERE username = 'dave'")
     columns = 'account_emailaddress (user_id, email, verified, "primary")'
     sql(f"INSERT INTO {columns} VALUES ({pk}, 'dave@example.com', 0, 1)")
-    assert code(dave.register) == "unverified_email"
+    assert refusal(dave.register) == "unverified_email"
     sql("UPDATE account_emailaddress SET verified = 1")
     dave.register()
     sql(f"UPDATE auth_user SET is_active = 0 WHERE id = {pk}")
-    assert code(User(pqsk_key, dave.server, "dave").sign_in) == "account_disabled"
+    assert refusal(User(pqsk_key, dave.server, "dave").sign_in) == "account_disabled"
     sql(f"UPDATE auth_user SET is_active = 1 WHERE id = {pk}")
     [(key,)] = sql(f"SELECT id FROM pqsk_key WHERE user_id = {pk}")
     visit("/later")
-    assert code(dave.register) == "sign_in_again"
+    assert refusal(dave.register) == "sign_in_again"
     assert key in visit("/keys/", remove=key)
     dave.sign_in()
     assert key not in visit("/keys/", remove=key)

@@ -28,6 +28,8 @@ SIGN_IN_AGAIN = "To change your keys, sign out and sign in again."
 def server() -> SdMssServer:
     options = dict(getattr(settings, "PQSK", {}))
     options.pop("create_user", None)
+    if not options.pop("requests_per_minute", 1) >= 1:
+        raise ValueError("requests_per_minute must be 1 or more")
     if not options.get("origins"):
         raise ValueError("it names no origins")
     rp_id = options.pop("rp_id", None) or urlsplit(options["origins"][0].strip()).hostname or ""
@@ -45,6 +47,9 @@ class DjangoRoutes(Routes):
         super().__init__(server(), settings.SECRET_KEY)
         self.request, self.model = request, auth.get_user_model()
         self.makes_accounts = bool(settings.PQSK.get("create_user"))
+        self.requests_per_minute = settings.PQSK.get(
+            "requests_per_minute", Routes.requests_per_minute
+        )
         self._new_user: Any = None
         # A key without a PIN can be a second factor, though it can never sign in alone.
         may_be_second = hasattr(request, "pqsk_awaits_key") and request.user.is_authenticated
@@ -95,6 +100,7 @@ class DjangoRoutes(Routes):
         except IntegrityError:
             return False
         if not is_new:
+            self.request.session.cycle_key()  # Or a copy of the cookie would gain the key's mark.
             note_key(self.request, self.request.user)
         return True
 
@@ -113,8 +119,9 @@ class DjangoRoutes(Routes):
         if user is None or not user.is_active:
             raise Refusal("account_disabled", "This account is disabled.", 403)
         user.backend = BACKEND
+        # Also if allauth has steps left: a planted session must not gain the key's mark.
+        request.session.cycle_key()
         if request.user == user:
-            request.session.cycle_key()
             note_sign_in(request)
         elif _has_allauth():
             from allauth.account.utils import perform_login

@@ -52,15 +52,14 @@ def browser_module(request: HttpRequest) -> HttpResponse:
     return FileResponse(BROWSER_MODULE.open("rb"), content_type="text/javascript")
 
 
-@never_cache
 @csrf_exempt  # `Routes` demands JSON's media type instead.
 @non_atomic_requests  # A key's next state must be saved even if the rest of the request fails.
 @require_POST
 def ceremony(request: HttpRequest, route: str) -> HttpResponse:
     routes = DjangoRoutes(request, route)
     body = request.read(routes.MAX_BODY_SIZE + 1)
-    answer, status = routes.answer(route, request.content_type, body)
-    return JsonResponse(answer, status=status)
+    answer, status, headers = routes.answer(route, body, request.META)
+    return JsonResponse(answer, status=status, headers=headers)
 
 
 @never_cache

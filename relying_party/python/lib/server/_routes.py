@@ -1,24 +1,28 @@
 """The four routes that the browser module calls (docs/web.md), for any framework."""
 
 import json
+import math
 import re
 import secrets
 import time
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from fido2.webauthn import AttestedCredentialData
 
+from ._limit import RateLimit
 from ._refusal import Refusal, RetryError
 from ._server import SdMssServer, SignIn, unknown_credential
 
 Json = dict[str, Any]
 
 _DEFAULT_TIMEOUT_MS = 300_000
+_MAX_KEYS = 20
+_LIMIT = RateLimit()
 # Scripts such as Persian need invisible joiners after their letters.
 _JOINER = re.compile(r"(?<=[^\0-\x7f\s\u200c\u200d])[\u200c\u200d]")
 
@@ -35,11 +39,13 @@ class Routes(ABC):
 
     :param secret: Known only to the site. It hides which names have keys.
     :cvar makes_accounts: Whether a name that `find` does not know may register, as a new account.
+    :cvar requests_per_minute: What each process allows one client.
     :cvar user_verification: What is asked of a key that signs in alone.
     """
 
     MAX_BODY_SIZE = 64 * 1024
     makes_accounts = False
+    requests_per_minute: float = 600
     user_verification = "required"
 
     def __init__(self, server: SdMssServer, secret: str) -> None:
@@ -82,8 +88,15 @@ class Routes(ABC):
         """Who has given a password in this session, and has yet to show a key."""
         return None
 
-    def answer(self, route: str, media_type: str | None, body: bytes) -> tuple[Json, int]:
-        """The JSON and the status that answer a POST to `api/` and `route`."""
+    def answer(
+        self, route: str, body: bytes, environ: Mapping[str, Any]
+    ) -> tuple[Json, int, dict[str, str]]:
+        """The JSON, status and headers that answer a POST to `api/` and `route`.
+
+        :param environ: `CONTENT_TYPE`, `REMOTE_ADDR` and any `HTTP_X_FORWARDED_FOR`, as in WSGI.
+        """
+        headers = {"Cache-Control": "no-store"}
+        client = environ.get("REMOTE_ADDR") or "", environ.get("HTTP_X_FORWARDED_FOR", "")
         handler = {
             "register/start": self._start_registration,
             "register/finish": self._finish_registration,
@@ -93,10 +106,16 @@ class Routes(ABC):
         try:
             if handler is None:
                 raise Refusal("not_found", "There is no such route.", 404)
-            reply = handler(self._read(media_type, body))
+            # Other sites' forms cannot send this type, so demanding it stops forged requests.
+            if not re.match(r"(?i)application/json *(;|$)", environ.get("CONTENT_TYPE", "")):
+                raise Refusal("not_json", "The body must be application/json.", 415)
+            if not _LIMIT.admits(self.requests_per_minute, *client):
+                headers["Retry-After"] = str(math.ceil(60 / self.requests_per_minute))
+                raise Refusal("rate_limited", "Too many requests. Try again shortly.", 429)
+            reply = handler(self._read(body))
         except Refusal as refusal:
-            return {"error": refusal.code, "message": str(refusal)}, refusal.status
-        return reply, 409 if "error" in reply else 200
+            return {"error": refusal.code, "message": str(refusal)}, refusal.status, headers
+        return reply, 409 if "error" in reply else 200, headers
 
     def _start_registration(self, body: Json) -> Json:
         account = self.signed_in()
@@ -115,7 +134,7 @@ class Routes(ABC):
             body,
             self.user_verification,
             user={"id": account.id, "name": account.name, "displayName": account.name},
-            credentials=[] if is_new else self.credentials(account),
+            credentials=self._keys_with_room(account, is_new),
             resident_key_requirement=(
                 "required" if body.get("discoverable") else body.get("residentKey") or "preferred"
             ),
@@ -129,6 +148,7 @@ class Routes(ABC):
         account, is_new = Account(bytes.fromhex(pending["id"]), pending["name"]), pending["is_new"]
         if not is_new and self.signed_in() != account:
             raise _not_signed_in()
+        self._keys_with_room(account, is_new)
         data = self.server.register_complete(pending["state"], body.get("credential", {}))
         key = data.credential_data
         assert key is not None
@@ -175,10 +195,12 @@ class Routes(ABC):
         more = self.open_session(account, done)
         return {"username": account.name, "tier": done.tier, **(more or {})}
 
-    def _read(self, media_type: str | None, body: bytes) -> Json:
-        # Other sites' forms cannot send this type, so demanding it stops forged requests.
-        if media_type != "application/json":
-            raise Refusal("not_json", "The body must be application/json.", 415)
+    def _keys_with_room(self, account: Account, is_new: bool) -> Sequence[AttestedCredentialData]:
+        if len(keys := [] if is_new else self.credentials(account)) < _MAX_KEYS:
+            return keys
+        raise Refusal("too_many_credentials", f"An account can have at most {_MAX_KEYS} keys.", 422)
+
+    def _read(self, body: bytes) -> Json:
         if len(body) > self.MAX_BODY_SIZE:
             raise Refusal("too_large", f"The body may have {self.MAX_BODY_SIZE} bytes.", 413)
         with suppress(ValueError, RecursionError):
