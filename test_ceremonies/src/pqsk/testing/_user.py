@@ -1,5 +1,6 @@
 """Someone with a key, whose browser is python-fido2's `Fido2Client`."""
 
+import secrets
 from collections.abc import Mapping
 from copy import deepcopy
 from http.cookiejar import CookieJar
@@ -142,6 +143,9 @@ def _as_browser(key: Key, options: Mapping[str, Any]) -> Json:
     """Mends what python-fido2 does otherwise than browsers."""
     if "user" in options:  # It would send an empty display name to the key as an array.
         options = {**options, "user": {k: v for k, v in options["user"].items() if v != ""}}
+        demand = (options.get("authenticatorSelection") or {}).get("userVerification")
+        if key.pin is None and demand == "required":  # Browsers have the user choose a PIN.
+            key.set_pin(secrets.token_hex(4))
     if key.pin is not None:
         return dict(options)
 
