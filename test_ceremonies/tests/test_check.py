@@ -165,6 +165,8 @@ def test_a_finding_is_explained_and_runs_alone(web, kit, tmp_path):
     assert (status, entry["check"], entry["received"][:3]) == (1, "sign-in/origin", "200")
     assert entry["sent"]["response"]["signature"]
     assert kit("check", web.url, "--only", "sign-in/typo")[0] == 2
+    web.site.fault = "sign-in/signature"
+    assert kit("check", web.url, "--only", web.site.fault)[1].endswith("working: no).\n")
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ class Report:
         """`working` is None if the run left out a case that bears on it."""
         names = [name_of(number) for number in self.offered if number in POST_QUANTUM]
         own = {f"algorithm/{name}" for name in names}
-        relevant = [r for r in self.results if r.case.name in own or r.case.step == "sd-MSS"]
+        bearing = own | {"sign-in/signature"}  # A key is no use where any signature will do.
+        relevant = [r for r in self.results if r.case.name in bearing or r.case.step == "sd-MSS"]
         working: bool | None = bool(names) and not any(r.outcome == "fail" for r in relevant)
         passed = {result.case.name for result in relevant if result.outcome == "pass"}
         if working and (self.error or not own <= passed):

@@ -101,6 +101,9 @@ class Steps:
     def _follow_steps(self, page: "Page", visit: Visit) -> object:
         try:
             page.goto(self._url)
+        except self._error as error:
+            raise Unusable(f"cannot reach the site: {error.message.splitlines()[0]}") from None
+        try:
             return self.functions[visit.function](page, *visit.arguments)
         except Exception as error:
             if not (self._carrier and isinstance(error, self._error | AssertionError)):
