@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,11 @@ pytest.register_assert_rewrite("desk", "support", "page_rig")
 from desk import desk  # noqa: E402, F401
 from packages import express_example  # noqa: E402, F401
 from page_rig import newcomer, shared_browser, visitor  # noqa: E402, F401
+
+# The guides' installs have a home of their own, and would download everything again.
+os.environ.setdefault("NPM_CONFIG_CACHE", str(Path.home() / ".npm"))
+os.environ.setdefault("PIP_CACHE_DIR", str(Path.home() / ".cache/pip"))
+os.environ.update(NPM_CONFIG_PREFER_OFFLINE="true", NPM_CONFIG_AUDIT="false")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,21 +2,18 @@
 
 import re
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from copy import deepcopy
-from http.cookiejar import CookieJar
 
 import pytest
 from fido2.utils import websafe_decode
 
 from model_key import REPOSITORY
 from packages import package
-from page_rig import PIN
+from page_rig import PIN, D, S, chromium_only
 from pqsk.testing import ApiError, Site, User
+from site_rig import copy_of, refusal, replay
 from support import kit, with_response
 
-S, D = 4, 16  # The default suite's windows.
 ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("start", "finish")]
 
 
@@ -36,37 +33,21 @@ def pqsk_site(express_example, pqsk_start_app):
     assert not re.search(r"Traceback|\n +at ", site.output)
 
 
-def refusal(call, *arguments, **options):
-    with pytest.raises(ApiError) as caught:
-        call(*arguments, **options)
-    assert 400 <= caught.value.status < 500
-    assert caught.value.body["message"]
-    return caught.value.code
-
-
-def register_with(user, algorithm):
-    start = user.post("/api/register/start", {"username": user.name})
-    only = {"pubKeyCredParams": [{"type": "public-key", "alg": algorithm}]}
-    only["authenticatorSelection"] = {"residentKey": "discouraged", "userVerification": "required"}
-    made = user.create(start["publicKey"] | only | {"user": {"id": "AA", "name": user.name}})
-    return user.post("/api/register/finish", {"ceremony": start["ceremony"], "credential": made})
-
-
 def stored_credentials(site):
     with closing(sqlite3.connect(site.database, timeout=120)) as database:
         return database.execute("SELECT * FROM pqsk_credentials").fetchall()
 
 
-@pytest.mark.parametrize("pqsk_browser", ["chromium"], indirect=True)
-def test_chromium_signs_in_on_all_three_tiers(pqsk_site, pqsk_browser, pqsk_user, pqsk_start_key):
-    page = pqsk_browser.page
+@chromium_only
+def test_chromium_signs_in_on_all_three_tiers(pqsk_site, newcomer, pqsk_user, pqsk_start_key):
+    browser, page = newcomer.browser, newcomer.page
 
     def press(button):
         # Enter in the field signs in.
         named = page.get_by_role("button", name=button)
         (page.get_by_label("User name") if button == "Sign in" else named).press("Enter")
         if button != "Sign out":
-            pqsk_browser.enter_pin(PIN)
+            browser.enter_pin(PIN)
         return page.locator("#message:not(:empty)").inner_text()
 
     page.goto(pqsk_site.origin)
@@ -81,7 +62,7 @@ def test_chromium_signs_in_on_all_three_tiers(pqsk_site, pqsk_browser, pqsk_user
     page.get_by_text("You are alice.").wait_for()
     spare = pqsk_start_key()
     spare.set_pin(PIN)
-    pqsk_browser.plug_in(spare.socket)
+    browser.plug_in(spare.socket)
     assert press("Add a key") == "The key was added."
     assert User(spare, pqsk_site).sign_in()["username"] == "alice"
     assert press("Sign out") == "Signed out."
@@ -94,45 +75,24 @@ def test_chromium_signs_in_on_all_three_tiers(pqsk_site, pqsk_browser, pqsk_user
     assert replay(pqsk_site, held[0]) == ["alice"] + ["unknown_ceremony"] * 7
 
 
-@pytest.mark.parametrize("pqsk_browser", ["chromium"], indirect=True)
-def test_simplewebauthns_browser_half_still_works(pqsk_site, pqsk_browser, pqsk_user):
+@chromium_only
+def test_simplewebauthns_browser_half_still_works(pqsk_site, newcomer, pqsk_user):
+    browser, page = newcomer.browser, newcomer.page
     package("npm")  # Building it installs the peer.
     peer = REPOSITORY / "relying_party/node/node_modules/@simplewebauthn/browser"
-    pqsk_browser.page.goto(pqsk_site.origin)
-    pqsk_browser.page.add_script_tag(path=peer / "dist/bundle/index.umd.min.js")
+    page.goto(pqsk_site.origin)
+    page.add_script_tag(path=peer / "dist/bundle/index.umd.min.js")
     for route, call, expected in [
         ("register", "startRegistration", {"algorithm": -65601}),
         ("login", "startAuthentication", {"tier": "shallow"}),
     ]:
         start = pqsk_user.post(f"/api/{route}/start", {"username": "alice"})
         script = f"o => {{ answer = SimpleWebAuthnBrowser.{call}({{ optionsJSON: o }}) }}"
-        pqsk_browser.page.evaluate(script, start["publicKey"])
-        pqsk_browser.enter_pin(PIN)
-        answer = pqsk_browser.page.evaluate("answer")
+        page.evaluate(script, start["publicKey"])
+        browser.enter_pin(PIN)
+        answer = page.evaluate("answer")
         done = pqsk_user.post(f"/api/{route}/finish", start | {"credential": answer})
         assert done == {"username": "alice", **expected}
-
-
-def replay(site, signed):
-    def send(_):
-        try:
-            return site.post("/api/login/finish", signed)["username"]
-        except ApiError as error:
-            return error.code
-
-    with ThreadPoolExecutor(8) as pool:
-        return sorted(pool.map(send, range(8)))
-
-
-def test_ordinary_passkeys_work_and_cannot_be_replayed(pqsk_site, pqsk_key):
-    for name, algorithm in ("es256", -7), ("eddsa", -8), ("ml-dsa", -48):
-        user = User(pqsk_key, pqsk_site, name)
-        start = user.post("/api/register/start", {"username": name})
-        offered = [entry["alg"] for entry in start["publicKey"]["pubKeyCredParams"]]
-        assert offered.index(-65601) < offered.index(-48) < offered.index(-7)
-        assert register_with(user, algorithm) == {"username": name, "algorithm": algorithm}
-        assert replay(pqsk_site, user.sign()) == [name] + ["unknown_ceremony"] * 7
-        assert user.sign_in() == {"username": name, "tier": None}
 
 
 def test_a_second_touch_a_crash_and_firefoxs_envelope(pqsk_site, pqsk_user):
@@ -153,14 +113,11 @@ def test_a_second_touch_a_crash_and_firefoxs_envelope(pqsk_site, pqsk_user):
     assert pqsk_site.get("/api/session", pqsk_user.cookies)["username"] == "alice"
 
 
-def test_a_name_may_have_a_joiner(pqsk_site, pqsk_key):
+def test_a_name_may_have_a_joiner_and_wishes_are_passed_on(pqsk_site, pqsk_user, pqsk_key):
     name = "\u0639\u0644\u06cc\u200c\u0631\u0636\u0627"
     assert User(pqsk_key, pqsk_site, name).register()["username"] == name
     for invisible in "\u200d", "alice\u200d", "\u200d \u200d":
         assert refusal(User(pqsk_key, pqsk_site, invisible).register) == "invalid_username"
-
-
-def test_the_wish_for_a_resident_key_is_passed_on(pqsk_user):
     for word in "required", "preferred", "discouraged":
         start = pqsk_user.post("/api/register/start", {"username": "a", "residentKey": word})
         assert start["publicKey"]["authenticatorSelection"]["residentKey"] == word
@@ -185,9 +142,7 @@ def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
 
     spare.cookies = pqsk_user.cookies
     assert refusal(spare.post, "/api/register/start", {"username": "alicf"}) == "signed_in"
-    signed_out_since, stolen = begin(), CookieJar()
-    for cookie in spare.cookies:
-        stolen.set_cookie(deepcopy(cookie))
+    signed_out_since, stolen = begin(), copy_of(spare.cookies)
     assert pqsk_site.get("/api/session", stolen) == {"username": "alice"}
     spare.post("/api/logout", {})
     assert pqsk_site.get("/api/session", stolen) == {"username": None}

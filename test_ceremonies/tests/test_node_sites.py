@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
     """A site's folder, with the package installed and some answers to verify."""
     site = tmp_path_factory.mktemp("node") / "site"
     shutil.copytree(Path(__file__).with_name("node_site"), site)
-    run("npm", "install", "--ignore-scripts", "--no-audit", package("npm"), cwd=site)
+    run("npm", "install", "--ignore-scripts", package("npm"), cwd=site)
     script = ["--input-type=module", "-e", ANSWERS % KINDS]
     answers = run("node", *script, cwd=REPOSITORY / "relying_party/node")
     (site / "answers.json").write_text(answers)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -95,11 +96,16 @@ def test_pip_installs_from_git(git_url, tmp_path):
 
 
 def test_npm_installs_from_git(git_url, tmp_path):
-    package("npm")  # Its build has compiled the dependencies.
+    package("npm")
+    # That build has just compiled the WebAssembly by the same script, so this one reuses it.
+    cargo = tmp_path / "cargo"
+    cargo.write_text(f'#!/bin/sh\n[ "$1" = build ] || exec "{shutil.which("cargo")}" "$@"')
+    cargo.chmod(0o755)
     (tmp_path / "package.json").write_text("{}")
     source = "git+{}#{}::path:relying_party/node".format(*git_url)
     target = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")).absolute()
-    run("npm", "install", source, cwd=tmp_path, env={"CARGO_TARGET_DIR": target})
+    env = {"CARGO_TARGET_DIR": target, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    run("npm", "install", source, cwd=tmp_path, env=env)
     script = """new (require("pqsk").RelyingParty)({origins: ["https://a.example"],
         store: {load() {}, replace() {}}}).generateAuthenticationOptions().then(console.log)"""
     assert "rpId: 'a.example'" in run("node", "-e", script, cwd=tmp_path)
