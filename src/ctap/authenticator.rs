@@ -52,6 +52,9 @@ pub struct Config {
     pub snapshots: Snapshots,
     /// Accept the vendor command that installs an attestation key.
     pub provisioning: bool,
+    /// Offer ML-DSA-65, ML-DSA-87 and `hmac-secret-mc`.
+    #[cfg(feature = "desktop")]
+    pub extras: bool,
     /// What getInfo reports as `firmwareVersion`.
     pub firmware_version: Option<u64>,
 }
@@ -68,6 +71,8 @@ impl Default for Config {
             restored: false,
             snapshots: Snapshots::Impossible,
             provisioning: false,
+            #[cfg(feature = "desktop")]
+            extras: false,
             firmware_version: None,
         }
     }
@@ -84,6 +89,9 @@ pub struct Authenticator<B: Board> {
     pub(crate) u2f_prompt: Option<U2fPrompt>,
     pub(crate) session: Session,
     pub(crate) boundary: Boundary,
+    /// What the registration in hand asks of the PRF.
+    #[cfg(feature = "desktop")]
+    pub(crate) prf: Option<crate::desktop::Prf>,
     framing: CtapHid<Platform<B>>,
     activity: Activity,
     compaction_due: bool,
@@ -126,6 +134,8 @@ impl<B: Board> Authenticator<B> {
             u2f_prompt: None,
             session: Session::Closed,
             boundary: Boundary::default(),
+            #[cfg(feature = "desktop")]
+            prf: None,
             framing: CtapHid::new(capabilities),
             activity: Activity::Conversing,
             compaction_due: config.idle_compaction,

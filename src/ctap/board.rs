@@ -40,6 +40,13 @@ pub trait Board {
     /// Stops asking. Called once for each [`ask`](Self::ask), however it ended.
     fn dismiss(&mut self);
 
+    /// Starts verifying the user, who has just approved a prompt, or returns `false` if it cannot.
+    /// [`answer`](Self::answer) gives the verdict, and [`dismiss`](Self::dismiss) follows.
+    #[cfg(feature = "desktop")]
+    fn verify(&mut self) -> bool {
+        false
+    }
+
     /// Makes every flash operation so far durable. Once the flash has changed, no response leaves
     /// before this succeeds. Real flash has nothing to do here.
     fn commit(&mut self) -> Result<(), Fault> {
@@ -99,6 +106,12 @@ pub enum Action {
     Identify,
     /// Install attestation tickets.
     InstallTickets,
+    /// Verify the user, and then make a credential or sign with one.
+    #[cfg(feature = "desktop")]
+    RegisterOrSignIn,
+    /// Verify the user, and then manage credentials, large blobs or settings.
+    #[cfg(feature = "desktop")]
+    Manage,
 }
 
 impl fmt::Display for Action {
@@ -110,6 +123,10 @@ impl fmt::Display for Action {
             Self::Reset => "erase every credential and the PIN",
             Self::Provision => "install an attestation key",
             Self::InstallTickets => "install attestation tickets",
+            #[cfg(feature = "desktop")]
+            Self::RegisterOrSignIn => "register or sign in",
+            #[cfg(feature = "desktop")]
+            Self::Manage => "manage this key's credentials and settings",
             Self::Pair => "pair this key with the computer",
             Self::NewIdentity => "replace this key's identity, which undoes every pairing",
             Self::Identify => "prove this key's identity to the computer",

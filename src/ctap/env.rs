@@ -39,6 +39,8 @@ pub(crate) struct Platform<B: Board> {
     pub(crate) snapshots: Snapshots,
     pub(crate) run: Run,
     firmware_version: Option<u64>,
+    #[cfg(feature = "desktop")]
+    extras: bool,
 }
 
 impl<B: Board> Platform<B> {
@@ -61,6 +63,8 @@ impl<B: Board> Platform<B> {
             flash,
             customization,
             firmware_version: config.firmware_version,
+            #[cfg(feature = "desktop")]
+            extras: config.extras,
         }
     }
 
@@ -103,9 +107,13 @@ impl<B: Board> Platform<B> {
     /// The algorithms of the credentials that this key makes, besides OpenSK's.
     pub(crate) fn algorithms(&self) -> impl Iterator<Item = Algorithm> + use<B> {
         let snapshots = self.snapshots;
+        #[cfg(feature = "desktop")]
+        let extras = self.extras;
         Algorithm::all().filter(move |algorithm| match algorithm {
             Algorithm::SdMss(suite) => snapshots.allow(*suite),
             Algorithm::MlDsa44 => true,
+            #[cfg(feature = "desktop")]
+            Algorithm::LargeMlDsa(_) => extras,
         })
     }
 
@@ -200,6 +208,13 @@ impl<B: Board> Env for Platform<B> {
     type HidConnection = Host<B>;
     type Clock = Host<B>;
     type Crypto = WithHandles<B::Crypto>;
+    #[cfg(feature = "desktop")]
+    type Fingerprint = Host<B>;
+
+    #[cfg(feature = "desktop")]
+    fn fingerprint(&mut self) -> &mut Host<B> {
+        &mut self.host
+    }
 
     fn rng(&mut self) -> &mut Host<B> {
         &mut self.host

@@ -15,27 +15,37 @@ use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map};
 use zeroize::Zeroizing;
 
+#[cfg(feature = "desktop")]
+use crate::desktop::Level;
+
 /// The algorithms that OpenSK does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Algorithm {
     SdMss(Suite),
     MlDsa44,
+    #[cfg(feature = "desktop")]
+    LargeMlDsa(Level),
 }
 
 impl Algorithm {
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Suite::ALL
+        let all = Suite::ALL
             .iter()
             .copied()
             .filter(|&suite| cfg!(feature = "hash-suite") || suite != Suite::Sdmss128Hash)
             .map(Self::SdMss)
-            .chain([Self::MlDsa44])
+            .chain([Self::MlDsa44]);
+        #[cfg(feature = "desktop")]
+        let all = all.chain(Level::ALL.map(Self::LargeMlDsa));
+        all
     }
 
     pub(crate) fn cose(self) -> i64 {
         match self {
             Self::SdMss(suite) => suite.algorithm().into(),
             Self::MlDsa44 => -48,
+            #[cfg(feature = "desktop")]
+            Self::LargeMlDsa(level) => -48 - level as i64,
         }
     }
 
@@ -53,6 +63,8 @@ impl Algorithm {
         match self {
             Self::SdMss(suite) => (-65600 - suite.algorithm()) as u8,
             Self::MlDsa44 => 0x80,
+            #[cfg(feature = "desktop")]
+            Self::LargeMlDsa(level) => 0x80 + level as u8,
         }
     }
 }
@@ -95,6 +107,8 @@ impl Handle {
         match self.algorithm {
             Algorithm::SdMss(suite) => Some(suite),
             Algorithm::MlDsa44 => None,
+            #[cfg(feature = "desktop")]
+            Algorithm::LargeMlDsa(_) => None,
         }
     }
 

@@ -42,6 +42,12 @@ pub(crate) struct Host<B> {
     next_keepalive_ms: u64,
     /// Whether this request registers a post-quantum credential.
     pub(crate) post_quantum: bool,
+    /// Whether OpenSK is serving a request of our own, which the user has approved already.
+    #[cfg(feature = "desktop")]
+    pub(crate) vouching: bool,
+    /// Whether the board has just verified the user.
+    #[cfg(feature = "desktop")]
+    pub(crate) verified: bool,
     action: Action,
     site: Option<String>,
     user: Option<String>,
@@ -58,6 +64,10 @@ impl<B: Board> Host<B> {
             channel: UNFRAMED,
             next_keepalive_ms: 0,
             post_quantum: false,
+            #[cfg(feature = "desktop")]
+            vouching: false,
+            #[cfg(feature = "desktop")]
+            verified: false,
             action: Action::Select,
             site: None,
             user: None,
@@ -131,6 +141,10 @@ impl<B: Board> Host<B> {
 
 impl<B: Board> UserPresence for Host<B> {
     fn check_init(&mut self) {
+        #[cfg(feature = "desktop")]
+        if self.vouching {
+            return;
+        }
         self.board.ask(&Prompt {
             action: self.action,
             site: self.site.as_deref(),
@@ -140,6 +154,10 @@ impl<B: Board> UserPresence for Host<B> {
     }
 
     fn wait_with_timeout(&mut self, _: &mut Packet, timeout_ms: usize) -> UserPresenceWaitResult {
+        #[cfg(feature = "desktop")]
+        if self.vouching {
+            return Ok((Ok(()), RecvStatus::Timeout));
+        }
         let deadline = self.board.now_ms() + timeout_ms as u64;
         // A touch that only selects a key comes before the checks of the PIN.
         let mut has_work = self.action != Action::Select;
@@ -165,6 +183,10 @@ impl<B: Board> UserPresence for Host<B> {
     }
 
     fn check_complete(&mut self) {
+        #[cfg(feature = "desktop")]
+        if self.vouching {
+            return;
+        }
         self.board.dismiss();
     }
 }

@@ -23,6 +23,8 @@ mod authenticator;
 mod board;
 mod cbor;
 mod commands;
+#[cfg(feature = "desktop")]
+mod desktop;
 mod env;
 mod handle;
 mod host;
@@ -36,6 +38,8 @@ mod waiting;
 pub use authenticator::{Authenticator, Config};
 pub use board::{Action, Answer, Board, Event, Fault, Packet, Prompt};
 pub use commands::ProvisionError;
+#[cfg(feature = "desktop")]
+pub use desktop::verification;
 pub use opensk::api::crypto;
 pub use opensk::api::crypto::software_crypto::SoftwareCrypto;
 pub use snapshots::Snapshots;

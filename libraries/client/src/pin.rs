@@ -27,6 +27,7 @@ const GET_RETRIES: u8 = 1;
 const GET_KEY_AGREEMENT: u8 = 2;
 const SET_PIN: u8 = 3;
 const CHANGE_PIN: u8 = 4;
+const GET_UV_TOKEN: u8 = 6;
 const GET_TOKEN: u8 = 9;
 
 const MANAGE_CREDENTIALS: u8 = 0x04;
@@ -76,17 +77,26 @@ impl Client {
             return Err(Error::PinMustChange);
         }
         let shared = self.agree()?;
-        let mut answer = self.try_pin(cbor_map! {
+        let answer = self.try_pin(cbor_map! {
             1 => PROTOCOL,
             2 => GET_TOKEN,
             3 => shared.ours.clone(),
             6 => shared.encrypt_hash(pin),
             9 => MANAGE_CREDENTIALS | CONFIGURE,
         })?;
-        let token = answer
-            .optional::<Vec<u8>>(2)
-            .and_then(|token| shared.decrypt(&token));
-        token.map(Token).ok_or(Error::Malformed("pinUvAuthToken"))
+        shared.token(answer)
+    }
+
+    /// Gets a token from a key that verifies its user by itself.
+    pub fn verify_user(&mut self) -> Result<Token, Error> {
+        let shared = self.agree()?;
+        let request = cbor_map! {
+            1 => PROTOCOL,
+            2 => GET_UV_TOKEN,
+            3 => shared.ours.clone(),
+            9 => MANAGE_CREDENTIALS | CONFIGURE,
+        };
+        shared.token(self.ask(CLIENT_PIN, request)?)
     }
 
     pub(crate) fn pin_retries(&mut self, protocol: u64) -> Result<u64, Error> {
@@ -149,6 +159,13 @@ struct Shared {
 }
 
 impl Shared {
+    fn token(&self, mut answer: Map) -> Result<Token, Error> {
+        let token = answer
+            .optional::<Vec<u8>>(2)
+            .and_then(|token| self.decrypt(&token));
+        token.map(Token).ok_or(Error::Malformed("pinUvAuthToken"))
+    }
+
     fn encrypt(&self, plaintext: &[u8]) -> Vec<u8> {
         let iv = random::<16>();
         let mut message = [&iv, plaintext].concat();

@@ -33,6 +33,8 @@ pub struct Info {
     pub algorithms: Vec<String>,
     /// Its PIN.
     pub pin: PinInfo,
+    /// Whether it verifies its user by itself, and so needs no PIN.
+    pub built_in_uv: bool,
     /// Whether every request needs the PIN.
     pub always_uv: bool,
     /// Whether its store may be put back, so that it uses neither pure suites nor tickets.
@@ -177,6 +179,7 @@ impl Client {
                     min_length: answer.optional(13).unwrap_or(4),
                     must_change: answer.optional(12) == Some(true),
                 },
+                built_in_uv: option("uv"),
                 always_uv: option("alwaysUv"),
                 expects_snapshots: false,
                 storage: None,
@@ -230,6 +233,8 @@ pub(crate) fn algorithm_name(algorithm: i64) -> String {
         (None, -7) => "ES256".into(),
         (None, -8) => "EdDSA".into(),
         (None, -48) => "ML-DSA-44".into(),
+        (None, -49) => "ML-DSA-65".into(),
+        (None, -50) => "ML-DSA-87".into(),
         (None, _) => format!("COSE {algorithm}"),
     }
 }

@@ -68,7 +68,7 @@ impl<B: Board> Authenticator<B> {
     }
 
     /// A ticket's statement, or else the batch key's, or none.
-    pub(super) fn statement(
+    pub(crate) fn statement(
         &mut self,
         auth_data: &[u8],
         client_data_hash: &[u8],

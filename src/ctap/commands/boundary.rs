@@ -45,7 +45,7 @@ impl Boundary {
 impl<B: Board> Authenticator<B> {
     /// Hands a command to OpenSK.
     #[inline(never)]
-    pub(super) fn process(&mut self, command: Command) -> CtapResult<ResponseData> {
+    pub(crate) fn process(&mut self, command: Command) -> CtapResult<ResponseData> {
         let side = self.boundary.now;
         let has_foreign_token = self.boundary.token != side && uses_token(&command);
         // A refused command ends the one before it too, as it would in OpenSK.
@@ -56,6 +56,8 @@ impl<B: Board> Authenticator<B> {
         if has_foreign_token {
             return Err(Ctap2StatusCode::CTAP2_ERR_PIN_AUTH_INVALID);
         }
+        #[cfg(feature = "desktop")]
+        self.screen(&command)?;
         let channel = Channel::MainHid(self.env.host.channel);
         let response = self
             .opensk
@@ -86,6 +88,8 @@ fn uses_token(command: &Command) -> bool {
         Command::AuthenticatorCredentialManagement(params) => &params.pin_uv_auth_param,
         Command::AuthenticatorLargeBlobs(params) => &params.pin_uv_auth_param,
         Command::AuthenticatorConfig(params) => &params.pin_uv_auth_param,
+        #[cfg(feature = "desktop")]
+        Command::AuthenticatorBioEnrollment(params) => &params.pin_uv_auth_param,
         Command::AuthenticatorGetInfo
         | Command::AuthenticatorClientPin(_)
         | Command::AuthenticatorReset

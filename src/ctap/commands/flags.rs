@@ -26,7 +26,7 @@ impl<B: Board> Authenticator<B> {
     }
 
     /// Signs again with an ES256 or EdDSA credential, as OpenSK has signed the honest flags.
-    pub(super) fn sign_classical(
+    pub(crate) fn sign_classical(
         &mut self,
         site: &str,
         id: &[u8],

@@ -27,6 +27,12 @@ impl<B: Board> Authenticator<B> {
         // Firefox before 153 cannot parse a list with an algorithm that it does not know, and then
         // falls back to U2F. The list is optional, and the vendor status has it.
         info.algorithms = None;
+        #[cfg(feature = "desktop")]
+        {
+            self.edit_methods(&mut info)?;
+            let extra = self.config.extras.then(|| crate::desktop::Prf::NAME.into());
+            info.extensions.get_or_insert_default().extend(extra);
+        }
         cbor::success(info.into(), 0)
     }
 
@@ -48,6 +54,8 @@ impl<B: Board> Authenticator<B> {
         };
         let public = match handle.algorithm {
             Algorithm::MlDsa44 => ml_dsa::public_key(&handle.seed).to_vec(),
+            #[cfg(feature = "desktop")]
+            Algorithm::LargeMlDsa(level) => level.public_key(&handle.seed),
             Algorithm::SdMss(suite) => self.signers.public_key(&mut self.env, &handle, suite)?,
         };
         let bulk = public.len();

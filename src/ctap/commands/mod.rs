@@ -25,6 +25,8 @@ use zeroize::Zeroizing;
 pub use self::attestation::ProvisionError;
 pub(crate) use self::boundary::Boundary;
 pub(crate) use self::channel::Session;
+#[cfg(feature = "desktop")]
+pub(crate) use self::register::ID_LEN_OFFSET;
 pub(crate) use self::sign_in::SignInContext;
 pub(crate) use self::u2f::U2fPrompt;
 use crate::authenticator::Authenticator;
@@ -46,7 +48,7 @@ const BYTES_PER_ITEM: usize = 4;
 const PROBE_SITES: [&str; 2] = [".dummy", "make.me.blink"];
 
 /// For what OpenSK's source rules out, such as the response of another command.
-const INTERNAL: Ctap2StatusCode = Ctap2StatusCode::CTAP2_ERR_VENDOR_INTERNAL_ERROR;
+pub(crate) const INTERNAL: Ctap2StatusCode = Ctap2StatusCode::CTAP2_ERR_VENDOR_INTERNAL_ERROR;
 
 /// `command ‖ CBOR`, which may have come through the channel, and so is wiped once it is parsed.
 type Request = Zeroizing<Vec<u8>>;

@@ -23,7 +23,7 @@ use crate::waiting::{MlDsaWork, Waiting};
 
 /// In authenticator data, the length of the credential ID follows the site's hash, the flags, the
 /// counter and the AAGUID. After the ID come the COSE key and any extension outputs.
-const ID_LEN_OFFSET: usize = 32 + 1 + 4 + 16;
+pub(crate) const ID_LEN_OFFSET: usize = 32 + 1 + 4 + 16;
 const ES256_COSE_KEY_LEN: usize = 77;
 
 /// The kind of credential that a request gets.
@@ -49,6 +49,10 @@ struct Approved {
 impl<B: Board> Authenticator<B> {
     #[inline(never)]
     pub(super) fn make_credential(&mut self, request: Request) -> CtapResult<Vec<u8>> {
+        #[cfg(feature = "desktop")]
+        if self.config.extras {
+            self.prf = crate::desktop::Prf::parse(&request[1..])?;
+        }
         let (mut response, approved) = self.approve_registration(request)?;
         let forced = self.force_flags(&mut response.auth_data);
         let Some(approved) = approved else {
@@ -63,7 +67,11 @@ impl<B: Board> Authenticator<B> {
             return cbor::success(response.into(), 0);
         };
         let client_data_hash = approved.client_data_hash;
+        #[cfg(feature = "desktop")]
+        let original = response.auth_data.clone();
         response.auth_data = self.generate_key(approved, &response.auth_data)?;
+        #[cfg(feature = "desktop")]
+        self.add_prf(&original, &mut response.auth_data)?;
         self.attest(response, &client_data_hash)
     }
 
@@ -118,6 +126,8 @@ impl<B: Board> Authenticator<B> {
         if self.config.work_while_asking {
             self.env.host.waiting = match algorithm {
                 Algorithm::SdMss(_) => self.signers.expect_registration(&mut credential),
+                #[cfg(feature = "desktop")]
+                Algorithm::LargeMlDsa(_) => None,
                 Algorithm::MlDsa44 => {
                     let work = MlDsaWork::new(credential.handle.clone(), None);
                     Some(Waiting::MlDsa(work))
@@ -156,6 +166,10 @@ impl<B: Board> Authenticator<B> {
     ) -> CtapResult<AuthenticatorMakeCredentialResponse> {
         let client_data_hash = params.client_data_hash.clone();
         let mut response = self.process_registration(params)?;
+        #[cfg(feature = "desktop")]
+        if self.prf.is_some() {
+            return self.add_prf_and_attest(response, &client_data_hash);
+        }
         if let Some(statement) = self.ticket_statement(&response.auth_data, &client_data_hash)? {
             response.att_stmt = statement;
         }
@@ -219,6 +233,13 @@ impl<B: Board> Authenticator<B> {
                     self.env.flash.put_discoverable(discoverable, None)?;
                 }
                 public
+            }
+            #[cfg(feature = "desktop")]
+            Algorithm::LargeMlDsa(level) => {
+                if let Some(discoverable) = &discoverable {
+                    self.env.flash.put_discoverable(discoverable, None)?;
+                }
+                level.public_key(&credential.handle.seed)
             }
             Algorithm::SdMss(suite) => {
                 let record =

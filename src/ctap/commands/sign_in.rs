@@ -188,6 +188,11 @@ impl<B: Board> Authenticator<B> {
                 Algorithm::MlDsa44 => {
                     self.sign_ml_dsa(&handle, &response.auth_data, client_data_hash, done)
                 }
+                #[cfg(feature = "desktop")]
+                Algorithm::LargeMlDsa(level) => {
+                    let message = [&response.auth_data[..], client_data_hash].concat();
+                    level.sign(&handle.seed, &message, self.env.host.gen_uniform_u8x32())
+                }
                 Algorithm::SdMss(_) if context.is_probe => vec![Marker::Probe.byte()],
                 Algorithm::SdMss(suite) => {
                     let expected = match done {

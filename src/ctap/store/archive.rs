@@ -16,6 +16,10 @@ use crate::board::Fault;
 /// The values that an archive takes. All else stays out, and so does whatever is added later: put
 /// nothing here that is used once, or that is erased to keep the past secret.
 fn is_archived(key: usize) -> bool {
+    #[cfg(feature = "desktop")]
+    if key == crate::verification::MARK {
+        return true;
+    }
     keys::CREDENTIALS.contains(&key)
         || keys::LARGE_BLOB_SHARDS.contains(&key)
         || matches!(

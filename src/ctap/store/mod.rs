@@ -111,6 +111,9 @@ pub(crate) struct Flash<S: Storage> {
     stamp: u32,
     /// A new post-quantum credential that OpenSK takes for written, until its key is ready.
     pub(crate) held: Option<Discoverable>,
+    /// Whether to show OpenSK a sensor, for a request of our own whose user is verified already.
+    #[cfg(feature = "desktop")]
+    pub(crate) vouching: bool,
 }
 
 impl<S: Storage> Flash<S> {
@@ -142,6 +145,8 @@ impl<S: Storage> Flash<S> {
             changed,
             failed: false,
             held: None,
+            #[cfg(feature = "desktop")]
+            vouching: false,
         };
         flash.check_version()?;
         flash.remove_damage().map_err(|_| Fault::Flash)?;

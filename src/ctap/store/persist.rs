@@ -9,6 +9,8 @@ use opensk::api::persist::{
 };
 use opensk::ctap::cbor_read;
 use opensk::ctap::data_formats::PublicKeyCredentialSource;
+#[cfg(feature = "desktop")]
+use opensk::ctap::fingerprint::TemplateInfo;
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
 use wasefire_store::Storage;
 use zeroize::Zeroizing;
@@ -16,6 +18,8 @@ use zeroize::Zeroizing;
 use super::space::{Class, words};
 use super::{Flash, MAX_VALUE_LEN, Update};
 use crate::handle::{Handle, RecordId};
+#[cfg(feature = "desktop")]
+use crate::verification;
 
 /// The AAGUID of a key without attestation.
 const AAGUID: [u8; 16] = 0xcd6d508c_8f91_453d_a11f_188c2f896b61_u128.to_be_bytes();
@@ -198,6 +202,15 @@ impl<S: Storage> Persist for Flash<S> {
             .into_iter()
             .find(|key| taken.binary_search(key).is_err())
             .ok_or(Ctap2StatusCode::CTAP2_ERR_KEY_STORE_FULL)
+    }
+
+    #[cfg(feature = "desktop")]
+    fn template_infos(&self) -> CtapResult<Vec<TemplateInfo>> {
+        let has_sensor = self.vouching || self.read(verification::MARK)?.is_some();
+        Ok(Vec::from_iter(has_sensor.then(|| TemplateInfo {
+            template_id: Vec::new(),
+            template_friendly_name: None,
+        })))
     }
 
     /// The default is a constant 1, which relying parties take for a cloned key.
