@@ -5,13 +5,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use pq_sig::Marker;
-use pqsk_ctap::{
-    Answer, Authenticator, Board, Config, Event, Fault, Packet, Prompt, SoftwareCrypto,
-};
+use pqsk_ctap::{Answer, Authenticator, Board, Config, Event, Fault, Packet, Prompt};
 use rand::TryRng;
 use rand::rngs::SysRng;
 
 use crate::bus::{Activity, Bus};
+use crate::polkit::Check;
 use crate::store::{Flash, OpenStore};
 use crate::touch::{self, Button, Reply};
 use crate::{Error, Snapshots, printable};
@@ -33,6 +32,8 @@ pub(crate) struct Desktop {
     /// Whether the core is in the middle of a request.
     serving: bool,
     asking: bool,
+    /// The verification that is being asked for, in place of a touch.
+    check: Option<Check>,
     /// Whether the core has asked for a commit while starting. `None` once it has started.
     changed_at_boot: Option<bool>,
     failure: Option<Error>,
@@ -48,6 +49,7 @@ impl Desktop {
         let mut config = Config::default();
         config.restored = std::mem::take(&mut store.is_marked_as_copy);
         config.snapshots = snapshots;
+        config.extras = true;
         let restored = config.restored;
         if restored {
             button.tell(
@@ -67,6 +69,7 @@ impl Desktop {
             skipped: Duration::ZERO,
             serving: false,
             asking: false,
+            check: None,
             changed_at_boot: Some(false),
             failure: None,
         };
@@ -101,7 +104,7 @@ impl Desktop {
 
 impl Board for Desktop {
     type Flash = Flash;
-    type Crypto = SoftwareCrypto;
+    type Crypto = crate::crypto::Algorithms;
 
     fn random(&mut self, bytes: &mut [u8]) {
         SysRng
@@ -139,7 +142,18 @@ impl Board for Desktop {
         self.button.ask(&touch::question(prompt));
     }
 
+    fn verify(&mut self) -> bool {
+        match Check::start() {
+            Ok(check) => (self.check, self.asking) = (Some(check), true),
+            Err(error) => self.button.tell(&format!("The key {error}.")),
+        }
+        self.check.is_some()
+    }
+
     fn answer(&mut self) -> Option<Answer> {
+        if let Some(check) = &mut self.check {
+            return check.answer();
+        }
         match self.button.reply()? {
             Reply::Accept => Some(Answer::Approved),
             Reply::Deny => Some(Answer::Denied),
@@ -152,7 +166,9 @@ impl Board for Desktop {
 
     fn dismiss(&mut self) {
         self.asking = false;
-        self.button.dismiss();
+        if self.check.take().is_none() {
+            self.button.dismiss();
+        }
     }
 
     fn commit(&mut self) -> Result<(), Fault> {

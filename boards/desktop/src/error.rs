@@ -55,6 +55,12 @@ pub enum Error {
     /// A passphrase was given for a store that has none.
     #[error("the store is not encrypted; `pqsk key passphrase` encrypts it")]
     NotEncrypted,
+    /// The Secret Service did not give or take the store's key.
+    #[error("the keyring {0}")]
+    Keyring(String),
+    /// polkit would not ask the user for proof.
+    #[error("cannot verify you through polkit: {0}")]
+    Polkit(&'static str),
     /// An earlier release moved the store elsewhere.
     #[error(
         "the store in {0} was retired by a move; run the one that it moved to. If that is lost, \
@@ -66,14 +72,12 @@ pub enum Error {
     Occupied(PathBuf),
     /// The kernel offers no UHID.
     #[error(
-        "/dev/uhid is missing; run `sudo modprobe uhid` (Linux only), and install the rule that `pqsk key setup udev` prints"
+        "/dev/uhid is missing; run `pqsk key setup`, or load the module and install the rule that `pqsk key setup udev` prints"
     )]
     UhidMissing,
     /// The user may not make HID devices.
     #[error(
-        "no permission to open /dev/uhid; install the udev rule: `pqsk key setup udev | sudo tee \
-         /etc/udev/rules.d/70-pqsk.rules && sudo udevadm control --reload && sudo modprobe uhid && \
-         sudo udevadm trigger`"
+        "no permission to open /dev/uhid; run `pqsk key setup`, or install the rule that `pqsk key setup udev` prints"
     )]
     UhidDenied,
     /// Nobody could answer a prompt.

@@ -99,6 +99,9 @@ impl Plug {
 }
 
 impl Key {
+    /// The name under which the key appears on USB.
+    pub const USB_NAME: &str = "pqsk software key";
+
     /// Plugs the key in, on a thread of its own. It is ready for clients when this returns.
     pub fn start(options: Options) -> Result<Self, Error> {
         let bus = Bus::new();

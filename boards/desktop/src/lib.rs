@@ -16,19 +16,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+extern crate alloc;
+
 mod board;
 mod bus;
 mod control;
+// The firmwares' ES256, which signs with `pq_sig` and so is the fastest that we have here too.
+#[path = "../../common/src/crypto.rs"]
+mod crypto;
 mod error;
 mod key;
+mod polkit;
 mod store;
 mod text;
 mod touch;
 
 pub use error::Error;
 pub use key::{Key, Options, Plug};
+pub use polkit::check_polkit;
 pub use pqsk_ctap::Snapshots;
 pub use pqsk_ctap::archive::Irreplaceable;
+pub use pqsk_ctap::verification::Verification;
 pub use store::{Archive, Store};
 pub use text::printable;
-pub use touch::{Touch, error_dialog, passphrase_dialog};
+pub use touch::{Touch, error_dialog, has_dialogs, has_terminal, is_unattended, passphrase_dialog};

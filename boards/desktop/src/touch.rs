@@ -84,6 +84,7 @@ pub(crate) fn question(prompt: &Prompt<'_>) -> String {
             format!("Register with {site}{user} (post-quantum)")
         }
         Action::Register => format!("Register with {site}{user} (not post-quantum)"),
+        Action::RegisterOrSignIn => format!("Register with or sign in to {site}"),
         Action::SignIn => format!("Sign in to {site}{user}"),
         action => format!("Allow a program to {action}"),
     }
@@ -170,7 +171,7 @@ fn is_yes(line: &[u8]) -> bool {
 
 /// Whether standard input is a terminal that we may read. A background job that tried would be
 /// stopped. Only the controlling terminal has a foreground, and any other may be read freely.
-fn has_terminal() -> bool {
+pub fn has_terminal() -> bool {
     let foreground = rustix::termios::tcgetpgrp(io::stdin()).ok();
     io::stdin().is_terminal() && foreground.is_none_or(|group| group == rustix::process::getpgrp())
 }
@@ -271,12 +272,8 @@ impl Button for Dialog {
 
 /// Asks for a store's passphrase in a desktop dialog. `None` if standard input is the place to
 /// ask, if there is no desktop, or if the dialog is dismissed.
-pub fn passphrase_dialog() -> Option<Zeroizing<String>> {
-    let arguments = [
-        "--entry",
-        "--hide-text",
-        "--text=Passphrase of the key's store:",
-    ];
+pub fn passphrase_dialog(question: &str) -> Option<Zeroizing<String>> {
+    let arguments = ["--entry", "--hide-text", &format!("--text={question}")];
     if !is_unattended() {
         return None;
     }
@@ -297,11 +294,12 @@ pub fn error_dialog(message: &str) -> bool {
 }
 
 /// Whether a dialog is the only way to the user.
-fn is_unattended() -> bool {
+pub fn is_unattended() -> bool {
     !has_terminal() && !stdin_is_redirected() && has_dialogs()
 }
 
-fn has_dialogs() -> bool {
+/// Whether there is a desktop, and `zenity` to ask on it.
+pub fn has_dialogs() -> bool {
     let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     let path = env::var_os("PATH").unwrap_or_default();
     (is_set("WAYLAND_DISPLAY") || is_set("DISPLAY"))

@@ -36,7 +36,7 @@ pub(super) fn backup(args: &Backup) -> Result<()> {
             .confirm(&format!("Replace the archive {file}?"))?;
     }
     let (archive, lost) = if store.is_encrypted()? {
-        let passphrase = args.store.passphrase(ask_passphrase)?;
+        let passphrase = args.store.passphrase(|| ask_passphrase(""))?;
         store.passphrase(&passphrase).archive(&passphrase)?
     } else {
         let new = || input::new_secret("archive's new passphrase");

@@ -1,10 +1,10 @@
 //! `pqsk key credentials`.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use pqsk_client::{Client, Credential, Error};
 use pqsk_desktop::printable;
 
-use super::input::{self, Consent};
+use super::input::{self, Consent, Proof};
 use super::{Target, table};
 
 /// How much of an ID the list shows.
@@ -25,8 +25,8 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(command: Command, mut client: Client, target: &Target) -> Result<()> {
-    let pin = input::required_pin(&mut client, "PIN")?;
-    let token = client.unlock(&pin)?;
+    let proof = Proof::ask(&mut client)?.context(input::NO_PIN)?;
+    let token = proof.token(&mut client)?;
     let credentials = client.credentials(&token)?;
     let Command::Delete { id, consent } = command else {
         return target.report(&serde_json::to_value(&credentials)?, &list(&credentials));
@@ -47,7 +47,7 @@ pub(super) fn run(command: Command, mut client: Client, target: &Target) -> Resu
     );
     consent.confirm(&format!("Delete {name}? It can never sign in again."))?;
     // The first token may have expired while the user was thinking.
-    let token = client.unlock(&pin)?;
+    let token = proof.token(&mut client)?;
     client.delete_credential(&token, credential)?;
     target.done(&format!("Deleted {name}."))
 }

@@ -18,7 +18,10 @@ pub(super) fn run(target: &Target) -> Result<()> {
         info.firmware_version
             .map(|version| ("Firmware", version.to_string())),
     );
-    rows.push(("PIN", pin(&info.pin)));
+    rows.push(match info.built_in_uv && !info.pin.set {
+        true => ("PIN", "none, as the key verifies you by itself".into()),
+        false => ("PIN", pin(&info.pin)),
+    });
     rows.push((
         "Always ask for PIN",
         if info.always_uv { "on" } else { "off" }.into(),

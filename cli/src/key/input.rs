@@ -12,6 +12,8 @@ use zeroize::Zeroizing;
 
 const MAX_LINE_LEN: usize = 1024;
 
+pub(super) const NO_PIN: &str = "the key has no PIN; set one with `pqsk key pin set`";
+
 pub(super) type Secret = Zeroizing<String>;
 
 pub(super) fn is_interactive() -> bool {
@@ -50,22 +52,41 @@ pub(super) fn secret_file(path: &Path) -> Result<Secret> {
     read().with_context(|| format!("cannot read a passphrase from {}", path.display()))
 }
 
-/// Asks for the key's PIN, unless it has none.
-pub(super) fn pin(client: &mut Client) -> Result<Option<Secret>> {
-    client.info()?.pin.set.then(|| secret("PIN")).transpose()
+/// What a key takes for a token.
+pub(super) enum Proof {
+    Pin(Secret),
+    /// The key verifies the user by itself.
+    BuiltIn,
+}
+
+impl Proof {
+    /// Asks for the key's PIN, if it has one. `None` if the key verifies nobody.
+    pub(super) fn ask(client: &mut Client) -> Result<Option<Self>> {
+        let info = client.info()?;
+        Ok(match info.pin.set {
+            true => Some(Self::Pin(secret("PIN")?)),
+            false => info.built_in_uv.then_some(Self::BuiltIn),
+        })
+    }
+
+    pub(super) fn token(&self, client: &mut Client) -> Result<Token> {
+        Ok(match self {
+            Self::Pin(pin) => client.unlock(pin)?,
+            Self::BuiltIn => client.verify_user()?,
+        })
+    }
 }
 
 /// Asks for the key's PIN, which it must have.
 pub(super) fn required_pin(client: &mut Client, what: &str) -> Result<Secret> {
-    ensure!(
-        client.info()?.pin.set,
-        "the key has no PIN; set one with `pqsk key pin set`"
-    );
+    ensure!(client.info()?.pin.set, NO_PIN);
     secret(what)
 }
 
 pub(super) fn token_if_needed(client: &mut Client) -> Result<Option<Token>> {
-    Ok(pin(client)?.map(|pin| client.unlock(&pin)).transpose()?)
+    Proof::ask(client)?
+        .map(|proof| proof.token(client))
+        .transpose()
 }
 
 /// Agreement to something that cannot be undone.
@@ -85,10 +106,21 @@ impl Consent {
             is_interactive(),
             "nothing was changed; pass --yes to confirm: {question}"
         );
-        eprint!("{question} [y/N] ");
-        let answer = stdin_line()?.trim().to_lowercase();
-        ensure!(answer == "y" || answer == "yes", "nothing was changed");
+        ensure!(self.offer(question, false)?, "nothing was changed");
         Ok(())
+    }
+
+    /// Offers a step. `--yes` takes the `advised` answer, and so does Enter in a terminal.
+    pub(super) fn offer(&self, question: &str, advised: bool) -> Result<bool> {
+        if self.yes {
+            eprintln!("{question} {}", if advised { "Yes." } else { "No." });
+            return Ok(advised);
+        }
+        eprint!("{question} {} ", if advised { "[Y/n]" } else { "[y/N]" });
+        Ok(match &*stdin_line()?.trim().to_lowercase() {
+            "" => advised && is_interactive(),
+            answer => answer == "y" || answer == "yes",
+        })
     }
 }
 

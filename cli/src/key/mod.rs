@@ -2,12 +2,14 @@
 
 mod archive;
 mod credentials;
+mod doctor;
 mod info;
 mod input;
 mod pair;
 mod provision;
 mod run;
 mod settings;
+mod setup;
 mod store;
 
 use std::io::{self, Write};
@@ -50,8 +52,12 @@ enum Command {
     Backup(archive::Backup),
     /// Create the software key's store from an archive
     Restore(archive::Restore),
-    /// Print a file that a Linux desktop needs for the software key
-    Setup(run::Setup),
+    /// Set the software key up on this Linux desktop, or print one of its files
+    Setup(setup::Args),
+    /// Say why a browser cannot see or use the software key
+    Doctor(store::StoreArgs),
+    /// Verify with the login password or a fingerprint, in place of a PIN
+    Polkit(setup::Polkit),
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
@@ -68,7 +74,9 @@ pub(crate) fn run(args: Args) -> Result<()> {
         Command::Passphrase(args) => store::passphrase(&args),
         Command::Backup(args) => archive::backup(&args),
         Command::Restore(args) => archive::restore(&args),
-        Command::Setup(args) => run::setup(&args),
+        Command::Setup(args) => setup::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Polkit(args) => setup::polkit(&args),
     }
 }
 

@@ -1,9 +1,9 @@
-//! `pqsk key run` and `pqsk key setup`.
+//! `pqsk key run`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use pqsk_desktop::{Error, Key, Options, Snapshots, Store, Touch};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -38,7 +38,7 @@ pub(super) struct Args {
 }
 
 #[derive(clap::Args)]
-struct Disk {
+pub(super) struct Disk {
     /// What may be put back to an earlier state, by a restore, a copy or a snapshot
     #[arg(
         long,
@@ -49,6 +49,16 @@ struct Disk {
         default_value = "memory"
     )]
     snapshots: SnapshotsArg,
+}
+
+impl Disk {
+    pub(super) fn snapshots(&self) -> Snapshots {
+        match self.snapshots {
+            SnapshotsArg::Memory => Snapshots::Memory,
+            SnapshotsArg::Disk => Snapshots::Disk,
+            SnapshotsArg::None => Snapshots::None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -89,9 +99,17 @@ fn serve(args: &Args) -> Result<()> {
 
 /// Starts the key, and asks the user whatever that takes.
 fn start(args: &Args, cable: &Cable) -> Result<Key> {
+    let is_new = !args.store.locked()?.exists() && args.store.passphrase_file.is_none();
+    if is_new && is_attended(args) {
+        if cable.uhid {
+            Key::check_uhid()?;
+        }
+        let (store, _) = args.store.encrypt()?;
+        return Ok(Key::start(options(store, args, cable))?);
+    }
     let mut tries = 1..PASSPHRASE_TRIES;
     loop {
-        match Key::start(options(args, cable)?) {
+        match Key::start(options(args.store.unlocked()?, args, cable)) {
             // A dialog that just closed would look like a key that had started.
             Err(Error::WrongPassphrase)
                 if args.store.passphrase_file().is_none()
@@ -102,16 +120,21 @@ fn start(args: &Args, cable: &Cable) -> Result<Key> {
     }
 }
 
-fn options(args: &Args, cable: &Cable) -> Result<Options> {
-    let mut options = Options::new(args.store.unlocked()?).touch(match args.touch {
+/// Whether a person is there to choose a passphrase. A key without a terminal, on a socket that its
+/// caller named and no browser can reach, is some program's.
+fn is_attended(args: &Args) -> bool {
+    let is_for_browsers = args.uhid || args.socket.is_none();
+    matches!(args.touch, TouchArg::Prompt)
+        && args.test_control.is_none()
+        && (pqsk_desktop::has_terminal() || is_for_browsers && pqsk_desktop::is_unattended())
+}
+
+fn options(store: Store, args: &Args, cable: &Cable) -> Options {
+    let mut options = Options::new(store).touch(match args.touch {
         TouchArg::Prompt => Touch::Prompt,
         TouchArg::Auto => Touch::Auto,
     });
-    options = options.snapshots(match args.disk.snapshots {
-        SnapshotsArg::Memory => Snapshots::Memory,
-        SnapshotsArg::Disk => Snapshots::Disk,
-        SnapshotsArg::None => Snapshots::None,
-    });
+    options = options.snapshots(args.disk.snapshots());
     if cable.uhid {
         options = options.uhid();
     }
@@ -121,7 +144,7 @@ fn options(args: &Args, cable: &Cable) -> Result<Options> {
     if let Some(path) = &args.test_control {
         options = options.test_control(path);
     }
-    Ok(options)
+    options
 }
 
 /// Where the key can be reached.
@@ -148,54 +171,4 @@ impl Cable {
         let socket = self.socket.iter().map(|path| path.display().to_string());
         usb.into_iter().chain(socket).collect()
     }
-}
-
-#[derive(clap::Args)]
-pub(super) struct Setup {
-    /// The file to print
-    file: SetupFile,
-    #[command(flatten)]
-    disk: Disk,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum SetupFile {
-    /// The rule for /etc/udev/rules.d/70-pqsk.rules
-    Udev,
-    /// The unit for ~/.config/systemd/user/pqsk-key.service
-    Systemd,
-}
-
-pub(super) fn setup(args: &Setup) -> Result<()> {
-    match args.file {
-        SetupFile::Udev => {
-            print(include_str!("../../../boards/desktop/linux/70-pqsk.rules").trim_end())
-        }
-        SetupFile::Systemd => {
-            let unit = include_str!("../../../boards/desktop/linux/pqsk-key.service");
-            // systemd expands variables in arguments, but not in the program's path.
-            let store = Store::default_folder().context("there is no home folder")?;
-            let store = quoted(&store)?.replace('$', "$$");
-            let snapshots = match args.disk.snapshots {
-                SnapshotsArg::Memory => "",
-                SnapshotsArg::Disk => " --snapshots disk",
-                SnapshotsArg::None => " --snapshots none",
-            };
-            let unit = unit
-                .replace(" --uhid --socket", &format!("{snapshots} --uhid --socket"))
-                .replace("%h/.cargo/bin/pqsk", &quoted(&std::env::current_exe()?)?)
-                .replace("%h/.local/share/pqsk/key", &store);
-            print(unit.trim_end())
-        }
-    }
-}
-
-/// A path as one word of a unit's command line.
-fn quoted(path: &Path) -> Result<String> {
-    let text = path
-        .to_str()
-        .filter(|text| !text.contains(char::is_control))
-        .with_context(|| format!("a systemd unit cannot name the path {path:?}"))?;
-    let text = text.replace('\\', r"\\").replace('"', r#"\""#);
-    Ok(format!("\"{}\"", text.replace('%', "%%")))
 }

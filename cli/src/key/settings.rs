@@ -26,7 +26,12 @@ pub(super) enum Pin {
 pub(super) fn pin(command: Pin, mut client: Client, target: &Target) -> Result<()> {
     match command {
         Pin::Set => {
-            ensure!(!client.info()?.pin.set, Error::PinAlreadySet);
+            let info = client.info()?;
+            ensure!(!info.pin.set, Error::PinAlreadySet);
+            ensure!(
+                !info.built_in_uv,
+                "the key verifies you by itself; for a PIN instead, run `pqsk key polkit off` first"
+            );
             client.set_pin(&input::new_secret("new PIN")?)?;
             target.done("The PIN is set.")
         }

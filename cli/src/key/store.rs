@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use pqsk_desktop::Store;
+use pqsk_desktop::{Error, Store, passphrase_dialog};
 
 use super::input::{self, Secret};
 use super::print;
@@ -19,7 +19,7 @@ pub(super) struct StoreArgs {
     pub(super) folder: Option<PathBuf>,
     /// Read the store's passphrase from the first line of this file
     #[arg(long, value_name = "FILE")]
-    passphrase_file: Option<PathBuf>,
+    pub(super) passphrase_file: Option<PathBuf>,
 }
 
 impl StoreArgs {
@@ -39,7 +39,31 @@ impl StoreArgs {
         if self.passphrase_file.is_none() && !store.is_encrypted()? {
             return Ok(store);
         }
-        Ok(store.passphrase(&self.passphrase(ask_passphrase)?))
+        if self.passphrase_file().is_some() || !store.uses_keyring()? {
+            return Ok(store.passphrase(&self.passphrase(|| ask_passphrase(""))?));
+        }
+        let why = match store.unlock_from_keyring() {
+            Err(why @ Error::Keyring(_)) => why,
+            opened => return Ok(opened?),
+        };
+        let why = format!("Nothing is lost, but {why}. The store's passphrase opens it too");
+        let passphrase = ask_passphrase(&format!("{why}.\n")).context(why)?;
+        let store = store.passphrase(&passphrase);
+        match store.use_keyring() {
+            Ok(()) => eprintln!("The keyring holds the store's key again."),
+            Err(Error::Keyring(_) | Error::InUse(_) | Error::WrongPassphrase) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(store)
+    }
+
+    /// Encrypts a plain store, or creates an encrypted one, and returns it with its passphrase.
+    pub(super) fn encrypt(&self) -> Result<(Store, Secret)> {
+        let (store, passphrase) = (self.locked()?, self.passphrase(ask_new_passphrase)?);
+        store.change_passphrase(Some(&passphrase))?;
+        let store = store.passphrase(&passphrase);
+        use_keyring(&store)?;
+        Ok((store, passphrase))
     }
 
     /// The passphrase from a file or from systemd, or else from `ask`.
@@ -56,8 +80,36 @@ impl StoreArgs {
     }
 }
 
-pub(super) fn ask_passphrase() -> Result<Secret> {
-    pqsk_desktop::passphrase_dialog().map_or_else(|| input::secret("store's passphrase"), Ok)
+/// A desktop without a keyring is no failure.
+pub(super) fn use_keyring(store: &Store) -> Result<()> {
+    match store.use_keyring() {
+        Ok(()) => eprintln!("The keyring holds the store's key, so the key starts without asking."),
+        Err(why @ Error::Keyring(_)) => {
+            eprintln!("The key will ask for the passphrase at each start, as {why}.");
+        }
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+pub(super) fn ask_passphrase(preface: &str) -> Result<Secret> {
+    eprint!("{preface}");
+    passphrase_dialog(&format!("{preface}Passphrase of the key's store:"))
+        .map_or_else(|| input::secret("store's passphrase"), Ok)
+}
+
+fn ask_new_passphrase() -> Result<Secret> {
+    const WHY: &str = "Choose a passphrase for the key's store, and write it down.\n\
+        It opens your passkeys if the keyring is ever reset, and it opens their archive.";
+    let Some(passphrase) = passphrase_dialog(WHY) else {
+        eprintln!("{WHY}");
+        return input::new_secret("new passphrase");
+    };
+    ensure!(
+        passphrase_dialog("Enter it again:").as_ref() == Some(&passphrase),
+        "the two entries differ, so nothing was changed"
+    );
+    Ok(passphrase)
 }
 
 #[derive(clap::Args)]

@@ -29,7 +29,7 @@ const DATA_MAX: usize = 4096;
 const BUS_USB: u16 = 3;
 /// The vendor and product that pid.codes sets aside for private use. The udev rule names them.
 const USB_ID: [u32; 2] = [0x1209, 0x0001];
-const NAME: &str = "pqsk software key";
+const NAME: &str = crate::Key::USB_NAME;
 
 /// hidraw keeps 64 reports for a reader and drops the rest, and a backup signature needs more.
 /// So reports are paced, as USB would pace them.

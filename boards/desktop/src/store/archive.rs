@@ -14,7 +14,7 @@ use pqsk_durable::{self as disk, RealDisk};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::cipher::Cipher;
+use super::cipher::{Cipher, Secret};
 use super::flash::{ERASED, Flash};
 use super::folder::Store;
 use super::format::{Intact, MAX_PAGES, PAGE_LEN, field};
@@ -86,7 +86,7 @@ impl Store {
     pub fn archive(&self, passphrase: &str) -> Result<(Archive, Vec<Irreplaceable>), Error> {
         let (file, path) = self.read_unlocked()?;
         let intact = Intact::find(&file, &path)?;
-        let (flash, _) = intact.open(self.passphrase.as_deref().map(String::as_str))?;
+        let (flash, _) = intact.open(self.secret.as_ref())?;
         let left_behind =
             archive::irreplaceable(Flash::copy_of(&flash)).map_err(Error::Contents)?;
         let kept = Rc::new(RefCell::new(Zeroizing::new(vec![ERASED; FLASH_LEN])));
@@ -111,7 +111,8 @@ impl Store {
         let mut flash = Zeroizing::new(vec![ERASED; FLASH_LEN]);
         let used = &mut flash[..body.len()];
         used.copy_from_slice(body);
-        let cipher = Cipher::decrypt(&normalized(passphrase), head, used, &archive.path)?;
+        let secret = Secret::Passphrase(normalized(passphrase));
+        let cipher = Cipher::decrypt(&secret, head, used, &archive.path)?;
         let cipher = (head[WAS_ENCRYPTED] != 0).then_some(cipher);
 
         let home = Home::enter(&self.folder);

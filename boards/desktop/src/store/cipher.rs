@@ -21,11 +21,23 @@ const NEW_COSTS: [u32; 3] = [64 * 1024, 3, 4];
 /// What a file may ask for.
 const MAX_COSTS: [u32; 3] = [2 * 1024 * 1024, 16, 16];
 
+/// A page's nonce and tag.
+pub(super) type Seal = [u8; SEAL_LEN];
+pub(super) const SEAL_LEN: usize = TAG.end - NONCE.start;
+
+/// What opens a file.
+#[derive(Clone)]
+pub(super) enum Secret {
+    Passphrase(Zeroizing<String>),
+    /// The key that the passphrase gives, as the keyring holds it.
+    Key(Zeroizing<[u8; 32]>),
+}
+
 /// The key that a passphrase gives, and how to derive it again.
 pub(super) struct Cipher {
     costs: [u32; 3],
-    salt: [u8; 16],
-    aead: XChaCha20Poly1305,
+    pub(super) salt: [u8; 16],
+    pub(super) key: Zeroizing<[u8; 32]>,
 }
 
 impl Cipher {
@@ -50,14 +62,14 @@ impl Cipher {
         fields[NONCE].copy_from_slice(&nonce);
         let (associated, tag) = head.split_at_mut(start + TAG.start);
         let made = self
-            .aead
+            .aead()
             .encrypt_in_place_detached(&nonce.into(), associated, body);
         tag.copy_from_slice(&made.expect("the flash is far below the cipher's limit"));
     }
 
     /// Decrypts the `body` of the file at `path` in place, and returns its cipher.
     pub(super) fn decrypt(
-        passphrase: &str,
+        secret: &Secret,
         head: &[u8],
         body: &mut [u8],
         path: &Path,
@@ -65,13 +77,48 @@ impl Cipher {
         let start = head.len() - Self::FIELDS_LEN;
         let (associated, fields) = (&head[..start + TAG.start], &head[start..]);
         let costs = [0, 4, 8].map(|at| u32::from_be_bytes(field(&fields[COSTS], at..at + 4)));
-        let cipher = Self::derive(passphrase, costs, field(fields, SALT))
-            .ok_or_else(|| Error::Damaged(path.to_owned()))?;
+        let salt = Self::salt(head);
+        let cipher = match secret {
+            Secret::Key(key) => Self {
+                costs,
+                salt,
+                key: key.clone(),
+            },
+            Secret::Passphrase(passphrase) => Self::derive(passphrase, costs, salt)
+                .ok_or_else(|| Error::Damaged(path.to_owned()))?,
+        };
         cipher
-            .aead
+            .aead()
             .decrypt_in_place_detached(fields[NONCE].into(), associated, body, fields[TAG].into())
             .map_err(|_| Error::WrongPassphrase)?;
         Ok(cipher)
+    }
+
+    /// The salt in a file's head, which also names its key.
+    pub(super) fn salt(head: &[u8]) -> [u8; 16] {
+        field(&head[head.len() - Self::FIELDS_LEN..], SALT)
+    }
+
+    /// Encrypts one page in place. The nonce is random, as a restored store repeats any counter.
+    pub(super) fn encrypt_page(&self, page: &mut [u8]) -> Seal {
+        let nonce = random::<24>();
+        let tag = self
+            .aead()
+            .encrypt_in_place_detached(&nonce.into(), &[], page);
+        let tag = tag.expect("a page is far below the cipher's limit");
+        field(&[&nonce[..], &tag].concat(), 0..SEAL_LEN)
+    }
+
+    /// Decrypts one page in place, and says whether it is the one that `seal` was made for.
+    pub(super) fn decrypt_page(&self, page: &mut [u8], seal: &Seal) -> bool {
+        let (nonce, tag) = seal.split_at(NONCE.len());
+        self.aead()
+            .decrypt_in_place_detached(nonce.into(), &[], page, tag.into())
+            .is_ok()
+    }
+
+    fn aead(&self) -> XChaCha20Poly1305 {
+        XChaCha20Poly1305::new((&*self.key).into())
     }
 
     fn derive(passphrase: &str, costs: [u32; 3], salt: [u8; 16]) -> Option<Self> {
@@ -84,10 +131,6 @@ impl Cipher {
         Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
             .hash_password_into_with_memory(passphrase.as_bytes(), &salt, &mut *key, &mut *memory)
             .ok()?;
-        Some(Self {
-            costs,
-            salt,
-            aead: XChaCha20Poly1305::new((&*key).into()),
-        })
+        Some(Self { costs, salt, key })
     }
 }

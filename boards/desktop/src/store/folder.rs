@@ -1,15 +1,19 @@
 //! A store that is not running.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::path::PathBuf;
+use std::rc::Rc;
 
-use pqsk_client::secret::normalized;
+use pqsk_client::secret::{normalized, random};
+use pqsk_ctap::verification::{self, Verification};
 use pqsk_durable::{self as disk, Disk, RealDisk};
 use zeroize::Zeroizing;
 
-use super::cipher::Cipher;
-use super::flash::ERASED;
-use super::format::{Intact, MAX_FILE_LEN, MAX_PAGES, PAGE_LEN};
+use super::cipher::{Cipher, Secret};
+use super::flash::{ERASED, Flash};
+use super::format::{Encryption, Intact, MAX_FILE_LEN, MAX_PAGES, PAGE_LEN};
+use super::keyring;
 use super::open::OpenStore;
 use super::open::{FILE_NAME, Home};
 use crate::Error;
@@ -21,7 +25,7 @@ const UNLOCKED_READS: usize = 8;
 #[derive(Clone)]
 pub struct Store {
     pub(super) folder: PathBuf,
-    pub(super) passphrase: Option<Zeroizing<String>>,
+    pub(super) secret: Option<Secret>,
 }
 
 impl Store {
@@ -29,7 +33,7 @@ impl Store {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self {
             folder: folder.into(),
-            passphrase: None,
+            secret: None,
         }
     }
 
@@ -41,7 +45,7 @@ impl Store {
     /// Opens the store with this passphrase, or encrypts it with it if the store is new.
     #[must_use]
     pub fn passphrase(mut self, passphrase: &str) -> Self {
-        self.passphrase = Some(normalized(passphrase));
+        self.secret = Some(Secret::Passphrase(normalized(passphrase)));
         self
     }
 
@@ -49,6 +53,16 @@ impl Store {
     pub fn exists(&self) -> bool {
         // A link whose target is missing counts, as a new store must not take its place.
         self.folder.join(FILE_NAME).symlink_metadata().is_ok()
+    }
+
+    /// Whether a key is running on the store.
+    pub fn is_in_use(&self) -> bool {
+        File::open(&self.folder).is_ok_and(|folder| {
+            matches!(
+                disk::claim(&folder, &self.folder),
+                Err(disk::Error::InUse(_))
+            )
+        })
     }
 
     /// Whether the store exists and needs a passphrase.
@@ -64,18 +78,92 @@ impl Store {
     pub fn change_passphrase(&self, new: Option<&str>) -> Result<(), Error> {
         let cipher = new.map(|new| Cipher::new(&normalized(new))).transpose()?;
         let mut store = self.open(Box::new(RealDisk))?;
-        store.cipher = cipher;
+        let old = std::mem::replace(&mut store.encryption, cipher.map(Encryption::new));
+        let old = old.filter(|old| old.in_keyring);
+        if let Some(new) = &mut store.encryption {
+            new.in_keyring = old.is_some();
+        }
+        store.commit()?;
+        if let Some(old) = old {
+            // The passphrase opens the store whatever the keyring does, and then refills it.
+            let _ = keyring::clear(&old.cipher.salt);
+            let _ = store.encryption.map(|new| keyring::put(&new.cipher));
+        }
+        Ok(())
+    }
+
+    /// Whether the store exists, and its user keeps its key in the desktop's keyring.
+    pub fn uses_keyring(&self) -> Result<bool, Error> {
+        Ok(self.keyring_name()?.is_some())
+    }
+
+    /// Opens the store with the key that the keyring holds for it. The desktop may ask the user to
+    /// unlock the keyring first.
+    pub fn unlock_from_keyring(&self) -> Result<Self, Error> {
+        let name = self.keyring_name()?.ok_or(Error::PassphraseNeeded)?;
+        let store = Self {
+            folder: self.folder.clone(),
+            secret: Some(Secret::Key(keyring::get(&name)?)),
+        };
+        match store.peek() {
+            Err(Error::WrongPassphrase) => Err(Error::Keyring("holds another key".into())),
+            opened => opened.map(|_| store),
+        }
+    }
+
+    /// Keeps an encrypted store's key in the keyring. Its passphrase stays a second way in. A missing
+    /// store is created, even if the keyring then fails.
+    pub fn use_keyring(&self) -> Result<(), Error> {
+        let mut store = self.open(Box::new(RealDisk))?;
+        let encryption = store.encryption.as_mut().ok_or(Error::NotEncrypted)?;
+        keyring::put(&encryption.cipher)?;
+        encryption.in_keyring = true;
         store.commit()
+    }
+
+    /// Whether no key has run on the store yet, so that it has no secrets.
+    pub fn is_blank(&self) -> Result<bool, Error> {
+        Ok(!self.exists() || self.peek()?.iter().all(|&byte| byte == ERASED))
+    }
+
+    /// How the key verifies its user. [`Verification::BuiltIn`] is through polkit.
+    pub fn verification(&self) -> Result<Verification, Error> {
+        verification::read(Flash::copy_of(&self.peek()?)).map_err(Error::Contents)
+    }
+
+    /// Turns verification through polkit on or off, unless the key has a PIN. A credential's PRF
+    /// differs with verification and without, so tell the user first.
+    pub fn verify_through_polkit(&self, on: bool) -> Result<(), Error> {
+        let store = Rc::new(RefCell::new(self.open(Box::new(RealDisk))?));
+        verification::write(Flash::new(store.clone()), on.then(random)).map_err(Error::Contents)?;
+        store.borrow_mut().commit()
+    }
+
+    fn keyring_name(&self) -> Result<Option<[u8; 16]>, Error> {
+        if !self.exists() {
+            return Ok(None);
+        }
+        let (file, path) = self.read_unlocked()?;
+        Ok(Intact::find(&file, &path)?.keyring_name())
+    }
+
+    /// The flash, whether or not the key is running.
+    fn peek(&self) -> Result<Zeroizing<Vec<u8>>, Error> {
+        let (file, path) = self.read_unlocked()?;
+        Ok(Intact::find(&file, &path)?.open(self.secret.as_ref())?.0)
     }
 
     /// Opens the store to run a key from it, creating it if need be.
     pub(crate) fn open(&self, disk: Box<dyn Disk>) -> Result<OpenStore, Error> {
         let home = Home::enter(&self.folder)?;
-        let passphrase = self.passphrase.as_deref().map(String::as_str);
         if self.exists() {
-            return OpenStore::load(home, disk, passphrase);
+            return OpenStore::load(home, disk, self.secret.as_ref());
         }
-        let cipher = passphrase.map(Cipher::new).transpose()?;
+        let cipher = match &self.secret {
+            None => None,
+            Some(Secret::Passphrase(passphrase)) => Some(Cipher::new(passphrase)?),
+            Some(Secret::Key(_)) => return Err(Error::NoStore(self.folder.clone())),
+        };
         OpenStore::create(
             home,
             disk,

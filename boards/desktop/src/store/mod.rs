@@ -8,6 +8,7 @@ mod cipher;
 mod flash;
 mod folder;
 mod format;
+mod keyring;
 mod open;
 #[cfg(test)]
 mod tests;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use pqsk_durable::{self as disk, Disk, LockedFile};
 use zeroize::Zeroizing;
 
-use super::cipher::Cipher;
-use super::format::{self, Intact, MAX_FILE_LEN, PAGE_LEN, Standing};
+use super::cipher::{Cipher, Secret};
+use super::format::{self, Encryption, Intact, MAX_FILE_LEN, PAGE_LEN, Standing};
 use crate::Error;
 use crate::error::cannot;
 
@@ -48,7 +48,7 @@ pub(crate) struct OpenStore {
     _home: Home,
     file: LockedFile,
     disk: Box<dyn Disk>,
-    pub(super) cipher: Option<Cipher>,
+    pub(super) encryption: Option<Encryption>,
     /// The flash as the key sees it, which reaches the disk at the next commit.
     pub(super) flash: Zeroizing<Vec<u8>>,
     /// One copy of the last commit, as it is in the file.
@@ -65,7 +65,8 @@ impl OpenStore {
         flash: Zeroizing<Vec<u8>>,
     ) -> Result<Self, Error> {
         let mut sealed = Zeroizing::new(vec![0; PAGE_LEN + flash.len()]);
-        format::seal(Standing::Live, cipher.as_ref(), &flash, &mut sealed);
+        let mut encryption = cipher.map(Encryption::new);
+        format::seal(Standing::Live, encryption.as_mut(), &flash, &mut sealed);
         let mut file = LockedFile::open(home.path.join(DRAFT_NAME), true)?;
         file.file.set_len(0).map_err(cannot("empty", &file.path))?;
         file.write_twice(&mut *disk, &sealed)?;
@@ -75,7 +76,7 @@ impl OpenStore {
             _home: home,
             file,
             disk,
-            cipher,
+            encryption,
             flash,
             sealed,
             is_marked_as_copy: false,
@@ -85,13 +86,13 @@ impl OpenStore {
     pub(super) fn load(
         home: Home,
         mut disk: Box<dyn Disk>,
-        passphrase: Option<&str>,
+        secret: Option<&Secret>,
     ) -> Result<Self, Error> {
         let path = home.path.join(FILE_NAME);
         let file = LockedFile::open(path.clone(), false)?;
         let bytes = file.read(MAX_FILE_LEN)?;
         let intact = Intact::find(&bytes, &path)?;
-        let (flash, cipher) = intact.open(passphrase)?;
+        let (flash, encryption) = intact.open(secret)?;
         if intact.standing == Standing::Retired {
             return Err(Error::Retired(home.path));
         }
@@ -102,7 +103,7 @@ impl OpenStore {
             _home: home,
             file,
             disk,
-            cipher,
+            encryption,
             flash,
             sealed: intact.bytes.to_vec().into(),
             is_marked_as_copy: intact.standing == Standing::Copy,
@@ -117,7 +118,7 @@ impl OpenStore {
         };
         format::seal(
             standing,
-            self.cipher.as_ref(),
+            self.encryption.as_mut(),
             &self.flash,
             &mut self.sealed,
         );

@@ -56,7 +56,11 @@ fn stores_of_version_1_open_and_sign_in() {
             env!("CARGO_MANIFEST_DIR")
         ))
     };
-    for (name, passphrase) in [("store-v1", None), ("store-v1-encrypted", Some("fixture"))] {
+    for (name, passphrase) in [
+        ("store-v1", None),
+        ("store-v1-encrypted", Some("fixture")),
+        ("store-v3-encrypted", Some("fixture")),
+    ] {
         let mut rig = Rig::unplugged();
         if let Some(passphrase) = passphrase {
             rig.store = rig.store.clone().passphrase(passphrase);

@@ -178,7 +178,7 @@ fn a_ruined_or_newer_file_is_refused_and_left_alone() {
     let whole = bytes(&store);
     let changed = |at: usize| {
         let mut bytes = whole.clone();
-        (bytes[at], bytes[COPY_LEN + at]) = (3, 3);
+        (bytes[at], bytes[COPY_LEN + at]) = (4, 4);
         bytes
     };
     for ruined in [
@@ -192,7 +192,7 @@ fn a_ruined_or_newer_file_is_refused_and_left_alone() {
         assert_eq!(bytes(&store), ruined);
     }
     put(&store, &changed(9));
-    assert!(matches!(open(&store), Err(Error::Newer { found: 3, .. })));
+    assert!(matches!(open(&store), Err(Error::Newer { found: 4, .. })));
 }
 
 #[test]
@@ -223,6 +223,42 @@ fn a_passphrase_hides_the_flash_in_both_copies() {
         .change_passphrase(None)
         .unwrap();
     assert_eq!(state(&store), b'x');
+}
+
+#[test]
+fn an_encrypted_commit_changes_only_its_pages_and_never_repeats_a_nonce() {
+    let machine = Machine::new();
+    let store = machine.filled("key", 1);
+    store.change_passphrase(Some("a")).unwrap();
+    let store = store.passphrase("a");
+    let before = bytes(&store);
+    // The same change twice, with a restore between.
+    let [once, again] = [(); 2].map(|()| {
+        put(&store, &before);
+        let mut running = open(&store).unwrap();
+        running.flash[PAGE_LEN] = 2;
+        running.commit().unwrap();
+        bytes(&store)
+    });
+    let differs = |a: &[u8], b: &[u8]| {
+        Vec::from_iter(
+            a.chunks(PAGE_LEN)
+                .zip(b.chunks(PAGE_LEN))
+                .map(|(a, b)| a != b),
+        )
+    };
+    assert_eq!(differs(&before, &once), [true, false, true].repeat(2));
+    assert_eq!(differs(&once, &again), [true, false, true].repeat(2));
+    assert_eq!(open(&store).unwrap().flash[PAGE_LEN - 1..][..3], [1, 2, 1]);
+
+    // An older page, or none, under a good checksum.
+    for last in [&before[2 * PAGE_LEN..COPY_LEN], &[]] {
+        let mut copy = [&again[..2 * PAGE_LEN], last].concat();
+        let checksum = format::checksum(&copy);
+        copy[PAGE_LEN - 32..PAGE_LEN].copy_from_slice(&checksum);
+        put(&store, &copy.repeat(2));
+        assert!(matches!(open(&store), Err(Error::Damaged(_))));
+    }
 }
 
 #[test]
