@@ -92,6 +92,7 @@ package_deb() {
         boards/desktop/linux/pqsk-key.service:systemd/user relying_party/linux/pqsk.service:systemd/system; do
         sed '/^# Install as/,+1d; s|%h/.cargo/bin/pqsk|/usr/bin/pqsk|' "${file%:*}" | put "lib/${file#*:}/$(basename "${file%:*}")"
     done
+    sed '/<!-- Install as/d' boards/desktop/linux/org.pqsk.key.policy | put share/polkit-1/actions/org.pqsk.key.policy
 
     cd "$stage"
     mkdir "$tree/DEBIAN"
@@ -106,7 +107,7 @@ Section: utils
 Priority: optional
 Installed-Size: $(du -sk "$usr" | cut -f1)
 Depends: ${depends#*=}
-Suggests: zenity
+Recommends: libsecret-tools, polkitd, zenity
 Description: post-quantum FIDO2 security key and its relying party
  A software security key that signs with sd-MSS, a tool that manages keys,
  and a WebAuthn server that accepts them beside ordinary passkeys.

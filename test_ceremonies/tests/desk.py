@@ -26,6 +26,8 @@ ES256, DEFAULT, PURE = -7, -65601, -65602
 class Desk:
     """A home folder, and the processes that its user has started."""
 
+    prefix = ()
+
     def __init__(self, binary, stack):
         self.binary, self.stack = binary, stack
         self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pqsk-")))
@@ -33,15 +35,18 @@ class Desk:
         self.env = {"HOME": str(self.home), "PATH": os.environ["PATH"], "PQSK_SNAPSHOTS": "none"}
 
     def spawn(self, *args, **streams):
-        process = subprocess.Popen(
-            [self.binary, "key", *map(str, args)], cwd=self.home, env=self.env, **streams
-        )
+        return self.start(*self.prefix, self.binary, "key", *args, **streams)
+
+    def start(self, *command, **streams):
+        process = subprocess.Popen([*map(str, command)], cwd=self.home, env=self.env, **streams)
         self.stack.enter_context(process)
         self.stack.callback(process.kill)
         return process
 
-    def plug_in(self, *args, store="store", stdin=subprocess.DEVNULL, stderr=subprocess.PIPE):
-        command = ("run", "--store", store, "--socket", self.socket, *args)
+    def plug_in(
+        self, *args, store="store", socket=None, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ):
+        command = ("run", "--store", store, "--socket", socket or self.socket, *args)
         key = self.spawn(*command, stdin=stdin, stdout=subprocess.PIPE, stderr=stderr)
         assert key.stdout.readline().startswith(b"ready"), key.stderr and key.stderr.read()
         return key
@@ -57,8 +62,9 @@ class Desk:
     def manage(self, *args, **options):
         return self.run(*args, "--socket", self.socket, **options)
 
-    def ctap(self):
-        return Ctap2(self.stack.enter_context(closing(open_socket(self.socket, PATIENCE))))
+    def ctap(self, socket=None):
+        device = open_socket(self.home / (socket or self.socket), PATIENCE)
+        return Ctap2(self.stack.enter_context(closing(device)))
 
     def plug_in_disguised(self, change):
         """A new key, whose answers to one client pass through `change` a report at a time."""
@@ -96,13 +102,16 @@ class Desk:
         self.env.update(DISPLAY="unused", PATH=str(self.home))
 
     def in_terminal(self, *args):
+        command = (*self.prefix, self.binary, "key", *args, "--socket", self.socket)
+        return self.start_in_terminal(*command)
+
+    def start_in_terminal(self, *command, **streams):
         terminal = self.terminal()
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.fd)
+        streams |= dict.fromkeys(("stdin", "stdout", "stderr"), terminal.fd)
         # Opening it by name makes it the new session's controlling terminal.
         name = os.ttyname(terminal.fd)
         adopt = lambda: os.close(os.open(name, os.O_RDWR))  # noqa: E731
-        command = (*args, "--socket", self.socket)
-        return terminal, self.spawn(*command, start_new_session=True, preexec_fn=adopt, **streams)
+        return terminal, self.start(*command, start_new_session=True, preexec_fn=adopt, **streams)
 
 
 class Terminal:

@@ -152,6 +152,7 @@ def test_the_channel_comes_with_the_package():
 
 def test_a_terminal_prompt_names_the_site_and_ignores_typing_ahead(desk):
     terminal = desk.terminal()
+    unplug(desk.plug_in("--touch", "auto"))  # A new store would ask for a passphrase.
     desk.plug_in(stdin=terminal.fd, stderr=terminal.fd)
     ctap = desk.ctap()
     with ThreadPoolExecutor() as pool:

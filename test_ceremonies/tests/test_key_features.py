@@ -35,9 +35,10 @@ def test_the_key_lists_its_algorithms_and_has_room_for_a_hint(sd_mss):
     left_out = (
         {ALGORITHMS["sdmss-128-hash"]} if ".tbf" in os.getenv("PQSK_KEY_COMMAND", "") else set()
     )
+    software_only = set() if os.getenv("PQSK_KEY_COMMAND") else {-49, -50}
     assert (
         set(Ctap2(sd_mss.key.device).send_cbor(0x50, {1: 1})[11])
-        == set(ALGORITHMS.values()) - left_out
+        == set(ALGORITHMS.values()) - left_out | software_only
     )
     [hinted] = sd_mss.begin(sd_mss.register())[0].allow_credentials
     assert len(hinted.id) <= info.max_cred_id_length

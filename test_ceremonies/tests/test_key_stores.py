@@ -119,6 +119,15 @@ def test_an_archive_replaces_only_an_archive_and_only_if_asked(desk, pure):
         assert cause in desk.run("restore", "file", typed=PHRASE, fails=True)
 
 
+def test_a_new_store_on_a_desktop_is_encrypted(desk):
+    desk.dialogs("echo open sesame")
+    pipe = subprocess.PIPE
+    key = desk.spawn("run", "--store", "store", stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+    assert key.stdout.readline().startswith(b"ready")
+    assert "passphrase at each start" in unplug(key)
+    assert "wrong passphrase" in desk.run("run", "--store", "store", typed="other\n", fails=True)
+
+
 def test_an_encrypted_store_is_restored_encrypted(desk):
     desk.run("passphrase", "--store", "store", typed=PHRASE)
     desk.run("backup", "file", "--store", "store", typed=PHRASE)
