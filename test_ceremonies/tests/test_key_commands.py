@@ -194,8 +194,9 @@ def test_the_real_dialog_takes_any_name_and_no_stray_enter(desk):
             allow = screen.find_button("Allow")
             if keys:
                 find = ["search", "--sync", "--onlyvisible", "--name", "pqsk security key"]
-                command = ["xdotool", *find, "windowfocus", "--sync", "key", *keys]
-                subprocess.run(command, env=desk.env, timeout=PATIENCE, check=False)
+                # Apart, or the key's release goes to the closed window, and the key stays down.
+                for command in [*find, "windowfocus", "--sync"], ["key", *keys]:
+                    subprocess.run(["xdotool", *command], env=desk.env, timeout=PATIENCE)
                 assert made.exception(PATIENCE).code == CtapError.ERR.OPERATION_DENIED
             else:
                 screen.press(allow)
