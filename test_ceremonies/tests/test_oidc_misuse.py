@@ -81,6 +81,9 @@ def test_2_5_a_client_proves_itself(app, alice):
         assert answer.headers["www-authenticate"].startswith("Basic")
     assert error(app.redeem(code, client_secret=app.secret)) == (400, "invalid_request")
     assert app.redeem(code, basic=False).status == 200
+    escaped = ("%" + text.encode().hex("%") for text in (app.id, app.secret))
+    twin = Client(app.server, "", CALLBACK, *escaped)
+    assert twin.redeem(app.code(alice), code_verifier=app.verifier).status == 200
 
 
 def test_2_6_other_pages_may_call_all_but_the_authorization_endpoint(provider, app, alice):
@@ -205,7 +208,8 @@ def test_4_14_a_refresh_token_works_once_for_its_client_and_scope(provider, app,
     client = provider.client(*flags)
     first = client.tokens(alice, scope="openid profile")
     assert error(app.refresh(first)) == (400, "invalid_grant")
-    assert error(client.refresh(first, scope="openid groups")) == (400, "invalid_scope")
+    for scope in "openid groups", "unknown":
+        assert error(client.refresh(first, scope=scope)) == (400, "invalid_scope")
     second = client.refresh(first, scope="openid").json
     assert list(client.userinfo(second).json) == ["sub"]
     third = client.refresh(second).json

@@ -25,8 +25,9 @@ impl Scope {
         lists(&self.0, word)
     }
 
+    /// Whether `other` is some or all of this scope. An empty one is no scope (RFC 6749, section 3.3).
     pub(crate) fn covers(&self, other: &Self) -> bool {
-        other.0.split_whitespace().all(|word| self.has(word))
+        !other.0.is_empty() && other.0.split(' ').all(|word| self.has(word))
     }
 
     /// The claims about the user, as the account is now.

@@ -231,7 +231,7 @@ impl Grants<'_> {
         if !grant.scope.covers(&scope) {
             return Err(Fault::Refused(
                 "invalid_scope",
-                "A refresh cannot widen the scope.",
+                "The scope must be some or all of what was granted.",
             ));
         }
         let tokens = grant.renew(family, scope, session);

@@ -7,6 +7,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use percent_encoding::percent_decode;
 use pqsk_rp::database::{Stored, transact};
 use serde_json::{Value, json};
 
@@ -77,13 +78,17 @@ pub(super) async fn userinfo(
 }
 
 impl Provider {
-    /// RFC 6749, section 2.3.1. Its escaping in the header changes none of our IDs and secrets.
+    /// RFC 6749, section 2.3.1. None of our IDs and secrets has a colon or a space, so the header's
+    /// two parts can be unescaped as one.
     async fn authenticate(
         &self,
         basic: Option<&str>,
         params: &Params,
     ) -> Result<Stored<Registration>, Fault> {
-        let decode = |text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok();
+        let decode = |text| {
+            let escaped = BASE64_STANDARD.decode(text).ok()?;
+            String::from_utf8(percent_decode(&escaped).collect()).ok()
+        };
         let basic = basic.map(|text| decode(text).ok_or(STRANGER)).transpose()?;
         let (mut id, mut secret) = (params.get("client_id"), params.get("client_secret"));
         if let Some(basic) = &basic {
