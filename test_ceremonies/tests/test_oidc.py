@@ -263,6 +263,17 @@ def test_only_this_sessions_id_token_signs_out_unasked(provider, alice, alg):
     client.assert_ended(tokens)
 
 
+def test_where_a_browser_may_go_after_signing_out(provider, app):
+    def is_followed(client, uri):
+        terms = encode({"client_id": client.id, "post_logout_redirect_uri": uri})
+        return provider.get(f"/oidc/logout?{terms}").status == 303
+
+    goodbye = "https://app.example/goodbye"
+    own = provider.client("--post-logout-redirect-uri", goodbye)
+    for uri in CALLBACK, "https://app.example/", "https://app.example", goodbye:
+        assert (is_followed(app, uri), is_followed(own, uri)) == (uri != goodbye, uri == goodbye)
+
+
 def test_a_cached_jwks_outlives_a_rotation(provider, alice):
     client = provider.client("--alg", "ES256")
     old = client.tokens(alice)["id_token"]

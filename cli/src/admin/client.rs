@@ -44,7 +44,7 @@ pub(super) struct Add {
     /// Exactly where it has browsers sent back to; repeat for several
     #[arg(long, value_name = "URL", required = true)]
     redirect_uri: Vec<String>,
-    /// The same, after signing out [default: the front page of each --redirect-uri]
+    /// The same, after signing out [default: each --redirect-uri, and its site's front page]
     #[arg(long, value_name = "URL")]
     post_logout_redirect_uri: Vec<String>,
     /// Admit only members of this group; repeat to admit those of any of several

@@ -30,7 +30,7 @@ pub struct Settings {
     pub name: String,
     /// Where a browser may be sent with a code.
     pub redirect_uris: Vec<String>,
-    /// Where it may be sent after signing out. With none, the front pages of the sites above.
+    /// Where it may be sent after signing out. With none, the addresses above and their sites' front pages.
     pub post_logout_redirect_uris: Vec<String>,
     /// A user must be in one of these, unless there are none.
     pub groups: Vec<String>,
@@ -199,6 +199,20 @@ impl Client {
         (self.settings.redirect_uris.iter()).find_map(|uri| address::front_page(uri))
     }
 
+    /// Where a browser may be sent after signing out. Applications spell a front page with or
+    /// without its slash.
+    pub(crate) fn after_logout(&self) -> Vec<String> {
+        let mut addresses = self.settings.post_logout_redirect_uris.clone();
+        if addresses.is_empty() {
+            for uri in &self.settings.redirect_uris {
+                let page = address::front_page(uri);
+                addresses.extend(page.as_ref().map(|page| page.trim_end_matches('/').into()));
+                addresses.extend(page.into_iter().chain([uri.clone()]));
+            }
+        }
+        addresses
+    }
+
     pub(crate) fn is_open_to(&self, session: &Session) -> bool {
         let wanted = &self.settings.groups;
         wanted.is_empty() || wanted.iter().any(|group| session.in_group(group))
@@ -244,10 +258,6 @@ impl Settings {
         }
         for uri in uris.iter_mut().chain(after.iter_mut()) {
             *uri = address::check(uri)?;
-        }
-        if after.is_empty() {
-            after.extend(uris.iter().filter_map(|uri| address::front_page(uri)));
-            after.dedup();
         }
         for group in &mut self.groups {
             *group = pqsk_rp::group_name(group)?;

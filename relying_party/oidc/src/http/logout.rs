@@ -89,8 +89,8 @@ impl Provider {
         let client = self.clients.get(id.unwrap_or_default()).await?;
         let asked = params.get("post_logout_redirect_uri");
         let mut back = client.zip(asked).and_then(|(client, uri)| {
-            let settings = &client.client.settings;
-            address::find(&settings.post_logout_redirect_uris, uri, settings.public)
+            let client = &client.client;
+            address::find(&client.after_logout(), uri, client.settings.public)
         });
         if asked.is_some() && back.is_none() {
             tracing::info!(
