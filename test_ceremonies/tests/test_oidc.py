@@ -241,8 +241,16 @@ def test_managing_clients(provider, alice):
 
     provider.admin("client", "remove", "équipe wiki")
     assert client.userinfo(tokens).status == 401
+    provider.client("--group", "a,b", "--post-quantum", name="Équipe wiki")
+    provider.admin("client", "remove", "équipe wiki")
     provider.client(name="Équipe wiki").assert_ended(tokens)
-    assert '"Équipe wiki" was removed' in provider.admin("audit").stdout.replace("\\", "")
+    trail = provider.admin("audit").stdout.replace("\\", "")
+    for event in (
+        "removed",
+        "added, for everyone with any key",
+        'added, for members of "a,b" with a post',
+    ):
+        assert f'"Équipe wiki" was {event}' in trail
 
 
 @pytest.mark.parametrize("alg", ["RS256", "ES256", "ML-DSA-44"])

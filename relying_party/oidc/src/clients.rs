@@ -88,6 +88,7 @@ impl Clients {
     /// Registers a client. Running servers take it up at once.
     pub async fn add(&self, settings: Settings) -> Result<Issued> {
         let settings = settings.checked()?;
+        let detail = settings.announcement();
         let mut new = Registration {
             client: Client {
                 client_id: id_of(&settings.name),
@@ -107,9 +108,6 @@ impl Clients {
                 return Ok(Err(Error::NameTaken));
             }
             tx.insert(&issued.client_id, &new, None);
-            let Settings { name, redirect_uris, .. } = &new.client.settings;
-            let addresses = redirect_uris.join(" ");
-            let detail = format!("the client \"{name}\" was added, for {addresses}");
             self.record(tx, &detail);
             Ok(Ok(()))
         })??;
@@ -242,6 +240,24 @@ impl Registration {
 }
 
 impl Settings {
+    /// For the audit trail. Adding a client again is how it is changed, so this says whom it admits.
+    fn announcement(&self) -> String {
+        let (name, addresses) = (&self.name, self.redirect_uris.join(" "));
+        let public = if self.public { "public " } else { "" };
+        let key = if self.post_quantum {
+            "a post-quantum"
+        } else {
+            "any"
+        };
+        let users = match &self.groups[..] {
+            [] => "everyone".to_owned(),
+            groups => format!("members of \"{}\"", groups.join(",")),
+        };
+        format!(
+            "the {public}client \"{name}\" was added, for {users} with {key} key, at {addresses}"
+        )
+    }
+
     fn checked(mut self) -> Result<Self> {
         self.name = tidy(&self.name);
         let is_invisible = |c: char| {
