@@ -30,6 +30,7 @@ struct Fragile {
 impl Site {
     pub fn new(lazy_commits: bool) -> Self {
         let mut config = Config::new([ORIGIN]).unwrap();
+        config.policy.open_registration = true;
         config.policy.suites = pqsk_rp::Suite::ALL.to_vec();
         config.policy.lazy_commits = lazy_commits;
         // The PIN is given only to register a discoverable credential, and never to sign in.

@@ -17,7 +17,7 @@ http:
   middlewares:
     gate:
       forwardAuth:
-        address: http://127.0.0.1:8471/api/auth/post-quantum-under/vault?redirect
+        address: http://127.0.0.1:8471/api/auth/group/staff/under/staff/post-quantum-under/vault?redirect
         # The gate must hear the path from Traefik, and not from the client.
         trustForwardHeader: false
         # Traefik drops the request's headers that match, and puts the gate's in their place.

@@ -91,11 +91,9 @@ fn add(
 /// The same site each time, with a registration under way or, after it, a sign-in.
 fn site(registered: Option<&Value>) -> (RelyingParty, Challenge) {
     pqsk_rp::make_this_thread_predictable(0);
-    let rp = now(RelyingParty::new(
-        Config::new([ORIGIN]).unwrap(),
-        MemoryStore::new(),
-    ))
-    .unwrap();
+    let mut config = Config::new([ORIGIN]).unwrap();
+    (config.policy.open_registration, config.policy.verify_new_keys) = (true, false);
+    let rp = now(RelyingParty::new(config, MemoryStore::new())).unwrap();
     let mut challenge = now(rp.start_registration(Registrant::named("alice"))).unwrap();
     if let Some(credential) = registered {
         let response = serde_json::from_value(credential.clone()).unwrap();

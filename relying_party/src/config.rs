@@ -34,9 +34,7 @@ pub struct Config {
     pub origins: Vec<Url>,
     /// The origins that may show those pages in a frame. None by default.
     pub top_origins: Vec<Url>,
-    /// Whether applications stand behind the gate, which makes the site more than a
-    /// [trial](Self::is_trial). Off by default.
-    pub guards_applications: bool,
+    guards_applications: bool,
     /// How long a ceremony may take. Five minutes by default.
     pub ceremony_timeout: Duration,
     /// How long a session lasts. Twelve hours by default.
@@ -62,7 +60,7 @@ impl Config {
             .map(|origin| parse_origin(origin.as_ref()));
         let origins = origins.collect::<Result<Vec<_>, _>>()?;
         let defaults = pqsk_rp_core::Config::new(&origins)?;
-        Ok(Self {
+        let mut config = Self {
             rp_id: defaults.rp_id,
             rp_name: defaults.rp_name,
             origins,
@@ -74,10 +72,26 @@ impl Config {
             audit_sign_ins: false,
             max_ceremonies: 50_000,
             policy: Policy::default(),
-        })
+        };
+        let is_trial = config.is_trial();
+        (
+            config.policy.open_registration,
+            config.policy.verify_new_keys,
+        ) = (is_trial, !is_trial);
+        Ok(config)
+    }
+
+    /// Says that applications stand behind the site, which ends a [trial](Self::is_trial) and its
+    /// defaults. Loosen the policy after this call, if at all.
+    pub fn guard_applications(&mut self) {
+        if self.is_trial() {
+            (self.policy.open_registration, self.policy.verify_new_keys) = (false, true);
+        }
+        self.guards_applications = true;
     }
 
     /// Whether this is a trial server: it has only `localhost` origins, and guards no application.
+    /// Only then do the defaults let anyone register, and with any key.
     pub fn is_trial(&self) -> bool {
         let is_local = |host: &str| host.rsplit('.').next() == Some("localhost");
         !self.guards_applications
@@ -133,9 +147,12 @@ fn parse_origin(text: &str) -> Result<Url, ConfigError> {
 #[non_exhaustive]
 pub struct Policy {
     core: pqsk_rp_core::Policy,
-    /// Whether anyone may take a free user name. On by default. Turn it off on a site that has
-    /// users of its own, and make accounts with [`Accounts::create`](crate::Accounts::create).
+    /// Whether anyone may take a free user name, `admin` included. Off but for a
+    /// [trial](Config::is_trial): make accounts with [`Accounts::create`](crate::Accounts::create).
     pub open_registration: bool,
+    /// Whether a new key must check a PIN or a fingerprint, where `user_verification` only prefers
+    /// that. On but for a trial. Keys that are already registered are not affected.
+    pub verify_new_keys: bool,
     /// Who must use a post-quantum key. The core's `require_post_quantum` makes that everybody.
     pub post_quantum: PostQuantum,
     /// Whether to skip writing the record while the key has shallow leaves left in the stored
@@ -151,7 +168,8 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             core: pqsk_rp_core::Policy::default(),
-            open_registration: true,
+            open_registration: false,
+            verify_new_keys: true,
             post_quantum: PostQuantum::Optional,
             lazy_commits: false,
             attestation_roots: None,

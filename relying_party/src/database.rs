@@ -89,6 +89,11 @@ impl Database {
         Ok(self.store.boxed_get(T::KIND, key).await?.map(Stored::parse))
     }
 
+    /// The [version](Stored::version) of the entry under `key`, which is left unread.
+    pub(crate) async fn version<T: Document>(&self, key: &str) -> Result<Option<i64>> {
+        Ok(self.store.boxed_version(T::KIND, key).await?)
+    }
+
     /// The first `limit` documents after the key `after`. It logs and passes over damaged ones.
     pub async fn list<T: Document>(&self, after: &str, limit: u32) -> Result<Vec<Stored<T>>> {
         let (mut after, mut documents) = (after.to_owned(), Vec::new());
@@ -350,6 +355,7 @@ trait DynStore: Send + Sync {
     fn boxed_get_many<'a>(&'a self, places: &'a [(&str, &str)]) -> Reply<'a, Vec<Entry>>;
     fn boxed_list<'a>(&'a self, kind: &'a str, after: &'a str, limit: u32)
     -> Reply<'a, Vec<Entry>>;
+    fn boxed_version<'a>(&'a self, kind: &'a str, key: &'a str) -> Reply<'a, Option<i64>>;
     fn boxed_commit<'a>(&'a self, changes: &'a [Change]) -> Reply<'a, bool>;
     fn boxed_sweep<'a>(&'a self, kind: &'a str, now: i64, keep: Option<u32>) -> Reply<'a, u64>;
 }
@@ -370,6 +376,10 @@ impl<S: Store> DynStore for S {
         limit: u32,
     ) -> Reply<'a, Vec<Entry>> {
         Box::pin(self.list(kind, after, limit))
+    }
+
+    fn boxed_version<'a>(&'a self, kind: &'a str, key: &'a str) -> Reply<'a, Option<i64>> {
+        Box::pin(self.version(kind, key))
     }
 
     fn boxed_commit<'a>(&'a self, changes: &'a [Change]) -> Reply<'a, bool> {

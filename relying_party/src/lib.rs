@@ -10,9 +10,11 @@
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Error> {
 //! let rp = RelyingParty::new(Config::new(["https://example.com"])?, MemoryStore::new()).await?;
+//! rp.accounts().create("alice").await?;
+//! let link = rp.accounts().create_enrolment("alice", std::time::Duration::from_secs(3600)).await?;
 //!
 //! // For `PublicKeyCredential.parseCreationOptionsFromJSON` in the browser.
-//! let challenge = rp.start_registration(Registrant::named("alice")).await?;
+//! let challenge = rp.start_registration(Registrant::enrolment(link.as_str())).await?;
 //! assert_eq!(challenge.public_key["rp"]["id"], "example.com");
 //! # Ok(()) }
 //!

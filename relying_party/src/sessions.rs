@@ -1,6 +1,7 @@
 //! Sessions: opening one, and deciding at each use whether it still holds.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pqsk_rp_core::Algorithm;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,22 @@ const MAX_SUCCESSORS: usize = 32;
 pub(crate) struct Sessions {
     pub(crate) config: Arc<Config>,
     pub(crate) accounts: Accounts,
+    /// The latest look-ups, by the session's digest.
+    known: Arc<Mutex<HashMap<String, Arc<Known>>>>,
+}
+
+/// A look-up that holds while the session's entry and the account's version stay the same. Asking
+/// for those costs no more with twenty keys than with one, and misses no change by any replica.
+struct Known {
+    session: Session,
+    stored: StoredSession,
+    account: String,
+    account_version: i64,
+}
+
+impl Known {
+    /// Past this many, all are forgotten.
+    const MAX: usize = 10_000;
 }
 
 /// Proof that a user was signed in when it was looked up.
@@ -56,7 +73,7 @@ pub struct Session {
 }
 
 /// A session in the store, under the digest of its token.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredSession {
     account: String,
     credential_id: String,
@@ -156,10 +173,46 @@ impl Document for StoredSession {
 }
 
 impl Sessions {
+    pub(crate) fn new(config: Arc<Config>, accounts: Accounts) -> Self {
+        Self {
+            config,
+            accounts,
+            known: Arc::default(),
+        }
+    }
+
     /// The session whose token has this digest.
     pub(crate) async fn get(&self, digest: &str) -> Result<Session> {
+        Ok(self.look_up(digest).await?.session.clone())
+    }
+
+    async fn look_up(&self, digest: &str) -> Result<Arc<Known>> {
+        let (db, last) = (&self.accounts.db, self.known().get(digest).cloned());
+        if let Some(last) = last
+            && let Some(entry) = db.find::<StoredSession>(digest).await?
+            && entry.is_live()
+            && entry.as_ref() == Some(&last.stored)
+            && db.version::<Account>(&last.account).await? == Some(last.account_version)
+        {
+            return Ok(last);
+        }
         let (session, account) = self.live(digest).await?;
-        Session::of(session, account)
+        let found = Arc::new(Known {
+            stored: session.clone(),
+            account: account.key.clone(),
+            account_version: account.version(),
+            session: Session::of(session, account)?,
+        });
+        let mut known = self.known();
+        if known.len() >= Known::MAX {
+            known.clear();
+        }
+        known.insert(digest.to_owned(), found.clone());
+        Ok(found)
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<String, Arc<Known>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The session that a [gate's token](Token::for_gate) stands for.
@@ -175,12 +228,12 @@ impl Sessions {
         let key = key
             .filter(|key| key.len() == 32)
             .ok_or(Error::NotSignedIn)?;
-        let (session, account) = self.live(&text::b64(&key)).await?;
-        let expected = session.gate.as_deref().unwrap_or_default();
+        let found = self.look_up(&text::b64(&key)).await?;
+        let expected = found.stored.gate.as_deref().unwrap_or_default();
         if !bool::from(expected.as_bytes().ct_eq(Token::digest(token).as_bytes())) {
             return Err(Error::NotSignedIn);
         }
-        Session::of(session, account)
+        Ok(found.session.clone())
     }
 
     pub(crate) async fn end(&self, token: &str) -> Result<()> {

@@ -14,8 +14,10 @@ from gate_rig import GUIDE, each_proxy, need
 from pqsk.testing import ApiError, User
 from serve_rig import (
     PATIENCE,
+    admin,
     call,
     call_as,
+    eventually,
     logged,
     register_as,
 )
@@ -65,6 +67,19 @@ def test_it_warns_while_registration_is_open(pqsk_start_server):
             call(server.address, "GET", route)
         logged(server, status=404)
         assert server.output.count("registration is open") == warnings
+
+
+def test_guarding_an_application_closes_registration_and_asks_for_a_pin(pqsk_start_server):
+    def start(*flags):
+        server = pqsk_start_server("--gate-origin", "http://localhost:3000", *flags)
+        return server, call(server.address, "POST", "/api/register/start", {"username": "admin"})
+
+    server, answer = start()
+    assert answer.refusal == (403, "registration_closed")
+    eventually(lambda: f"enrol --new NAME --admin --origin {server.origin}" in server.output)
+    for flags, rule in ((), "required"), (("--user-verification", "preferred"), "preferred"):
+        options = start("--open-registration", *flags)[1].json["publicKey"]
+        assert options["authenticatorSelection"]["userVerification"] == rule
 
 
 def test_adding_a_key_does_not_strengthen_a_session(pqsk_user, pqsk_start_key):
@@ -180,7 +195,7 @@ def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key):
 
 @each_proxy
 def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key):
-    names = "User", "User-Id", "Algorithm", "Groups", "Email"
+    names = "User", "User-Id", "Algorithm", "Groups", "Email", "Name"
     forged = {f"Remote-{name}": "admin" for name in names}
 
     def onwards(url, **headers):
@@ -215,12 +230,44 @@ def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key):
     paths = "/vault /Vault/a /vault%2F /%76ault/ //vault/ /a/../vault/ /%7B/../vault/a/%7D/.."
     for path in paths.split():
         answer = stack.send("GET", stack.app + path, cookie=ours, x_forwarded_uri="/")
-        assert answer.status in (302, 400), path
+        assert answer.status in (302, 400, 403), path
     # nginx looks for a file outside /app/.
     for path in "/pole-vaulting", "/vaulting", "/app/vault":
         assert stack.send("GET", stack.app + path, cookie=ours).status in (200, 404), path
     for route in GATE, "/api/backend/accounts/a":
         assert stack.send("GET", stack.origin + route, cookie=ours).status == 404
+
+
+@each_proxy
+def test_a_location_demands_a_group_and_tells_those_outside_it(stack, pqsk_key):
+    def change(*flags):
+        admin(stack.program, stack.database, "account", "dora", *flags)
+
+    def visit(path, **headers):
+        return stack.send("GET", stack.app + path, cookie=stack.line(), **headers)
+
+    assert visit("/staff/").status == 302
+    link = stack.invite("--new", "dora", "--name", "Dora Ü", "--groups", "dev,on call")
+    register_as(User(pqsk_key, stack), enrolment=link)
+    forged = {f"Remote{sign}{name}": "staff" for name in ("Groups", "Email") for sign in "-_"}
+    seen = visit("/app/", **forged).json
+    assert (seen["remote-name"], seen["remote-groups"]) == ("Dora %C3%9C", "dev,on call")
+    assert "staff" not in seen.values()
+    for path in "/staff", "/Staff;a/", "/%73taff/a.html?group=dev":
+        answer = visit(path, **forged)
+        assert (answer.status, answer.headers["location"], answer.headers["refresh"]) == (
+            403,
+            None,
+            None,
+        )
+        assert "your account is not allowed here" in answer.text
+
+    change("--groups", "Staff", "--email", "dora@example.com")
+    # nginx looks for a file outside /app/.
+    assert visit("/staff/").status in (200, 404)
+    assert visit("/app/").json["remote-email"] == "dora@example.com"
+    change("--disable")
+    assert visit("/app/").status == 302
 
 
 @each_proxy

@@ -68,6 +68,7 @@ def test_the_environment_configures_it(pqsk_bin, tmp_path):
         "PQSK_POST_QUANTUM": "required",
         "PQSK_USER_VERIFICATION": "required",
         "PQSK_NO_ENVELOPE": "1",
+        "PQSK_OPEN_REGISTRATION": "yes",
     }
     with running([pqsk_bin, "serve"], tmp_path, **environment) as process:
         address, origin = ready(process)

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use pqsk_oidc::SecretFile;
@@ -63,7 +63,10 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
 struct Policy {
-    /// Let nobody take a free user name; `pqsk admin enrol --new` makes accounts
+    /// Let anyone take a free user name, admin included [default: only on localhost, with no application]
+    #[arg(long, env = "PQSK_OPEN_REGISTRATION", value_parser = BoolishValueParser::new())]
+    open_registration: bool,
+    /// Close registration there too; `pqsk admin enrol --new` makes accounts
     #[arg(long, env = "PQSK_CLOSED_REGISTRATION", value_parser = BoolishValueParser::new())]
     closed_registration: bool,
     /// An sd-MSS suite to offer, best first; repeat for several [default: all but the pure ones, sdmss-128 first]
@@ -77,14 +80,9 @@ struct Policy {
         default_value = "optional"
     )]
     post_quantum: PostQuantum,
-    /// Whether to ask for a PIN or a fingerprint: discouraged, preferred or required
-    #[arg(
-        long,
-        env = "PQSK_USER_VERIFICATION",
-        value_name = "RULE",
-        default_value = "preferred"
-    )]
-    user_verification: Requirement,
+    /// Whether to ask for a PIN or a fingerprint: discouraged, preferred or required [default: preferred, and required of new keys unless on localhost with no application]
+    #[arg(long, env = "PQSK_USER_VERIFICATION", value_name = "RULE")]
+    user_verification: Option<Requirement>,
     /// Whether new keys should work without a user name: discouraged, preferred or required
     #[arg(
         long,
@@ -179,8 +177,9 @@ impl Args {
             config.top_origins.extend(Config::new([origin])?.origins);
         }
         let gate = &self.applications;
-        config.guards_applications =
-            gate.gate_origins().next().is_some() || gate.gate_domain.is_some();
+        if gate.gate_origins().next().is_some() || gate.gate_domain.is_some() {
+            config.guard_applications();
+        }
         config.ceremony_timeout = self.limits.ceremony_timeout;
         config.session_lifetime = self.limits.session_lifetime;
         config.audit_retention = self.limits.audit_retention;
@@ -191,9 +190,16 @@ impl Args {
         if !flags.suite.is_empty() {
             policy.suites.clone_from(&flags.suite);
         }
-        policy.open_registration = !flags.closed_registration;
+        ensure!(
+            !(flags.open_registration && flags.closed_registration),
+            "--open-registration and --closed-registration contradict each other"
+        );
+        policy.open_registration |= flags.open_registration;
+        policy.open_registration &= !flags.closed_registration;
         policy.post_quantum = flags.post_quantum;
-        policy.user_verification = flags.user_verification;
+        if let Some(rule) = flags.user_verification {
+            (policy.user_verification, policy.verify_new_keys) = (rule, false);
+        }
         policy.discoverable = flags.discoverable;
         policy.on_clone = flags.on_clone;
         policy.lazy_commits = flags.lazy_commits;

@@ -96,6 +96,7 @@ pub(super) fn policy(config: &Config, limits: &Limits) {
         registration = if policy.open_registration { "open" } else { "closed" },
         post_quantum = %policy.post_quantum,
         user_verification = %policy.user_verification,
+        verify_new_keys = policy.verify_new_keys,
         discoverable = %policy.discoverable,
         on_clone = %policy.on_clone,
         suites = list(policy.suites.iter().map(|suite| suite.name())),

@@ -48,6 +48,9 @@ pub(crate) struct Account {
     pub(crate) handle: Vec<u8>,
     pub(crate) created_at: u64,
     /// Whether the account has ever had a post-quantum credential.
+    // A replica of format 2 that still runs cannot read an account without the old name. So it can
+    // neither admit a disabled account nor drop what it does not know.
+    #[serde(rename = "had_post_quantum", alias = "post_quantum")]
     pub(crate) post_quantum: bool,
     /// The digest of the one enrolment link that may be used.
     pub(crate) enrolment: Option<String>,

@@ -3,12 +3,13 @@
 use std::ops::Deref;
 
 use pq_sig::{Marker, Reason};
-use pqsk_rp_core::Error::{InvalidSignature, UnknownCeremony, UnknownCredential};
+use pqsk_rp_core::Error::{Conflict, InvalidSignature, UnknownCeremony, UnknownCredential};
 use pqsk_rp_core::{Algorithm, Change, Evidence, LoginRequest, LoginResponse, Verdict};
 
 use super::decoy::Decoys;
 use super::lockout::Claims;
-use super::token::{Mark, Pending, Sealed, Spent, TokenKey, Tokens};
+use super::token::{Horizon, Mark, Pending, Sealed, Spent, TokenKey, Tokens};
+use super::turns::Turns;
 use crate::accounts::model::Account;
 use crate::accounts::names::Username;
 use crate::database::{Batch, Database, Document, Stored, Transaction, transact};
@@ -51,6 +52,7 @@ pub(crate) struct Logins {
     decoys: Decoys,
     tokens: Tokens,
     claims: Claims,
+    turns: Turns,
 }
 
 /// A sign-in whose answer has come.
@@ -58,6 +60,7 @@ struct Resumed {
     pending: Pending,
     mark: Mark,
     key: TokenKey,
+    horizon: Horizon,
     /// The named account, and the session that this sign-in replaces.
     read: Batch,
 }
@@ -75,6 +78,7 @@ impl Logins {
             decoys: Decoys::load(db).await?,
             tokens: Tokens::load(db, sessions.config.max_ceremonies).await?,
             claims: Claims::default(),
+            turns: Turns::default(),
             core,
             sessions,
         })
@@ -88,7 +92,7 @@ impl Logins {
         let account = name.map(Username::parse).transpose()?.map(|name| name.key);
         // A key that signed for a store which takes no writes would spend a leaf for nothing.
         self.db().check_writable().await?;
-        let (key, mut read) = self.read(account.as_deref(), None).await?;
+        let (key, horizon, mut read) = self.read(account.as_deref(), None).await?;
         let (mut request, mut credentials) = (request.clone(), None);
         if let Some(account) = &account {
             let subject = self.subject(account, &mut read)?;
@@ -97,7 +101,7 @@ impl Logins {
         }
         let (credentials, now) = (credentials.as_deref(), clock::time());
         let begun = (self.core).begin_login(credentials, &request, now, random::fill)?;
-        key.seal(account, begun)
+        key.seal(account, begun, horizon)
     }
 
     /// Ends the browser's `old` session in the same commit.
@@ -111,13 +115,20 @@ impl Logins {
         response: &LoginResponse,
     ) -> Result<SignedIn> {
         let (db, old, token) = (self.db(), old.map(Token::digest), Sealed::parse(ceremony)?);
+        let mut turn = None;
         transact!(db, tx => {
             let mut login = self.resume(&token, old.as_deref()).await?;
             if self.tokens.was_refused(&login.mark) || tx.is_repeat() && login.mark.is_spent(db).await? {
                 return Err(UnknownCeremony.into());
             }
             match self.verify(&mut login, response).await {
-                Ok((account, index, change)) => self.commit(tx, login, account, index, change).await,
+                Ok((account, index, change)) => {
+                    // Only a valid signature joins the queue, so strangers cannot lengthen it.
+                    if turn.is_none() && turn.insert(self.turns.take(&account.key).await).1 {
+                        return Err(Conflict.into());
+                    }
+                    self.commit(tx, login, account, index, change).await
+                }
                 Err(error @ Error::Store(_)) => Err(error),
                 Err(refusal) => {
                     let was_spent = login.mark.is_spent(db).await? || !self.tokens.refuse(&login.mark);
@@ -148,13 +159,15 @@ impl Logins {
         loop {
             let opened = tried.open(token);
             let account = (opened.as_ref()).and_then(|(pending, _)| pending.account.as_deref());
-            let (key, read) = self.read(account, old).await?;
+            let (key, horizon, read) = self.read(account, old).await?;
             if key == tried {
+                let opened = opened.filter(|(_, mark)| !mark.is_behind(horizon));
                 let (pending, mark) = opened.ok_or(UnknownCeremony)?;
                 return Ok(Resumed {
                     pending,
                     mark,
                     key,
+                    horizon,
                     read,
                 });
             }
@@ -162,14 +175,19 @@ impl Logins {
         }
     }
 
-    /// The tokens' key, with an account and a session if they are asked for, in one call to the store.
-    async fn read(&self, name: Option<&str>, session: Option<&str>) -> Result<(TokenKey, Batch)> {
+    /// The tokens' key and the horizon, with an account and a session if they are asked for, in one call to the store.
+    async fn read(
+        &self,
+        name: Option<&str>,
+        session: Option<&str>,
+    ) -> Result<(TokenKey, Horizon, Batch)> {
         let (account, session) = ((Account::KIND, name), (StoredSession::KIND, session));
-        let mut read = self
-            .db()
-            .batch(&[TokenKey::PLACE, account, session])
-            .await?;
-        Ok((self.tokens.key(self.db(), &mut read).await?, read))
+        let horizon = (Horizon::KIND, Some(Horizon::KEY));
+        let places = [TokenKey::PLACE, horizon, account, session];
+        let mut read = self.db().batch(&places).await?;
+        let key = self.tokens.key(self.db(), &mut read).await?;
+        let horizon = read.find().and_then(Stored::into_inner);
+        Ok((key, horizon.unwrap_or_default(), read))
     }
 
     /// The account whose credential signed, the index of that credential, and its change.
@@ -178,7 +196,7 @@ impl Logins {
         login: &mut Resumed,
         response: &LoginResponse,
     ) -> Result<(Stored<Account>, usize, Change)> {
-        let Pending { account, state } = &login.pending;
+        let Pending { account, state, .. } = &login.pending;
         let mut assertion = self.core.finish_login(state, response, clock::time())?;
         let id = assertion.fingerprint();
         let mut subject = match account {
@@ -212,9 +230,12 @@ impl Logins {
                 Subject::Real(account) => return Ok((account, index, *change)),
                 Subject::Decoy(_) => InvalidSignature(None).into(),
             },
-            Ok(Verdict::Retry(again)) => {
-                Error::Retry(login.key.seal(account.clone(), *again)?.into())
-            }
+            Ok(Verdict::Retry(again)) => Error::Retry(
+                login
+                    .key
+                    .seal(account.clone(), *again, login.horizon)?
+                    .into(),
+            ),
             Err(error) => error.into(),
         };
         if let (Subject::Real(account), Some(Marker::Exhausted | Marker::Retired)) =

@@ -6,8 +6,10 @@ mod lockout;
 mod login;
 mod registration;
 mod token;
+mod turns;
 
 pub(crate) use login::Logins;
 pub use login::SignedIn;
 pub(crate) use registration::Registrations;
 pub use registration::{Registered, Registrant};
+pub(crate) use token::Horizon;

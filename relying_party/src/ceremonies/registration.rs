@@ -186,6 +186,10 @@ impl Registrations {
         let (config, label) = (&self.sessions.config, names::label(registrant.label)?);
         let mut request = registrant.request.cloned().unwrap_or_default();
         request.resident_key = registrant.discoverable.or(request.resident_key);
+        let policy = &config.policy;
+        if policy.verify_new_keys && policy.user_verification == Requirement::Preferred {
+            request.user_verification = Some(Requirement::Required);
+        }
         let display_name =
             names::display_name(request.display_name.as_deref().unwrap_or_default())?;
         // A sweep in every sixteenth of the cap holds the stored ceremonies to it.
@@ -208,7 +212,7 @@ impl Registrations {
 
             let mut request = request.clone();
             request.display_name = display_name.clone().or_else(|| account.display_name.clone());
-            request.post_quantum |= config.policy.demands_post_quantum(account.post_quantum);
+            request.post_quantum |= policy.demands_post_quantum(account.post_quantum);
             let (existing, now) = (account.core_credentials(), clock::time());
             let begun = self.core.begin_registration(user(account), &existing, &request, now, random::fill)?;
             let registration = Pending { authority, state: begun.state, label: label.clone(), display_name: display_name.clone() };
@@ -249,7 +253,9 @@ impl Registrations {
         pending: Pending,
         response: &RegistrationResponse,
     ) -> Result<Registered> {
-        let Sessions { config, accounts } = &self.sessions;
+        let Sessions {
+            config, accounts, ..
+        } = &self.sessions;
         let admission = (self.core).finish_registration_with_tickets(
             &pending.state,
             response,

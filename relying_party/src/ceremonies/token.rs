@@ -36,6 +36,23 @@ pub(crate) struct Pending {
     /// The key of the account that was named, which need not exist. `None` if usernameless.
     pub(crate) account: Option<String>,
     pub(crate) state: LoginState,
+    /// The [`Horizon`] at the start, which lies ahead of a clock that was set back.
+    #[serde(default)]
+    horizon: u64,
+}
+
+/// The time up to which sweeps have believed the clock. It never moves back.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Horizon {
+    pub(crate) millis: u64,
+}
+
+impl Document for Horizon {
+    const KIND: &str = kind::HORIZON;
+}
+
+impl Horizon {
+    pub(crate) const KEY: &str = "sweep";
 }
 
 /// The key of every replica's tokens.
@@ -78,10 +95,15 @@ impl TokenKey {
         &self,
         account: Option<String>,
         begun: Ceremony<LoginState>,
+        Horizon { millis: horizon }: Horizon,
     ) -> Result<Challenge> {
         let state = begun.state.clone();
-        let contents = serde_cbor_2::to_vec(&Pending { account, state })
-            .expect("a ceremony holds nothing that CBOR cannot");
+        let contents = serde_cbor_2::to_vec(&Pending {
+            account,
+            state,
+            horizon,
+        })
+        .expect("a ceremony holds nothing that CBOR cannot");
         let nonce = random::bytes::<NONCE_LEN>();
         let sealed = (self.cipher().encrypt(&nonce.into(), &*contents))
             .expect("a ceremony is far shorter than the cipher's limit");
@@ -95,13 +117,17 @@ impl TokenKey {
     pub(crate) fn open(&self, token: &Sealed) -> Option<(Pending, Mark)> {
         let (nonce, sealed) = token.0.split_first_chunk::<NONCE_LEN>()?;
         let contents = self.cipher().decrypt(nonce.into(), sealed).ok()?;
-        let Pending { account, state } = serde_cbor_2::from_slice(&contents).ok()?;
+        let mut pending: Pending = serde_cbor_2::from_slice(&contents).ok()?;
+        let expires = pending.state.expires();
         let mark = Mark {
-            expires: state.expires(),
+            expires,
+            kept_until: expires
+                .max(Duration::from_millis(pending.horizon))
+                .saturating_add(MARGIN),
             challenge: self.challenge(&contents),
         };
-        let state = state.with_challenge(&mark.challenge).ok()?;
-        Some((Pending { account, state }, mark))
+        pending.state = pending.state.with_challenge(&mark.challenge).ok()?;
+        Some((pending, mark))
     }
 
     fn challenge(&self, contents: &[u8]) -> [u8; 32] {
@@ -134,6 +160,7 @@ impl Sealed {
 /// What tells one ceremony from another, however its token is spelt or encrypted.
 pub(crate) struct Mark {
     expires: Duration,
+    kept_until: Duration,
     challenge: [u8; 32],
 }
 
@@ -148,8 +175,12 @@ impl Document for Spent {
 impl Mark {
     /// Stages the end of the ceremony. Of all who try, on any replica, only one can commit it.
     pub(crate) fn spend(&self, tx: &mut Transaction) {
-        let until = millis(self.expires.saturating_add(MARGIN));
-        tx.insert_until(&self.key(), &Spent {}, Some(until));
+        tx.insert_until(&self.key(), &Spent {}, Some(millis(self.kept_until)));
+    }
+
+    /// Whether a sweep may have deleted it. The ceremony has then expired, whatever the clock says.
+    pub(crate) fn is_behind(&self, horizon: Horizon) -> bool {
+        self.kept_until <= Duration::from_millis(horizon.millis)
     }
 
     pub(crate) async fn is_spent(&self, db: &Database) -> Result<bool> {

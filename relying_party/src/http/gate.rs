@@ -14,6 +14,7 @@ use axum::middleware::{from_fn, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, options};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use serde::Deserialize;
 
 use super::forwarded::Forwarded;
 use super::limit::Throttle;
@@ -22,6 +23,8 @@ use crate::{Config, ConfigError, CoreError, Error, Session, Url};
 
 /// All that is not visible ASCII is escaped in a name, and so is the sign that escapes.
 const ESCAPED_IN_NAMES: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+/// Applications show a full name as it comes, and compare groups, so those keep their spaces.
+const ESCAPED_IN_TEXT: &AsciiSet = &CONTROLS.add(b'%');
 /// Only what a query would misread is escaped in the way back, so that a long link still fits.
 const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED_IN_NAMES.add(b'&').add(b'+').add(b'#');
 /// nginx takes 8 KiB in a request's first line, and the sign-in page's address must fit there.
@@ -33,6 +36,18 @@ pub(super) struct Guarded {
     origins: Vec<Url>,
     /// The domain of the gate's own cookie, if it has one.
     pub(super) domain: Option<String>,
+}
+
+/// What a location asks of a visitor beyond a session, as lists with commas. It is in the route's
+/// path, where a misspelling admits nobody and no visitor can add to it.
+#[derive(Deserialize)]
+struct Demand {
+    /// The visitor must be in one of these.
+    groups: Option<String>,
+    /// If given, only these paths need a group.
+    within: Option<String>,
+    /// These need a post-quantum sign-in.
+    paths: Option<String>,
 }
 
 impl Api {
@@ -78,7 +93,8 @@ impl Api {
             }
             guarded.push(url);
         }
-        if !guarded.is_empty() {
+        if !guarded.is_empty() || domain.is_some() {
+            self.rp = self.rp.guarding()?;
             self.warn_if_open();
         }
         self.guarded = Arc::new(Guarded {
@@ -89,23 +105,33 @@ impl Api {
     }
 
     /// `/api/auth`; `/api/auth/post-quantum`, which also demands a post-quantum sign-in;
-    /// `/api/auth/post-quantum-under/PATHS`, which demands one for some paths; and `/api/auth/preflight`.
+    /// `/api/auth/post-quantum-under/PATHS`, which demands one for some paths; the same three
+    /// after `/api/auth/group/NAMES[/under/PATHS]`, which also demands one of those groups;
+    /// and `/api/auth/preflight`.
     ///
     /// They write nothing, and are outside the rate limit, as each request to a guarded application
     /// passes them. `docs/gate.md` has their answers.
     pub fn gate_router<S>(&self) -> Router<S> {
-        let under = |paths: Option<&'static str>| {
-            any(async move |State(api): State<Api>, request: Request| {
-                api.answer_proxy(request, paths).await
-            })
+        let check = |everywhere: bool| {
+            any(
+                async move |State(api): State<Api>, Path(mut demand): Path<Demand>, request| {
+                    demand.paths = demand.paths.or(everywhere.then(|| "/".into()));
+                    api.answer_proxy(request, demand).await
+                },
+            )
         };
-        let under_some = async |State(api): State<Api>, Path(paths): Path<String>, request| {
-            api.answer_proxy(request, Some(&paths)).await
-        };
-        Router::new()
-            .route("/api/auth", under(None))
-            .route("/api/auth/post-quantum", under(Some("/")))
-            .route("/api/auth/post-quantum-under/{*paths}", any(under_some))
+        let mut router = Router::new();
+        for group in ["", "/group/{groups}", "/group/{groups}/under/{within}"] {
+            let base = format!("/api/auth{group}");
+            router = router
+                .route(&base, check(false))
+                .route(&format!("{base}/post-quantum"), check(true))
+                .route(
+                    &format!("{base}/post-quantum-under/{{*paths}}"),
+                    check(false),
+                );
+        }
+        router
             .route("/api/auth/preflight", options(preflight))
             .route_layer(from_fn(guard::deadline))
             .route_layer(map_response(guard::no_store))
@@ -131,12 +157,7 @@ impl Api {
         urls.filter(|url| url.origin().is_tuple())
     }
 
-    /// `post_quantum` lists the paths that need a post-quantum sign-in, with commas between them.
-    async fn answer_proxy(
-        &self,
-        request: Request,
-        post_quantum: Option<&str>,
-    ) -> Result<Response, Refusal> {
+    async fn answer_proxy(&self, request: Request, demand: Demand) -> Result<Response, Refusal> {
         self.warn_if_open();
         let (request, _) = request.into_parts();
         let (method, headers) = (&request.method, &request.headers);
@@ -145,10 +166,16 @@ impl Api {
         let has_option = |name| {
             (request.uri.query()).is_some_and(|query| query.split('&').any(|option| option == name))
         };
-        let mut paths = post_quantum.into_iter().flat_map(|list| list.split(','));
-        let post_quantum = paths.any(|path| asked.may_be_under(path));
+        let is_under = |list: &str| list.split(',').any(|path| asked.may_be_under(path));
+        let post_quantum = demand.paths.as_deref().is_some_and(is_under);
+        let groups =
+            (demand.groups.as_deref()).filter(|_| demand.within.as_deref().is_none_or(is_under));
+        let is_allowed = |session: &Session| {
+            groups.is_none_or(|list| list.split(',').any(|group| session.in_group(group.trim())))
+        };
 
         let refusal = match self.visitor(headers).await {
+            Ok(session) if !is_allowed(&session) => return Ok(self.forbid(&asked)),
             Ok(session) if session.is_post_quantum() || !post_quantum => {
                 self.check_forgery(&asked, has_option("refuse-remote"))?;
                 return Ok(admit(session, headers));
@@ -173,6 +200,30 @@ impl Api {
             _ => StatusCode::UNAUTHORIZED,
         };
         Ok((status, refresh, [(LOCATION, page)], refusal).into_response())
+    }
+
+    /// Tells a visitor that their account is in none of a location's groups. Signing in again would
+    /// change nothing, so this leads nowhere by itself.
+    fn forbid(&self, asked: &Forwarded) -> Response {
+        let page = self.sign_in_page(asked, false);
+        let page = page.as_deref().and_then(|page| page.split('?').next());
+        let message = format!(
+            "You are signed in, but your account is not allowed here. Ask the site's \
+             operator for access{}",
+            page.map_or(".".into(), |page| format!(
+                ", or sign out at {page}sign-out"
+            ))
+        );
+        // nginx passes on no body of the gate's, but can answer with a header's value.
+        let header = [("pqsk-refusal", message.clone())];
+        match asked.is_navigation() {
+            true => (StatusCode::FORBIDDEN, header, message).into_response(),
+            false => (
+                header,
+                Refusal::new(StatusCode::FORBIDDEN, "not_in_group", message),
+            )
+                .into_response(),
+        }
     }
 
     /// Browsers send the cookies with a request from any host in the same site, guarded or not.
@@ -271,7 +322,7 @@ impl Api {
             WARNING.call_once(|| {
                 tracing::warn!(
                     "registration is open, so anyone can take a name such as admin and pass the \
-                     gate: close it with --closed-registration"
+                     gate: name the application with --gate-origin, and leave out --open-registration"
                 );
             });
         }
@@ -281,7 +332,15 @@ impl Api {
 /// Says who the visitor is, and which of their cookies the application may have.
 fn admit(session: Session, headers: &HeaderMap) -> Response {
     let name = percent_encode(session.username.as_bytes(), ESCAPED_IN_NAMES);
+    let text = |text: &str| percent_encode(text.as_bytes(), ESCAPED_IN_TEXT).to_string();
+    // An empty header is sent too, so that a proxy which copies it overwrites the client's.
     let identity = [
+        ("remote-email", text(&session.email.unwrap_or_default())),
+        (
+            "remote-name",
+            text(&session.display_name.unwrap_or_default()),
+        ),
+        ("remote-groups", text(&session.groups.join(","))),
         ("remote-user", name.to_string()),
         ("remote-user-id", session.user_id),
         ("remote-algorithm", session.algorithm.name().to_owned()),

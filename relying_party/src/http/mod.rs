@@ -108,8 +108,7 @@ impl Api {
 
     /// The routes under `/api`, and the browser module at `/pqsk.js`.
     ///
-    /// Anyone can take a free name through them, unless [`Policy::open_registration`](crate::Policy::open_registration)
-    /// is off. A site with origins outside its RP ID serves `/.well-known/webauthn` itself.
+    /// A site with origins outside its RP ID serves `/.well-known/webauthn` itself.
     pub fn router<S>(&self) -> Router<S> {
         Router::new()
             .route("/api/register/start", post(ceremonies::start_registration))

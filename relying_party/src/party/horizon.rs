@@ -3,10 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use crate::database::{Database, Document, transact};
-use crate::store::kind;
+use crate::ceremonies::Horizon;
+use crate::database::{Database, transact};
 use crate::support::clock::now;
 use crate::{Event, Result};
 
@@ -20,27 +18,16 @@ const MAX_STEP: Duration = Duration::from_secs(2 * 24 * 60 * 60);
 #[derive(Default)]
 pub(crate) struct Pace(Mutex<Option<Instant>>);
 
-/// The time up to which sweeps have believed the clock. It never moves back.
-#[derive(Serialize, Deserialize)]
-struct Horizon {
-    millis: u64,
-}
-
-impl Document for Horizon {
-    const KIND: &str = kind::HORIZON;
-}
-
 impl Pace {
     /// Moves the horizon towards the clock, and returns the earlier of the two.
     pub(crate) async fn advance(&self, db: &Database) -> Result<Duration> {
-        const KEY: &str = "sweep";
         let step = self.step();
         let stored = |time: Duration| Horizon {
             millis: time.as_millis() as u64,
         };
         transact!(db, tx => {
             let now = now();
-            let entry = db.find::<Horizon>(KEY).await?;
+            let entry = db.find::<Horizon>(Horizon::KEY).await?;
             let last = match entry.as_ref().and_then(|entry| entry.as_ref()) {
                 Some(horizon) => Duration::from_millis(horizon.millis),
                 // The newest event is the only other reading of the clock that is at hand.
@@ -55,7 +42,7 @@ impl Pace {
                     *entry = Some(stored(horizon.max(last)));
                     tx.replace(&entry);
                 }
-                None => tx.insert(KEY, &stored(horizon), None),
+                None => tx.insert(Horizon::KEY, &stored(horizon), None),
             }
             Ok(horizon)
         })

@@ -37,13 +37,29 @@ impl RelyingParty {
         let core = config.core()?;
         let (config, mut accounts) = (Arc::new(config), Accounts::open(store).await?);
         accounts.config = Some(config.clone());
-        let sessions = Sessions { config, accounts };
+        if !config.policy.open_registration && accounts.survey(None, 1).await?.is_empty() {
+            let origin = config.origins[0].as_str().trim_end_matches('/');
+            tracing::info!(
+                "registration is closed, and there are no accounts: invite the first with \
+                 `pqsk admin enrol --new NAME --admin --origin {origin}` on this database"
+            );
+        }
+        let sessions = Sessions::new(config, accounts);
         Ok(Self {
             logins: Logins::open(core.clone(), sessions.clone()).await?.into(),
             registrations: Registrations::new(core, sessions.clone()).into(),
             pace: Arc::default(),
             sessions,
         })
+    }
+
+    /// This relying party once applications [stand behind it](Config::guard_applications).
+    #[cfg(feature = "axum")]
+    pub(crate) fn guarding(mut self) -> Result<Self, crate::ConfigError> {
+        Arc::make_mut(&mut self.sessions.config).guard_applications();
+        self.registrations =
+            Registrations::new(self.config().core()?, self.sessions.clone()).into();
+        Ok(self)
     }
 
     /// The settings in force.

@@ -268,7 +268,8 @@ impl<S: Store> Scratch<'_, S> {
     }
 
     async fn holds(&self, entry: &Entry) -> Result<bool, StoreError> {
-        Ok(self.get(&entry.key).await?.as_ref() == Some(entry))
+        let version = self.store.version(&self.kind, &entry.key).await?;
+        Ok(version == Some(entry.version) && self.get(&entry.key).await?.as_ref() == Some(entry))
     }
 
     async fn all(&self) -> Result<Vec<Entry>, StoreError> {

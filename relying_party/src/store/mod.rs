@@ -44,6 +44,16 @@ pub trait Store: Send + Sync + 'static {
         }
     }
 
+    /// The version of the entry that [`get`](Self::get) would give. A store can override this to
+    /// leave the value unread, as each look-up of a session asks for an account's.
+    fn version(
+        &self,
+        kind: &str,
+        key: &str,
+    ) -> impl Future<Output = Result<Option<i64>, StoreError>> + Send {
+        async move { Ok(self.get(kind, key).await?.map(|entry| entry.version)) }
+    }
+
     /// The first `limit` entries of a kind whose keys come after `after`, in the order of the
     /// keys' bytes.
     fn list(
@@ -163,6 +173,10 @@ impl<S: Store> Store for Arc<S> {
 
     async fn get_many(&self, places: &[(&str, &str)]) -> Result<Vec<Entry>, StoreError> {
         S::get_many(self, places).await
+    }
+
+    async fn version(&self, kind: &str, key: &str) -> Result<Option<i64>, StoreError> {
+        S::version(self, kind, key).await
     }
 
     async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {

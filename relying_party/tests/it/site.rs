@@ -46,6 +46,10 @@ impl Site {
 
     pub async fn on(store: impl Store, configure: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::new([ORIGIN]).unwrap();
+        (
+            config.policy.open_registration,
+            config.policy.verify_new_keys,
+        ) = (true, false);
         configure(&mut config);
         Self(RelyingParty::new(config, store).await.unwrap())
     }
@@ -155,10 +159,8 @@ pub async fn entries(store: &impl Store, kind: &str) -> Vec<Entry> {
 pub async fn tamper(store: &impl Store, kind: &str, edit: impl Fn(&mut Entry)) {
     for mut entry in entries(store, kind).await {
         edit(&mut entry);
-        let change = Change::Replace {
-            version: entry.version,
-            entry,
-        };
+        let version = std::mem::replace(&mut entry.version, rand::random());
+        let change = Change::Replace { version, entry };
         assert!(store.commit(&[change]).await.unwrap());
     }
 }

@@ -34,12 +34,12 @@ const NEWER: &str = "UPDATE pqsk_schema SET version = 2";
 #[cfg(feature = "sqlite")]
 mod sqlite {
     use pq_sig::State;
-    use pqsk_rp::{Algorithm, Registrant, Tier};
+    use pqsk_rp::{Algorithm, Config, Registrant, RelyingParty, Tier};
     use tempfile::TempDir;
 
     use super::*;
     use crate::key::{Key, SD_MSS};
-    use crate::site::{ORIGIN, Site, code};
+    use crate::site::{ORIGIN, Site, code, tamper};
 
     fn url(folder: &TempDir) -> String {
         format!("sqlite:{}", folder.path().join("rp.db").display())
@@ -167,6 +167,63 @@ mod sqlite {
             .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777)
             .collect();
         assert_eq!(modes, [0o600; 3]);
+    }
+
+    /// Made by `pqsk serve` and `pqsk admin` of each format, and likewise never to be made again.
+    #[tokio::test]
+    async fn databases_of_formats_2_and_3_open_and_the_defaults_lock_nobody_out() {
+        let fixtures: [(_, &[u8]); 2] = [
+            (2, include_bytes!("../fixtures/format-2.sqlite")),
+            (3, include_bytes!("../fixtures/format-3.sqlite")),
+        ];
+        let tokens: serde_json::Value =
+            serde_json::from_str(include_str!("../fixtures/formats-2-3.json")).unwrap();
+        for (format, bytes) in fixtures {
+            let token = |name: &str| tokens[format.to_string()][name].as_str().unwrap();
+            let folder = TempDir::new().unwrap();
+            std::fs::write(folder.path().join("rp.db"), bytes).unwrap();
+            let store = SqlStore::open_existing(&url(&folder)).await.unwrap();
+            // Sessions and links last a year at most, and the fixtures for ever.
+            for kind in ["session", "enrolment"] {
+                tamper(&store, kind, |entry| entry.expires = Some(i64::MAX)).await;
+            }
+            let site = Site(
+                RelyingParty::new(Config::new([ORIGIN]).unwrap(), store)
+                    .await
+                    .unwrap(),
+            );
+
+            assert_eq!(
+                site.session(token("session")).await.unwrap().username,
+                "Zoë"
+            );
+            let link = Registrant::enrolment(token("link"));
+            assert_eq!(code(site.start_registration(link).await), "ok");
+            assert_eq!(code(site.accounts().create("Gone").await), "name_retired");
+            // None has a PIN. Bob's ES256 session added his second key, which format 2 did not record.
+            for (seed, name, algorithm, is_post_quantum) in [
+                (1, "zoë", SD_MSS, true),
+                (2, "bob", Algorithm::Es256, false),
+                (3, "bob", Algorithm::MlDsa44, format == 2),
+            ] {
+                let mut key = Key::from_seed([seed; 32], algorithm, ORIGIN);
+                let session = site.login(name, &mut key).await.unwrap().session;
+                let session = site.session(session.as_str()).await.unwrap();
+                assert_eq!(session.is_post_quantum(), is_post_quantum);
+            }
+            if format == 3 {
+                let zoe = site.accounts().get("zoë").await.unwrap();
+                assert_eq!(
+                    (zoe.email.unwrap(), zoe.groups.join(",")),
+                    ("zoe@example.com".into(), "a,b".into())
+                );
+                assert_eq!(
+                    code(site.accounts().delete("zoë").await),
+                    "last_administrator"
+                );
+                assert!(site.accounts().get("off").await.unwrap().disabled);
+            }
+        }
     }
 
     /// The fixture must never be made again: it stands for the databases that users have.

@@ -2,17 +2,18 @@
 
 use pqsk_rp::store::{Change, Entry, MemoryStore, Store, StoreError};
 use pqsk_rp::{
-    AccountChange, Actor, Algorithm, Registered, Registrant, RegistrationRequest, Token,
+    AccountChange, Actor, Algorithm, Config, Registered, Registrant, RegistrationRequest,
+    RelyingParty, Token,
 };
 use serde_json::{Value, json};
 use tokio::task::yield_now;
 
 use crate::key::SD_MSS;
-use crate::site::{HOUR, Site, code, key};
+use crate::site::{HOUR, ORIGIN, Site, USER_VERIFIED, code, key};
 
 /// Lets other tasks run before each call, so that races happen on one thread.
 #[derive(Clone, Default)]
-pub struct Interleaved(MemoryStore);
+struct Interleaved(MemoryStore);
 
 impl Store for Interleaved {
     async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
@@ -104,6 +105,7 @@ async fn disabling_ends_sessions_and_links_and_enabling_revives_none() {
     let link = Registrant::enrolment(link.as_str());
     let begun = site.start_registration(link).await.unwrap();
 
+    assert_eq!(code(site.session(alice.session.as_str()).await), "ok");
     set(&site, &alice, json!({"disabled": true})).await;
     assert_eq!(
         code(site.session(alice.session.as_str()).await),
@@ -219,6 +221,64 @@ async fn a_classical_session_grants_nothing_post_quantum() {
 }
 
 #[tokio::test]
+async fn only_a_trial_lets_strangers_and_keys_without_a_pin_in() {
+    let open = |origins: &[&str], guards| {
+        let mut config = Config::new(origins).unwrap();
+        if guards {
+            config.guard_applications();
+        }
+        (
+            config.policy.open_registration,
+            !config.policy.verify_new_keys,
+        )
+    };
+    assert_eq!(
+        open(&["http://localhost:1", "https://a.localhost"], false),
+        (true, true)
+    );
+    assert_eq!(open(&["http://localhost:1"], true), (false, false));
+    assert_eq!(
+        open(&["http://localhost:1", "https://localhost.example"], false),
+        (false, false)
+    );
+
+    let store = MemoryStore::new();
+    let (mut old, _) = Site::on(store.clone(), |_| {})
+        .await
+        .user("alice", SD_MSS)
+        .await;
+    let site = Site(
+        RelyingParty::new(Config::new([ORIGIN]).unwrap(), store)
+            .await
+            .unwrap(),
+    );
+    assert_eq!(
+        code(site.start_registration(Registrant::named("admin")).await),
+        "registration_closed"
+    );
+    let session = site.login("alice", &mut old).await.unwrap().session;
+    let (own, mut new) = (Registrant::signed_in(session.as_str(), None), key(SD_MSS));
+    assert_eq!(
+        code(site.register(own, &mut new).await),
+        "user_not_verified"
+    );
+    new.flags |= USER_VERIFIED;
+    assert_eq!(code(site.register(own, &mut new).await), "ok");
+}
+
+#[cfg(feature = "axum")]
+#[tokio::test]
+async fn guarding_an_application_ends_a_trial() {
+    let config = Config::new(["http://localhost:1"]).unwrap();
+    let api = pqsk_rp::http::Api::new(RelyingParty::new(config, MemoryStore::new()).await.unwrap());
+    let api = api.guard(["http://localhost:2"], None).unwrap();
+    let begun = api
+        .relying_party()
+        .start_registration(Registrant::named("admin"));
+    assert_eq!(code(begun.await), "registration_closed");
+}
+
+#[tokio::test]
 async fn a_name_that_was_given_up_is_given_out_again_only_on_request() {
     let site = Site::new().await;
     let (alice, bob) = (
@@ -248,6 +308,22 @@ async fn a_name_that_was_given_up_is_given_out_again_only_on_request() {
         .await,
         "ok"
     );
+}
+
+#[tokio::test]
+async fn two_hundred_sign_ins_to_one_account_all_succeed() {
+    let site = Site::on(Interleaved::default(), |_| {}).await;
+    let (mut key, _) = site.user("alice", Algorithm::EdDsa).await;
+    let mut answers = Vec::new();
+    for _ in 0..200 {
+        let challenge = site.start_login(Some("alice")).await.unwrap();
+        answers.push((key.get(&challenge.public_key), challenge));
+    }
+    let pending = answers
+        .iter()
+        .map(|(answer, challenge)| site.submit(challenge, answer.clone()));
+    let outcomes = futures_util::future::join_all(pending).await;
+    assert_eq!(Vec::from_iter(outcomes.into_iter().map(code)), ["ok"; 200]);
 }
 
 #[tokio::test]

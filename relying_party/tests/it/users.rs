@@ -348,6 +348,31 @@ async fn a_clock_that_jumps_two_years_ahead_deletes_nothing() {
 }
 
 #[tokio::test]
+async fn a_clock_that_is_set_back_lets_new_sign_ins_through_and_no_replay() {
+    let store = MemoryStore::new();
+    let site = Site::on(store.clone(), |_| {}).await;
+    let (mut key, _) = site.user("alice", Algorithm::Es256).await;
+    site.sweep().await.unwrap();
+    let challenge = site.start_login(Some("alice")).await.unwrap();
+    let answer = key.get(&challenge.public_key);
+    site.submit(&challenge, answer.clone()).await.unwrap();
+    // Two hours pass, a sweep takes the mark, and the clock returns to the present.
+    edit(&store, "horizon", |it| {
+        it["millis"] = json!(it["millis"].as_i64().unwrap() + 7_200_000)
+    })
+    .await;
+    remove_all(&store, "spent").await;
+    assert_eq!(
+        code(site.submit(&challenge, answer).await),
+        "unknown_ceremony"
+    );
+
+    site.login("alice", &mut key).await.unwrap();
+    let horizon: Value = serde_json::from_str(&entries(&store, "horizon").await[0].value).unwrap();
+    assert!(entries(&store, "spent").await[0].expires > horizon["millis"].as_i64());
+}
+
+#[tokio::test]
 async fn deletion_catches_up_with_a_clock_that_stays_ahead() {
     let store = MemoryStore::new();
     let site = Site::on(store.clone(), |_| {}).await;

@@ -87,6 +87,13 @@ impl Postgres {
         Ok(entries)
     }
 
+    pub(super) async fn version(&self, kind: &str, key: &str) -> Fallible<Option<i64>> {
+        let get = sqlx::query_scalar(super::VERSION_OF).bind(kind).bind(key);
+        let mut lease = self.0.lease().await?;
+        let version = get.fetch_optional(&mut *lease).await;
+        lease.end(version)
+    }
+
     pub(super) async fn list(&self, kind: &str, after: &str, limit: u32) -> Fallible<Vec<Entry>> {
         let list = sqlx::query(LIST).bind(kind).bind(after);
         let list = list.bind(i64::from(limit)).try_map(entry);

@@ -19,7 +19,7 @@ pub(crate) use self::file::{
 };
 use self::group::Member;
 use super::archive::{BATCH, Incoming, Outgoing};
-use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
+use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, VERSION_OF, WAIT, failed, upgrade};
 
 const GET: &str =
     "SELECT kind, key, version, expires, value FROM pqsk_entries WHERE kind = ? AND key = ?";
@@ -56,6 +56,18 @@ impl Sqlite {
         let owned = |&(kind, key): &(&str, &str)| (kind.to_owned(), key.to_owned());
         let places = Vec::from_iter(places.iter().map(owned));
         self.read(move |connection| get(connection, &places)).await
+    }
+
+    pub(super) async fn version(self: &Arc<Self>, kind: &str, key: &str) -> Fallible<Option<i64>> {
+        let at_once = |reader: &Slot| version(reader.0.try_lock().ok()?.as_ref()?, kind, key).ok();
+        match self.readers.iter().find_map(at_once) {
+            Some(version) => Ok(version),
+            None => Ok(self
+                .get_many(&[(kind, key)])
+                .await?
+                .pop()
+                .map(|entry| entry.version)),
+        }
     }
 
     pub(super) async fn list(
@@ -212,6 +224,11 @@ fn get(
         entries.extend(get.query_row(place, entry).optional()?);
     }
     Ok(entries)
+}
+
+fn version(connection: &Connection, kind: &str, key: &str) -> rusqlite::Result<Option<i64>> {
+    let mut get = connection.prepare_cached(VERSION_OF)?;
+    get.query_row([kind, key], |row| row.get(0)).optional()
 }
 
 /// By `rowid`, because SQLite 3.55 scans the whole table for `(kind, key) IN`, with the write lock.
