@@ -292,7 +292,12 @@ impl Registrations {
         let key = holder.key().to_owned();
         let draft = match &pending.authority {
             Authority::FreeName { handle, .. } => {
-                Some(Draft::claim(self.db(), &key, handle).await?)
+                let draft = Draft::claim(self.db(), &key, handle).await;
+                if draft.is_err() {
+                    // A rival's account may have taken the draft since the name was read.
+                    self.holder(&pending.authority).await?;
+                }
+                Some(draft?)
             }
             _ => None,
         };

@@ -143,6 +143,8 @@ async fn extensions_and_applications_are_origins_too() {
         let alone = Config::new([origin]).unwrap();
         assert!(alone.check().unwrap_err().to_string().contains("RP ID"));
         for mut config in [alone, Config::new([origin, ORIGIN]).unwrap()] {
+            config.policy.open_registration = true;
+            config.policy.verify_new_keys = false;
             config.rp_id = "example.com".into();
             let site = Site(RelyingParty::new(config, MemoryStore::new()).await.unwrap());
             let mut key = key(Algorithm::Es256);
