@@ -3,9 +3,7 @@
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{self as aws, KeyPair as _};
 use aws_lc_rs::{agreement, kem};
-use pq_sig::channel::{
-    self, BatchSize, Channel, Hello, ParallelBatch, Seen, SequentialBatch, Step, Trust,
-};
+use pq_sig::channel::{self, BatchSize, Channel, Hello, Seen, SequentialBatch, Step, Trust};
 use pq_sig::identity::Params;
 use pq_sig::measure::{Ram, cpu_micros, medians, time};
 use rand::random;
@@ -57,9 +55,7 @@ pub fn measure() -> Figures {
         }
     }
     let mut key = paired_key();
-    batches.push(Box::new(move || {
-        time(0..4, |_| ParallelBatch::generate(&mut key, SIZE).unwrap())
-    }));
+    batches.push(Box::new(move || channel::measure::batch(&mut key, SIZE)));
     batches.push(Box::new(|| channel::measure::tree(SIZE)));
 
     let figures = medians(ROUNDS, &mut batches);

@@ -10,7 +10,7 @@ use super::device::{Device, Slot, Stored};
 use super::kem;
 use crate::address::LeafAddress;
 use crate::error::{ParseError, SignError};
-use crate::hash::{Hasher, Node, kdf};
+use crate::hash::{Hasher, Node};
 use crate::identity::generator::{Generator, Once};
 use crate::identity::{self, N, Value, split_seed, value};
 use crate::reader::Reader;
@@ -98,61 +98,14 @@ pub struct OneTimeKey {
     pub(super) certificate: Vec<u8>,
 }
 
-/// The public half of a batch, in either form.
-struct Tree {
-    batch: Batch,
-    leaves: Vec<u8>,
-    certificate: Vec<u8>,
-}
-
-impl Tree {
-    /// Derives each key from `once` and has `signer` sign the root.
-    fn generate<D: Device>(
-        device: &mut D,
-        signer: identity::State,
-        size: BatchSize,
-        seed: Value,
-        mut once: impl FnMut(u32) -> Once,
-    ) -> Result<Self, SignError<D::Error>> {
-        let (hasher, window) = (Hasher::new(&seed), size.window());
-        let mut leaves = Vec::with_capacity(N << size.height);
-        for index in window.leaves() {
-            device.progress().map_err(SignError::Device)?;
-            leaves.extend_from_slice(&leaf(&hasher, index, &kem::public_key(&once(index))));
-        }
-        let root = value(&window.root(&hasher, &leaves));
-        let batch = Batch { size, seed, root };
-        let identity = signer.key.to_bytes();
-        let signature = signer.sign(&mut Stored(device, Slot::Identity), &batch.message())?;
-        Ok(Self {
-            batch,
-            leaves,
-            certificate: [&identity[..], &signature].concat(),
-        })
-    }
-
-    fn has(&self, index: u32) -> bool {
-        self.batch.size.window().leaves().contains(&index)
-    }
-
-    fn key(&self, index: u32, once: Once) -> OneTimeKey {
-        let (hasher, window) = (Hasher::new(&self.batch.seed), self.batch.size.window());
-        OneTimeKey {
-            once,
-            batch: self.batch,
-            index,
-            path: window.path(&hasher, &self.leaves, index),
-            certificate: self.certificate.clone(),
-        }
-    }
-}
-
 /// A batch whose seeds form a one-way chain. It lives in its device's [`Slot::Batch`].
 ///
 /// It is derived from the secret of the leaf that signs it. So a leaf that goes back signs the same
 /// message again, as long as the device keeps to one [`BatchSize`].
 pub struct SequentialBatch {
-    tree: Tree,
+    batch: Batch,
+    leaves: Vec<u8>,
+    certificate: Vec<u8>,
     next: u32,
     generator: Generator,
 }
@@ -180,14 +133,15 @@ impl SequentialBatch {
         let identity = match identity::State::load(&mut Stored(device, Slot::Identity))? {
             Some(state) if !state.is_used_up() => state.key,
             _ => {
-                let seed = fresh_seed(device);
+                let mut seed = Zeroizing::new([0; 32]);
+                device.random(&mut *seed);
                 let state = identity::State::generate(params, &seed, || device.progress());
                 let state = state.map_err(SignError::Device)?;
                 state.save(&mut Stored(device, Slot::Identity))?;
                 state.key
             }
         };
-        let is_its_own = |batch: &Self| batch.tree.certificate.starts_with(&identity.to_bytes());
+        let is_its_own = |batch: &Self| batch.certificate.starts_with(&identity.to_bytes());
         Self::take_from(current.filter(is_its_own), device, size)
     }
 
@@ -205,7 +159,7 @@ impl SequentialBatch {
     /// The device's batch, if it has a key left.
     fn load<D: Device>(device: &mut D) -> Result<Option<Self>, SignError<D::Error>> {
         let batch = crate::storage::load(&mut Stored(device, Slot::Batch), Self::read)?;
-        Ok(batch.filter(|batch| batch.tree.has(batch.next)))
+        Ok(batch.filter(|stored| stored.next < 1 << stored.batch.size.height))
     }
 
     fn take_from<D: Device>(
@@ -213,95 +167,70 @@ impl SequentialBatch {
         device: &mut D,
         size: BatchSize,
     ) -> Result<OneTimeKey, SignError<D::Error>> {
-        let mut batch = current.map_or_else(|| Self::generate(device, size), Ok)?;
-        let (index, once) = (batch.next, batch.generator.draw());
-        batch.next += 1;
-        batch.save(device)?;
-        Ok(batch.tree.key(index, once))
+        let mut keys = current.map_or_else(|| Self::generate(device, size), Ok)?;
+        let (batch, index, once) = (keys.batch, keys.next, keys.generator.draw());
+        keys.next += 1;
+        keys.save(device)?;
+        let (hasher, window) = (Hasher::new(&batch.seed), batch.size.window());
+        Ok(OneTimeKey {
+            once,
+            batch,
+            index,
+            path: window.path(&hasher, &keys.leaves, index),
+            certificate: keys.certificate,
+        })
     }
 
-    fn generate<D: Device>(device: &mut D, size: BatchSize) -> Result<Self, SignError<D::Error>> {
-        let signer = identity_of(device)?;
+    /// Derives a batch, and spends a leaf of the device's identity to sign its root.
+    pub(super) fn generate<D: Device>(
+        device: &mut D,
+        size: BatchSize,
+    ) -> Result<Self, SignError<D::Error>> {
+        let signer = match identity::State::load(&mut Stored(device, Slot::Identity))? {
+            None => return Err(SignError::NoKey),
+            Some(state) if state.is_used_up() => return Err(SignError::UsedUp),
+            Some(state) => state,
+        };
         let (seed, generator) = split_seed(&signer.batch_seed());
-        let mut chain = generator.clone();
+        let (hasher, window, mut chain) = (Hasher::new(&seed), size.window(), generator.clone());
+        let mut leaves = Vec::with_capacity(N << size.height);
+        for index in window.leaves() {
+            device.progress().map_err(SignError::Device)?;
+            leaves.extend_from_slice(&leaf(&hasher, index, &kem::public_key(&chain.draw())));
+        }
+        let root = value(&window.root(&hasher, &leaves));
+        let batch = Batch { size, seed, root };
+        let identity = signer.key.to_bytes();
+        let signature = signer.sign(&mut Stored(device, Slot::Identity), &batch.message())?;
         Ok(Self {
-            tree: Tree::generate(device, signer, size, seed, |_| chain.draw())?,
+            batch,
+            leaves,
+            certificate: [&identity[..], &signature].concat(),
             next: 0,
             generator,
         })
     }
 
     fn save<D: Device>(&self, device: &mut D) -> Result<(), SignError<D::Error>> {
-        let tree = &self.tree;
-        let len = 4 + 32 + Batch::LEN + tree.leaves.len() + tree.certificate.len();
+        let len = 4 + 32 + Batch::LEN + self.leaves.len() + self.certificate.len();
         crate::storage::save(&mut Stored(device, Slot::Batch), len, |out| {
             out.extend(self.next.to_be_bytes());
             out.extend_from_slice(&self.generator.0);
-            out.extend(tree.batch.to_bytes());
-            out.extend_from_slice(&tree.leaves);
-            out.extend_from_slice(&tree.certificate);
+            out.extend(self.batch.to_bytes());
+            out.extend_from_slice(&self.leaves);
+            out.extend_from_slice(&self.certificate);
         })
     }
 
     fn read(mut reader: Reader) -> Result<Self, ParseError> {
         let (next, generator) = (reader.counter()?, Generator(reader.array()?));
         let batch = Batch::read(&mut reader)?;
-        let tree = Tree {
+        Ok(Self {
             batch,
             leaves: reader.take(N << batch.size.height)?.to_vec(),
             certificate: reader.rest().to_vec(),
-        };
-        Ok(Self {
-            tree,
             next,
             generator,
         })
     }
-}
-
-/// A batch whose keys are derived by index, for workers that share it in memory.
-///
-/// Its one secret opens every key, so there is no forward secrecy until it is dropped. It is never
-/// stored, and so a restart cannot repeat a key. It is random, so its device must never go back.
-pub struct ParallelBatch {
-    tree: Tree,
-    secret: Generator,
-}
-
-impl ParallelBatch {
-    /// Makes a batch, and spends a leaf of the device's identity to sign it.
-    pub fn generate<D: Device>(
-        device: &mut D,
-        size: BatchSize,
-    ) -> Result<Self, SignError<D::Error>> {
-        let (seed, secret) = split_seed(&fresh_seed(device));
-        let signer = identity_of(device)?;
-        let tree = Tree::generate(device, signer, size, seed, |index| derive(&secret, index))?;
-        Ok(Self { tree, secret })
-    }
-
-    /// The key at `index`, if the batch has that many. The caller uses each index once.
-    pub fn key(&self, index: u32) -> Option<OneTimeKey> {
-        let key = || self.tree.key(index, derive(&self.secret, index));
-        self.tree.has(index).then(key)
-    }
-}
-
-/// The device's identity, if it has a leaf left.
-fn identity_of<D: Device>(device: &mut D) -> Result<identity::State, SignError<D::Error>> {
-    match identity::State::load(&mut Stored(device, Slot::Identity))? {
-        None => Err(SignError::NoKey),
-        Some(state) if state.is_used_up() => Err(SignError::UsedUp),
-        Some(state) => Ok(state),
-    }
-}
-
-fn derive(secret: &Generator, index: u32) -> Once {
-    kdf(&secret.0, "index", &[&index.to_be_bytes()])
-}
-
-fn fresh_seed(device: &mut impl Device) -> Zeroizing<[u8; 32]> {
-    let mut seed = Zeroizing::new([0; 32]);
-    device.random(&mut *seed);
-    seed
 }

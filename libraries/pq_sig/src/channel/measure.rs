@@ -1,11 +1,20 @@
-//! A workload for the project's benchmarks. This is not a stable interface.
+//! Workloads for the project's benchmarks. This is not a stable interface.
 
 use alloc::vec::Vec;
 
-use super::batch::{BatchSize, leaf};
-use super::kem;
+use super::batch::{BatchSize, SequentialBatch, leaf};
+use super::{Device, kem};
 use crate::hash::Hasher;
 use crate::measure::time;
+
+/// The microseconds that a paired device takes to make a batch and sign it.
+pub fn batch(device: &mut impl Device, size: BatchSize) -> f64 {
+    time(0..4, |_| {
+        SequentialBatch::generate(device, size)
+            .ok()
+            .expect("the device is paired")
+    })
+}
 
 /// The microseconds that a batch spends on its tree: hashing each key to a leaf, and those to a root.
 pub fn tree(size: BatchSize) -> f64 {

@@ -23,7 +23,7 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-pub use batch::{BatchSize, OneTimeKey, ParallelBatch, SequentialBatch};
+pub use batch::{BatchSize, OneTimeKey, SequentialBatch};
 pub use device::{Device, Slot};
 pub use error::Error;
 pub use host::{Seen, Trust, connect, connect_in_any_order};

@@ -152,24 +152,6 @@ fn a_signature_is_sent_once_for_each_batch() {
 }
 
 #[test]
-fn a_parallel_batch_serves_its_keys_in_any_order() {
-    let mut key = Key::new(2);
-    let size = BatchSize::new(3).unwrap();
-    let refusal = ParallelBatch::generate(&mut key, size).err();
-    assert_eq!(refusal, Some(SignError::NoKey));
-
-    let pinned = [pair(&mut key).seen.fingerprint()];
-    let batch = ParallelBatch::generate(&mut key, size).unwrap();
-    let offered_keys = [5, 0, 7, 2, 1, 6, 3, 4].map(|index| {
-        let one_time = batch.key(index).unwrap();
-        let done = handshake_over(one_time, Trust::Pinned(&pinned), &[], |_, _| {});
-        done.unwrap().messages[1][102..][..1184].to_vec()
-    });
-    assert_eq!(BTreeSet::from(offered_keys).len(), 8);
-    assert!(batch.key(8).is_none());
-}
-
-#[test]
 fn a_swapped_key_is_refused() {
     let (mine, mut other) = (pair(&mut Key::new(3)).seen, Key::new(4));
     let fingerprint = pair(&mut other).seen.fingerprint();
