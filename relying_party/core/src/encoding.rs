@@ -19,12 +19,13 @@ pub(crate) fn fingerprint(bytes: &[u8]) -> String {
     hex::encode(&sha256(bytes)[..16])
 }
 
-pub(crate) fn b64(bytes: &[u8]) -> String {
+/// Writes base64url, without padding.
+pub fn b64(bytes: &[u8]) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
 /// Reads base64url, with or without padding.
-pub(crate) fn from_b64(text: &str) -> Option<Vec<u8>> {
+pub fn from_b64(text: &str) -> Option<Vec<u8>> {
     BASE64_URL_SAFE_NO_PAD
         .decode(text.trim_end_matches('='))
         .ok()
@@ -43,14 +44,14 @@ pub(crate) fn within<'a>(limit: usize, part: &'static str, bytes: &'a [u8]) -> R
 }
 
 /// For `#[serde(with)]`: bytes that are base64url.
-pub(crate) mod base64url {
+pub mod base64url {
     use super::{Deserialize, Deserializer, Serializer, b64, de, from_b64};
 
-    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
         to.serialize_str(&b64(bytes))
     }
 
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
         from_b64(&String::deserialize(from)?).ok_or_else(|| de::Error::custom("expected base64url"))
     }
 }

@@ -52,7 +52,9 @@ mod config;
 mod cose;
 mod credential;
 mod decoy;
-mod encoding;
+// Open to the crates that build on this one. It is no stable interface.
+#[doc(hidden)]
+pub mod encoding;
 mod error;
 mod evidence;
 mod key;

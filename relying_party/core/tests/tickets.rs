@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use base64::prelude::*;
 use pq_sig::measure::Ram;
 use pq_sig::ticket::{self, Bundle, Scheme};
+use pqsk_rp_core::encoding::b64;
 use pqsk_rp_core::{Admission, Config, Error, Registered, RelyingParty, Ticket, User};
 use serde_cbor_2::Value;
 use serde_json::json;
@@ -29,12 +29,8 @@ fn statement(bundle: &Bundle, message: &[u8]) -> Vec<u8> {
     ticket::attest(bundle.issuer(), &mut key, message).unwrap()
 }
 
-fn b64(bytes: impl AsRef<[u8]>) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(bytes)
-}
-
 fn config(issuers: &[&[u8]]) -> serde_json::Result<Config> {
-    let issuers = Vec::from_iter(issuers.iter().map(b64));
+    let issuers = Vec::from_iter(issuers.iter().copied().map(b64));
     serde_json::from_value(json!({"origins": [ORIGIN], "policy": {"ticketIssuers": issuers}}))
 }
 
@@ -98,10 +94,10 @@ fn verify(
         ("attStmt", map([("alg", alg.into()), ("sig", sig.into())])),
         ("authData", data.into()),
     ]);
-    let object = b64(serde_cbor_2::to_vec(&object).unwrap());
+    let object = b64(&serde_cbor_2::to_vec(&object).unwrap());
     let response = json!({
-        "id": b64(id), "rawId": b64(id), "type": "public-key",
-        "response": {"clientDataJSON": b64(client_data), "attestationObject": object},
+        "id": b64(&id), "rawId": b64(&id), "type": "public-key",
+        "response": {"clientDataJSON": b64(client_data.as_bytes()), "attestationObject": object},
     });
     let response = serde_json::from_value(response).unwrap();
     let forgetful = rp.finish_registration(&begun.state, &response, now).err();

@@ -2,8 +2,8 @@
 
 pub(crate) mod clock;
 pub(crate) mod random;
-pub(crate) mod text;
 mod token;
 pub(crate) mod unicode;
 
+pub(crate) use pqsk_rp_core::encoding as text;
 pub use token::Token;
