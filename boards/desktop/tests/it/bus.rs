@@ -1,9 +1,10 @@
 //! Several clients on one socket, some of them ill-behaved.
 
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::{fs, thread};
+use std::{fs, iter, thread};
 
 use pq_sig::Tier;
 use pqsk_desktop::{Error, Key, Options, Touch};
@@ -15,6 +16,7 @@ const INIT: u8 = 0x86;
 const CBOR: u8 = 0x90;
 const ERROR: u8 = 0xBF;
 const SELECTION: u8 = 0x0B;
+const CANCELLED: u8 = 0x2D;
 
 /// A client that is told exactly which bytes to send.
 struct Raw {
@@ -109,13 +111,10 @@ fn a_prompt_makes_the_key_busy_until_its_client_leaves() {
     second.stream.write_all(&two_packets).unwrap();
     second.expect(&[ERROR, 0, 1, 0x06]);
 
-    drop(first);
-    let start = std::time::Instant::now();
-    rig.until_waiting(false);
-    assert!(
-        start.elapsed().as_secs() < 25,
-        "the prompt was left to time out"
-    );
+    // Closing only its own direction lets the client hear that the prompt did not just time out.
+    first.stream.shutdown(Shutdown::Write).unwrap();
+    let answer = iter::repeat_with(|| first.receive()).find(|packet| packet[4] == CBOR);
+    assert_eq!(answer.unwrap()[5..8], [0, 1, CANCELLED]);
     second.send(&[PING, 0, 0]);
     second.expect(&[PING, 0, 0]);
 }
