@@ -42,6 +42,7 @@ fn no_room_imports_from_a_higher_one() {
         let forbidden =
             Vec::from_iter(exports.flat_map(|list| words(list.split(';').next().unwrap())));
         let code = code(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(room));
+        assert!(!code.contains("crate::*"), "{room} imports every room");
         for name in imports(&code) {
             let is_higher = higher.contains(&name) || forbidden.contains(&name);
             assert!(!is_higher, "{room} imports {name}, from a higher room");
