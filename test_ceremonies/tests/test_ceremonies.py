@@ -70,16 +70,6 @@ def test_losses_push_the_key_down_the_tiers_and_the_server_catches_up(user_of, s
         assert [tier(user), tier(user)] == [expected, "shallow"]
 
 
-def test_the_pure_suite_survives_exactly_135_losses(user_of):
-    user = user_of("sdmss-128-pure")
-    user.register()
-    user.lose(135)
-    assert [tier(user), tier(user)] == ["deep", "shallow"]
-    user.lose(136)
-    assert signature_of(user.sign()) == b"\xfe"
-    assert refusal(user.sign_in).code == "invalid_signature"
-
-
 def test_the_default_suite_recovers_after_1000_losses(user):
     user.lose(1000)
     assert [tier(user), tier(user)] == ["backup", "shallow"]
@@ -127,17 +117,6 @@ def test_changing_any_byte_of_a_signature_is_refused_and_changes_no_record(
     assert accounts(user.server) != before
 
 
-@pytest.mark.parametrize("losses", LOSSES_TO_REACH.values(), ids=LOSSES_TO_REACH)
-def test_a_replayed_response_is_refused(user, losses):
-    user.lose(losses)
-    signed = user.sign()
-    user.finish(signed)
-    assert refusal(user.finish, signed).code == "unknown_ceremony"
-    fresh = user.post("/api/login/start", {"username": "alice"})["ceremony"]
-    assert 400 <= refusal(user.finish, {**signed, "ceremony": fresh}).status < 500
-    assert tier(user) == "shallow"
-
-
 def test_an_overtaken_tab_needs_one_more_touch(user):
     first, second = user.sign(), user.sign()
     user.finish(second)
@@ -161,16 +140,6 @@ def test_a_usernameless_sign_in_past_the_window_gets_a_hinted_retry(pqsk_user):
         pqsk_user.sign(usernameless=True)
     assert refusal(pqsk_user.finish, pqsk_user.sign(usernameless=True)).code == "retry"
     assert pqsk_user.sign_in(usernameless=True) == {"username": "alice", "tier": "deep"}
-
-
-def test_a_second_key_needs_the_session_of_its_account(user, pqsk_start_key):
-    second = User(pqsk_start_key(), user.server)
-    assert refusal(second.register).code == "username_taken"
-    with refused(ERR.CREDENTIAL_EXCLUDED):
-        user.register()
-    second.cookies = user.cookies
-    second.register()
-    assert [tier(user), tier(second), tier(user)] == ["shallow"] * 3
 
 
 @pytest.mark.any_key

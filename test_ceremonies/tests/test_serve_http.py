@@ -7,6 +7,7 @@ import pytest
 
 from pqsk.testing import ApiError, User
 from serve_rig import call, call_as, eventually, keys_of, register_as
+from support import ERR, refused
 
 LOGIN = "/api/login/start"
 
@@ -33,6 +34,8 @@ def test_a_session_lasts_from_registration_to_sign_out(pqsk_user):
 def test_a_finish_ends_the_session_that_it_displaces(pqsk_user, pqsk_start_key):
     alice, server = pqsk_user, pqsk_user.server
     spare = User(pqsk_start_key(), server)
+    with refused(ERR.CREDENTIAL_EXCLUDED):
+        alice.register()
     spare.cookies = alice.cookies
     alice.register()
     for finish in alice.sign_in, spare.register:

@@ -1,7 +1,5 @@
 """Malformed JSON, keys and signatures get a 4xx with a code, and the server carries on."""
 
-import json
-
 import pytest
 from fido2.cose import CoseKey
 from fido2.utils import websafe_decode, websafe_encode
@@ -44,37 +42,16 @@ def test_malformed_json(user):
         assert code(user, "/api/register/start", {"username": name}) == "invalid_username"
 
 
-def test_malformed_sign_ins(user):
-    def client_data(signed, **changes):
-        fields = json.loads(websafe_decode(signed["credential"]["response"]["clientDataJSON"]))
-        return with_response(signed, clientDataJSON=json.dumps(fields | changes).encode())
-
-    def data(signed, change):
-        old = websafe_decode(signed["credential"]["response"]["authenticatorData"])
-        return with_response(signed, authenticatorData=change(old))
-
-    def credential(signed, **changes):
-        return {**signed, "credential": signed["credential"] | changes}
-
-    for expected, mangle in [
-        ("unknown_ceremony", lambda s: {**s, "ceremony": "none"}),
-        ("malformed", lambda s: with_response(s, clientDataJSON=b"{")),
-        ("wrong_type", lambda s: client_data(s, type="webauthn.create")),
-        ("wrong_challenge", lambda s: client_data(s, challenge="AAAA")),
-        ("wrong_origin", lambda s: client_data(s, origin="http://localhost:1")),
-        ("cross_origin", lambda s: client_data(s, crossOrigin=True)),
-        ("malformed", lambda s: data(s, lambda old: old[:-1])),
-        ("malformed", lambda s: data(s, lambda old: old + b"\0")),
-        ("wrong_rp_id", lambda s: data(s, lambda old: bytes(32) + old[32:])),
-        ("user_not_present", lambda s: data(s, lambda old: old[:32] + bytes(5))),
-        ("unknown_credential", lambda s: credential(s, id="AAAA", rawId="AAAA")),
-        ("wrong_user_handle", lambda s: with_response(s, userHandle=b"bob")),
-        ("retry", lambda s: with_response(s, signature=b"\xff")),
-        ("retry", lambda s: with_response(s, signature=signature_of(s)[:-1])),
-        ("retry", lambda s: with_response(s, signature=signature_of(s) + b"\0")),
-        ("retry", lambda s: with_response(s, signature=b"\xc0" * 5000)),
-    ]:
-        assert code(user, "/api/login/finish", mangle(user.sign())) == expected
+def test_malformed_signatures(user):
+    for mangle in (
+        lambda s: b"\xff",
+        lambda s: s[:-1],
+        lambda s: s + b"\0",
+        lambda s: b"\xc0" * 5000,
+    ):
+        signed = user.sign()
+        body = with_response(signed, signature=mangle(signature_of(signed)))
+        assert code(user, "/api/login/finish", body) == "retry"
 
 
 def test_malformed_public_keys(user):

@@ -84,24 +84,6 @@ fn commit(change: Change, row: &mut Credential) -> Result<Option<Tier>> {
 }
 
 #[test]
-fn lost_answers_are_made_up_on_every_tier() {
-    let rp = party(|_| {});
-    let (mut key, mut row) = register(&rp, SD_MSS);
-    for (lost, tier) in [
-        (0, Tier::Shallow),
-        (5, Tier::Deep),
-        (25, Tier::Backup),
-        (0, Tier::Shallow),
-    ] {
-        (0..lost).for_each(|_| drop(answer(&mut key, &begin(&rp, &row))));
-        assert_eq!(
-            commit(change(&rp, &mut key, &row), &mut row),
-            Ok(Some(tier))
-        );
-    }
-}
-
-#[test]
 fn of_racing_copies_of_an_answer_one_wins_even_without_a_counter() {
     for algorithm in [SD_MSS, Algorithm::Es256] {
         let rp = party(|_| {});

@@ -6,7 +6,7 @@ use pqsk_rp::{Algorithm, Challenge, Error, Reason, Registrant, Requirement, Suit
 use serde_json::{Value, json};
 
 use crate::key::{Key, SD_MSS, b64, unb64};
-use crate::site::{Site, USER_VERIFIED, code, entries, key, retry};
+use crate::site::{Site, USER_VERIFIED, code, key, retry};
 
 fn listed(challenge: &Challenge) -> Vec<Vec<u8>> {
     let descriptors = challenge.public_key["allowCredentials"].as_array().unwrap();
@@ -185,28 +185,6 @@ async fn an_exhausted_pure_key_is_told_so_when_the_retry_fails() {
             .contains("too many of its answers were lost"),
         "{error}"
     );
-}
-
-#[tokio::test]
-async fn changing_any_byte_of_a_signature_changes_no_record() {
-    let store = MemoryStore::new();
-    let site = Site::on(store.clone(), |_| {}).await;
-    let (mut key, _) = site.user("alice", SD_MSS).await;
-    let (before, fresh) = (entries(&store, "account").await, key.flash);
-    for byte in 0..597 {
-        key.flash = fresh;
-        let challenge = site.start_login(Some("alice")).await.unwrap();
-        let response = edit_signature(key.get(&challenge.public_key), |signature| {
-            signature[byte] ^= 1
-        });
-        assert_eq!(
-            code(site.submit(&challenge, response).await),
-            "retry",
-            "byte {byte}"
-        );
-    }
-    assert_eq!(entries(&store, "account").await, before);
-    assert_eq!(site.trail("alice").await, ["registered"]);
 }
 
 #[tokio::test]
