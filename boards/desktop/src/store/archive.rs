@@ -14,10 +14,10 @@ use pqsk_durable::{self as disk, RealDisk};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::cipher::{Cipher, Secret};
+use super::cipher::{Cipher, Secret, field};
 use super::flash::{ERASED, Flash};
 use super::folder::Store;
-use super::format::{Intact, MAX_PAGES, PAGE_LEN, field};
+use super::format::{Intact, MAX_PAGES, PAGE_LEN};
 use super::open::{Home, OpenStore};
 use crate::Error;
 use crate::error::cannot;

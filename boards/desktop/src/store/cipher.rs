@@ -8,7 +8,6 @@ use chacha20poly1305::{AeadInPlace, KeyInit, XChaCha20Poly1305};
 use pqsk_client::secret::random;
 use zeroize::Zeroizing;
 
-use super::format::field;
 use crate::Error;
 
 const COSTS: Range<usize> = 0..12;
@@ -133,4 +132,10 @@ impl Cipher {
             .ok()?;
         Some(Self { costs, salt, key })
     }
+}
+
+pub(super) fn field<const N: usize>(bytes: &[u8], range: Range<usize>) -> [u8; N] {
+    bytes[range]
+        .try_into()
+        .expect("a field's range is as long as its type")
 }

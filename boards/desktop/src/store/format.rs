@@ -8,7 +8,7 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::cipher::{Cipher, SEAL_LEN, Seal, Secret};
+use super::cipher::{Cipher, SEAL_LEN, Seal, Secret, field};
 use crate::Error;
 
 pub(super) const PAGE_LEN: usize = 4096;
@@ -200,10 +200,4 @@ pub(super) fn checksum(copy: &[u8]) -> [u8; 32] {
         .chain_update(&copy[CHECKSUM.end..])
         .finalize()
         .into()
-}
-
-pub(super) fn field<const N: usize>(bytes: &[u8], range: Range<usize>) -> [u8; N] {
-    bytes[range]
-        .try_into()
-        .expect("a field's range is as long as its type")
 }
