@@ -92,7 +92,10 @@ fn add(
 fn site(registered: Option<&Value>) -> (RelyingParty, Challenge) {
     pqsk_rp::make_this_thread_predictable(0);
     let mut config = Config::new([ORIGIN]).unwrap();
-    (config.policy.open_registration, config.policy.verify_new_keys) = (true, false);
+    (
+        config.policy.open_registration,
+        config.policy.verify_new_keys,
+    ) = (true, false);
     let rp = now(RelyingParty::new(config, MemoryStore::new())).unwrap();
     let mut challenge = now(rp.start_registration(Registrant::named("alice"))).unwrap();
     if let Some(credential) = registered {

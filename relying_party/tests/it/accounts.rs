@@ -8,9 +8,7 @@ use webauthn_rs::WebauthnBuilder;
 use webauthn_rs::prelude::{Url, Uuid};
 
 use crate::key::{SD_MSS, b64};
-use crate::site::{ORIGIN, Site, USER_VERIFIED, code, entries, key, tamper};
-
-const HOUR: Duration = Duration::from_secs(3600);
+use crate::site::{HOUR, ORIGIN, Site, USER_VERIFIED, code, entries, key, tamper};
 
 #[tokio::test]
 async fn a_name_is_the_same_however_it_is_typed() {

@@ -164,3 +164,12 @@ pub async fn tamper(store: &impl Store, kind: &str, edit: impl Fn(&mut Entry)) {
         assert!(store.commit(&[change]).await.unwrap());
     }
 }
+
+/// Deletes every entry of a kind behind the library's back.
+pub async fn remove_all(store: &impl Store, kind: &str) {
+    for entry in entries(store, kind).await {
+        let (kind, key, version) = (entry.kind, entry.key, entry.version);
+        let change = Change::Delete { kind, key, version };
+        assert!(store.commit(&[change]).await.unwrap());
+    }
+}

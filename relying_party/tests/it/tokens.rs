@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use pqsk_rp::store::{Change, MemoryStore, Store};
+use pqsk_rp::store::{MemoryStore, Store};
 use pqsk_rp::{Algorithm, Challenge, PostQuantum, Requirement};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::key::{SD_MSS, b64, unb64};
-use crate::site::{Site, code, entries, retry, tamper};
+use crate::site::{Site, code, entries, remove_all, retry, tamper};
 
 /// The tokens' key, as a reader of the database sees it.
 async fn secret(store: &MemoryStore) -> [u8; 32] {
@@ -42,18 +42,6 @@ async fn forge(store: &MemoryStore, challenge: &Challenge, edit: fn(&mut Value))
     let mut contents: Value = serde_cbor_2::from_slice(&open(secret, challenge)).unwrap();
     edit(&mut contents["state"]["terms"]);
     seal(secret, &serde_cbor_2::to_vec(&contents).unwrap(), challenge)
-}
-
-async fn delete_all(store: &MemoryStore, kind: &str) {
-    for entry in entries(store, kind).await {
-        let (kind, key, version) = (entry.kind, entry.key, entry.version);
-        assert!(
-            store
-                .commit(&[Change::Delete { kind, key, version }])
-                .await
-                .unwrap()
-        );
-    }
 }
 
 #[tokio::test]
@@ -168,8 +156,8 @@ async fn deleting_the_ceremonies_voids_every_token_on_running_replicas() {
     here.submit(&challenge, answer.clone()).await.unwrap();
 
     let contents = open(secret(&store).await, &challenge);
-    delete_all(&store, "spent").await;
-    delete_all(&store, "ceremony").await;
+    remove_all(&store, "spent").await;
+    remove_all(&store, "ceremony").await;
     assert_eq!(
         code(here.submit(&challenge, answer.clone()).await),
         "unknown_ceremony"

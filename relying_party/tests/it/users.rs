@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Duration;
 
 use pqsk_rp::store::{Change, Entry, MemoryStore, Store, StoreError};
 use pqsk_rp::{Accounts, Algorithm, Registrant, Token};
 use serde_json::{Value, json};
 
 use crate::key::SD_MSS;
-use crate::site::{Site, USER_VERIFIED, code, entries, key, tamper};
+use crate::site::{HOUR, Site, USER_VERIFIED, code, entries, key, remove_all, tamper};
 
-const HOUR: Duration = Duration::from_secs(3600);
 const YEAR_MS: i64 = 365 * 86_400_000;
 
 /// Counts the entries that are read, and fails once it has made a number of commits.
@@ -54,20 +52,6 @@ async fn edit(store: &MemoryStore, kind: &str, change: impl Fn(&mut Value)) {
         entry.value = value.to_string();
     })
     .await;
-}
-
-async fn remove_all(store: &MemoryStore, kind: &str) {
-    for Entry {
-        kind, key, version, ..
-    } in entries(store, kind).await
-    {
-        assert!(
-            store
-                .commit(&[Change::Delete { kind, key, version }])
-                .await
-                .unwrap()
-        );
-    }
 }
 
 #[tokio::test]
