@@ -223,12 +223,18 @@ pub(crate) fn excerpt(text: impl fmt::Display) -> String {
 
 fn signature_advice(marker: &Option<Marker>) -> String {
     let claim = match marker {
-        Some(Marker::Exhausted) => "too many of its answers were lost for it to sign in here again",
-        Some(Marker::Retired) => "it has retired this credential",
+        Some(Marker::Exhausted) => {
+            "too many of its answers were lost for it to sign in here again."
+        }
+        // The marker does not say whether the credential is retired or only waits.
+        Some(Marker::Retired) => {
+            "it will not sign with this credential. A software key whose store was never restored \
+             may only need --snapshots none."
+        }
         _ => return "The key's signature could not be verified.".into(),
     };
     format!(
-        "The key says that {claim}. Use another key, or ask for an enrolment link. \
+        "The key says that {claim} You can use another key, or ask for an enrolment link. \
          To enrol this same key again, have its old credential removed first."
     )
 }
