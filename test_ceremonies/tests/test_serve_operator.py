@@ -124,6 +124,13 @@ def test_variables_are_read_as_people_write_them_and_the_log_says_what_holds(pqs
         assert process.wait(PATIENCE) == 0
 
 
+def test_a_trial_that_is_told_not_to_open_registration_closes_it(pqsk_bin, tmp_path):
+    command = [pqsk_bin, "serve", "--listen", "127.0.0.1:0"]
+    with running(command, tmp_path, PQSK_OPEN_REGISTRATION="no") as process:
+        answer = call(ready(process)[0], "POST", "/api/register/start", {"username": "a"})
+    assert answer.refusal == (403, "registration_closed")
+
+
 def test_a_header_from_an_untrusted_proxy_is_warned_of_once(pqsk_start_server):
     for options, warnings in ((), 1), (("--trusted-proxy", "127.0.0.1"), 0):
         server = pqsk_start_server(*options)

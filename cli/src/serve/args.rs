@@ -64,8 +64,8 @@ pub(crate) struct Args {
 #[command(next_help_heading = "Policy")]
 struct Policy {
     /// Let anyone take a free user name, admin included [default: only on localhost, with no application]
-    #[arg(long, env = "PQSK_OPEN_REGISTRATION", value_parser = BoolishValueParser::new())]
-    open_registration: bool,
+    #[arg(long, env = "PQSK_OPEN_REGISTRATION", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    open_registration: Option<bool>,
     /// Close registration there too; `pqsk admin enrol --new` makes accounts
     #[arg(long, env = "PQSK_CLOSED_REGISTRATION", value_parser = BoolishValueParser::new())]
     closed_registration: bool,
@@ -191,10 +191,10 @@ impl Args {
             policy.suites.clone_from(&flags.suite);
         }
         ensure!(
-            !(flags.open_registration && flags.closed_registration),
+            !(flags.open_registration == Some(true) && flags.closed_registration),
             "--open-registration and --closed-registration contradict each other"
         );
-        policy.open_registration |= flags.open_registration;
+        policy.open_registration = flags.open_registration.unwrap_or(policy.open_registration);
         policy.open_registration &= !flags.closed_registration;
         policy.post_quantum = flags.post_quantum;
         if let Some(rule) = flags.user_verification {
