@@ -199,6 +199,45 @@ def test_a_restore_of_postgres_keeps_a_revocation(
     assert json.loads(admin(pqsk_bin, postgres.url, "list", "--json").stdout)["credentials"] == []
 
 
+def test_a_restore_keeps_swapped_names_and_a_pin_set_since(pqsk_user, pqsk_bin, tmp_path):
+    server, key = pqsk_user.server, pqsk_user.key
+    database = f"sqlite:{server.database}"
+    pqsk_user.register()
+    admin(pqsk_bin, database, "enrol", "--new", "bob", "--origin", server.origin)
+    admin(pqsk_bin, database, "backup", tmp_path / "archive")
+    key.set_pin("1234")
+    pqsk_user.sign_in()
+    for old, new in ("alice", "x"), ("bob", "alice"), ("x", "bob"):
+        admin(pqsk_bin, database, "account", old, "--rename", new, "--reuse-name")
+    admin(pqsk_bin, database, "restore", tmp_path / "archive")
+
+    assert names(pqsk_bin, database) == ["alice", "bob"]
+    bob = User(key, server, "bob")
+    start = bob.post(START, {"username": "bob"})
+    unverified = bob.get(start["publicKey"] | {"userVerification": "discouraged"})
+    with pytest.raises(ApiError, match="retry"):
+        bob.finish({"ceremony": start["ceremony"], "credential": unverified})
+    assert bob.sign_in()["username"] == "bob"
+
+
+def test_the_removals_and_drafts_of_format_3_are_read(pqsk_bin, pqsk_start_server, tmp_path):
+    """The later fixture is the earlier after two removals and a try at a name. Never remake it."""
+    fixtures, path = REPOSITORY / "relying_party/tests/fixtures", tmp_path / "db"
+    database = f"sqlite:{path}"
+    shutil.copy(fixtures / "format-3-later.sqlite", path)
+    run_sql(path, "UPDATE pqsk_entries SET expires = 1 << 62 WHERE kind = 'draft'")
+    start = pqsk_start_server("--database", database).post(
+        "/api/register/start", {"username": "new"}
+    )
+    assert start["publicKey"]["user"]["id"].endswith("S-OKPsV9uqsYLMK30jCOWdtwH7HCvnBbt0Nog")
+
+    # Only the removals are left to show what went.
+    run_sql(path, "DELETE FROM pqsk_entries WHERE kind IN ('event', 'retired')")
+    admin(pqsk_bin, database, "restore", fixtures / "format-3.sqlite")
+    accounts = map(json.loads, admin(pqsk_bin, database, "list", "--json").stdout.splitlines())
+    assert {it["username"]: len(it["credentials"]) for it in accounts} == {"bob": 1, "Zoë": 1}
+
+
 @pytest.fixture
 def large(pqsk_bin, tmp_path):
     """A database of 100,000 events, with nothing beside it."""

@@ -10,6 +10,7 @@ use super::model::Account;
 use super::names::{self, Username};
 use crate::database::{Database, Stored, transact};
 use crate::store::{Change, Entry, SqlStore, Store, StoreError, kind};
+use crate::support::random;
 use crate::{Accounts, Actor, Error, EventKind, Result};
 
 const PAGE: u32 = 200;
@@ -154,21 +155,31 @@ impl Carry {
             }
         }
         self.count += renamed.len() as u64;
-        // One may wait for a name that another has yet to give up. Two who swapped names keep the old.
-        loop {
-            let mut waiting = Vec::new();
-            for (user_id, name) in &renamed {
-                match self.rename(user_id, name).await {
-                    Err(Error::UsernameTaken) => waiting.push((user_id.clone(), name.clone())),
-                    outcome => outcome?,
+        self.rename_all(renamed).await
+    }
+
+    /// Gives each of these users the later name, as applications now know them by it.
+    async fn rename_all(&self, renamed: Vec<(String, String)>) -> Result<()> {
+        let mut waiting = Vec::new();
+        for (user_id, name) in &renamed {
+            match self.rename(user_id, name).await {
+                // Its holder may have yet to give it up, or be waiting for this one's.
+                Err(Error::UsernameTaken) => {
+                    let aside = hex::encode(random::bytes::<8>());
+                    self.rename(user_id, &aside).await?;
+                    waiting.push((user_id, name));
                 }
+                outcome => outcome?,
             }
-            if waiting.len() == renamed.len() {
-                self.count -= waiting.len() as u64;
-                return Ok(());
-            }
-            renamed = waiting;
         }
+        for (user_id, name) in waiting {
+            // Only a damaged account can still hold it, and its name is another's by now.
+            match self.draft.accounts.delete(name).await {
+                Ok(()) | Err(Error::UnknownAccount) => self.rename(user_id, name).await?,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// For an account that the present database lacks. Only its name shows the deletion of a damaged
@@ -215,7 +226,13 @@ impl Carry {
         let mut revoked = Vec::new();
         for credential in &mut then.credentials {
             let id = credential.id();
-            match now.and_then(|now| Some(&now.credentials[now.find(&id)?])) {
+            let now = now.and_then(|now| Some(&now.credentials[now.find(&id)?]));
+            if now.is_some_and(|now| now.user_verified) && !credential.user_verified {
+                credential.core.user_verified = true;
+                let detail = "the key must go on checking its PIN or fingerprint";
+                events.push((EventKind::AccountChanged, Some(id.clone()), detail));
+            }
+            match now {
                 None if self.removed.contains(&id) && !is_deleted => revoked.push(id),
                 Some(now) if now.suspended && !credential.suspended => {
                     credential.core.suspended = true;
