@@ -148,7 +148,7 @@ def test_a_post_quantum_path_covers_each_way_to_spell_it(pqsk_user):
         ("--gate-origin https://app.example.com", "no cookie would reach it"),
         ("--gate-origin https://app.badexample.com --gate-domain example.com", "no cookie"),
         ("--gate-origin https://app.example.com/path --gate-domain example.com", "nothing else"),
-        ("--gate-domain com", "the gate's domain"),
+        ("--gate-domain com", "under a public suffix"),
         ("--gate-domain other.example", "the gate's domain"),
         (f"--logo {__file__}", "the logo must be a PNG"),
         ("--logo /dev/zero", "256 KiB or smaller"),
