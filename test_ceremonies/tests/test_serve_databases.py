@@ -73,13 +73,13 @@ def test_a_serializable_default_turns_no_race_into_an_error(postgres, pqsk_key, 
     postgres.configure(default_transaction_isolation="serializable")
     alice = User(pqsk_key, pqsk_start_server("--database", postgres.url))
     alice.register()
-    signed = alice.sign()
+    # One replica would queue the two.
+    other = pqsk_start_server("--database", postgres.url, "--origin", alice.server.origin)
+    replicas, signed = [alice.server, other], alice.sign()
     waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
     with ThreadPoolExecutor() as pool:
         with postgres.holding("SELECT 1 FROM pqsk_entries WHERE kind = 'account' FOR UPDATE"):
-            answers = [
-                pool.submit(call, alice.server.address, "POST", FINISH, signed) for _ in "ab"
-            ]
+            answers = [pool.submit(call, it.address, "POST", FINISH, signed) for it in replicas]
             eventually(lambda: postgres.sql(waiting) == "2")
         assert sorted(answer.result().status for answer in answers) == [200, 400]
 
