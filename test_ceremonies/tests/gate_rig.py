@@ -59,6 +59,8 @@ class Echo(BaseHTTPRequestHandler):
     def reply(self, media_type, text):
         self.send_response(200)
         self.send_header("Content-Type", media_type)
+        # Without it Caddy sends the headers at once, which can cut off the answer to an upload.
+        self.send_header("Content-Length", str(len(text.encode())))
         self.send_header("Cache-Control", "max-age=3600")
         self.send_header("Access-Control-Allow-Origin", self.headers.get("origin", "null"))
         self.send_header("Access-Control-Allow-Credentials", "true")
