@@ -25,6 +25,7 @@ from serve_rig import (
     keys_of,
     logged,
     ready,
+    register_as,
     running,
 )
 
@@ -349,4 +350,7 @@ def test_one_damaged_account_is_named_and_can_be_deleted(pqsk_user, pqsk_bin, da
         == []
     )
     assert call_as(bob, "GET", "/api/keys").status == 401
-    assert bob.register()["username"] == "Bob"
+    with pytest.raises(ApiError, match="name_retired"):
+        bob.register()
+    link = admin(pqsk_bin, database, "enrol", "--new", "Bob", "--reuse-name").stdout
+    assert register_as(bob, enrolment=link.strip())["username"] == "Bob"

@@ -103,7 +103,7 @@ def test_revoking_a_key_ends_what_it_admitted_and_nothing_else(
 def test_a_ticket_stays_spent_when_its_account_is_gone(
     operator, issued, pqsk_start_key, pqsk_server
 ):
-    users = [User(pqsk_start_key(), pqsk_server) for _ in range(2)]
+    users = [User(pqsk_start_key(), pqsk_server, name) for name in ("alice", "bob")]
     for user in users:
         operator.provision(user.key, issued, 0)
     users[0].register()
