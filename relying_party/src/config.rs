@@ -150,6 +150,9 @@ pub struct Policy {
     /// Whether anyone may take a free user name, `admin` included. Off but for a
     /// [trial](Config::is_trial): make accounts with [`Accounts::create`](crate::Accounts::create).
     pub open_registration: bool,
+    /// Whether registration closes while the store has an OpenID Connect client, which can be added
+    /// at any time. Off by default. `pqsk serve` turns it on, but for `--open-registration`.
+    pub clients_close_registration: bool,
     /// Whether a new key must check a PIN or a fingerprint, where `user_verification` only prefers
     /// that. On but for a trial. Keys that are already registered are not affected.
     pub verify_new_keys: bool,
@@ -169,6 +172,7 @@ impl Default for Policy {
         Self {
             core: pqsk_rp_core::Policy::default(),
             open_registration: false,
+            clients_close_registration: false,
             verify_new_keys: true,
             post_quantum: PostQuantum::Optional,
             lazy_commits: false,

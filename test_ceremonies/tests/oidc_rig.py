@@ -14,6 +14,7 @@ from serve_rig import admin, call, call_as, register_as
 
 CALLBACK = "https://app.example/callback"
 FORM = "application/x-www-form-urlencoded"
+OPEN = "--open-registration"
 ES256, SD_MSS = -7, -65601
 
 
@@ -117,7 +118,7 @@ class Client:
 
 @pytest.fixture(scope="module")
 def provider(pqsk_bin):
-    with Key() as key, Server() as server:
+    with Key() as key, Server(OPEN) as server:
         yield Provider(pqsk_bin, server, key)
 
 

@@ -27,6 +27,7 @@ from oidc_rig import (  # noqa: F401
     provider,
     query,
 )
+from pqsk.testing import ApiError, User
 from serve_rig import Postgres, call, call_as, keys_of, logged
 
 # ruff: noqa: F811
@@ -57,6 +58,16 @@ def test_without_a_client_nothing_changes(pqsk_server):
     for route in "/.well-known/openid-configuration", "/oidc/authorize", "/oidc/logout":
         assert call(pqsk_server.address, "GET", route).json == nothing
     assert list(pqsk_server.database.parent.glob("*.secret")) == []
+
+
+def test_a_client_closes_registration_even_on_localhost(pqsk_bin, pqsk_server, pqsk_key):
+    provider, late = Provider(pqsk_bin, pqsk_server, pqsk_key), User(pqsk_key, pqsk_server)
+    begun = late.post("/api/register/start", {"username": "admin"})
+    body = {"ceremony": begun["ceremony"], "credential": late.create(begun["publicKey"])}
+    provider.client("--alg", "ES256")
+    for step in provider.user, lambda: late.post("/api/register/finish", body):
+        with pytest.raises(ApiError, match="registration_closed"):
+            step()
 
 
 @pytest.mark.parametrize("alg", ["RS256", "ES256"])

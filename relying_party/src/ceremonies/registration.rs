@@ -367,7 +367,9 @@ impl Registrations {
         let accounts = &self.sessions.accounts;
         match authority {
             // The name is not looked up, so the refusal does not tell whether it is taken.
-            Authority::FreeName { .. } if !self.sessions.config.policy.open_registration => {
+            Authority::FreeName { .. }
+                if !accounts.is_open(&self.sessions.config.policy).await? =>
+            {
                 Err(Error::RegistrationClosed)
             }
             Authority::FreeName { name, handle } => {

@@ -81,21 +81,16 @@ async fn wake(
     next: Next,
 ) -> Result<Response, Fault> {
     if !awake.load(Relaxed) {
-        if provider.clients.list().await?.is_empty() {
-            return Ok(answer::NOT_FOUND.into_response());
-        }
-        let is_open = provider
+        if !provider
             .api
             .relying_party()
-            .config()
-            .policy
-            .open_registration;
-        if !awake.swap(true, Relaxed) && is_open {
-            tracing::warn!(
-                "registration is open, so anyone can take a name such as admin and sign in to a \
-                 client that demands no group: close it with --closed-registration"
-            );
+            .accounts()
+            .has_clients()
+            .await?
+        {
+            return Ok(answer::NOT_FOUND.into_response());
         }
+        awake.store(true, Relaxed);
     }
     Ok(next.run(request).await)
 }
