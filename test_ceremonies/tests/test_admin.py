@@ -1,10 +1,13 @@
 """The admin page's routes: who may use them, and what they cannot gain there."""
 
+import json
 import secrets
 
 import pytest
+from fido2 import cbor
+from fido2.utils import websafe_decode, websafe_encode
 
-from oidc_rig import CALLBACK, ES256, SD_MSS, Provider
+from oidc_rig import CALLBACK, ES256, OPEN, SD_MSS, Provider
 from page_rig import PIN, age_sessions, enrolment_link
 from pqsk.testing import ApiError, Key, Server, User
 from serve_rig import call, call_as, keys_of, register_as
@@ -15,7 +18,7 @@ AGAIN = (403, "sign_in_again")
 
 @pytest.fixture(scope="module")
 def site(pqsk_bin):
-    with Key() as key, Server() as server:
+    with Key() as key, Server(OPEN) as server:
         key.set_pin(PIN)
         yield Provider(pqsk_bin, server, key)
 
@@ -102,6 +105,29 @@ def test_a_classical_session_gains_nothing_post_quantum(site, pqsk_key):
     assert ask(weak, "DELETE", f"clients/{vault}").refusal == TOO_WEAK
     wiki = ask(weak, "POST", "clients", settings()).json["client_id"]
     assert ask(weak, "DELETE", f"clients/{wiki}").status == 200
+
+
+def test_no_key_takes_over_the_id_of_one_that_awaits_confirming(site, pqsk_key):
+    user = site.user(ES256)
+    user.key = pqsk_key
+    first, second = (user.post("/api/register/start", {"username": user.name}) for _ in "12")
+    credential = user.create(first["publicKey"])
+    body = {"credential": credential, "keepSession": True}
+    user.post("/api/register/finish", body | {"ceremony": first["ceremony"]})
+    site.admin("revoke", keys_of(user)[1]["id"])
+
+    # With no attestation, nothing ties a credential to its ceremony.
+    response = credential["response"]
+    data = json.loads(websafe_decode(response["clientDataJSON"]))
+    data["challenge"] = second["publicKey"]["challenge"]
+    bare = cbor.decode(websafe_decode(response["attestationObject"])) | {
+        "fmt": "none",
+        "attStmt": {},
+    }
+    response["clientDataJSON"] = websafe_encode(json.dumps(data).encode())
+    response["attestationObject"] = websafe_encode(cbor.encode(bare))
+    with pytest.raises(ApiError, match="credential_exists"):
+        user.post("/api/register/finish", body | {"ceremony": second["ceremony"]})
 
 
 def test_each_action_is_recorded_with_its_actor(site):

@@ -82,7 +82,6 @@ impl Removal {
         format!("{id} {}", event.id)
     }
 
-    #[cfg(feature = "sqlite")]
     pub(crate) fn id(key: &str) -> &str {
         key.split_once(' ').map_or(key, |(id, _)| id)
     }

@@ -312,6 +312,13 @@ impl Accounts {
         if self.db.get::<Owner>(&id).await?.is_some() {
             return Err(Error::CredentialExists);
         }
+        // An operator confirms a key by its ID, so that must not pass from one key to another.
+        if credential.added_under.is_some() {
+            let next = self.db.scan::<Removal>(&id, 1).await?;
+            if next.iter().any(|entry| Removal::id(&entry.key) == id) {
+                return Err(Error::CredentialExists);
+            }
+        }
         let account = holder.account_mut();
         account.check_room()?;
         account.post_quantum |= credential.algorithm.is_post_quantum();
