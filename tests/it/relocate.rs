@@ -64,3 +64,29 @@ fn a_store_that_is_too_full_waits_whole_and_then_gives_up_the_epochs_of_the_wait
         moved.assertion(&SignIn::with(other)).unwrap();
     }
 }
+
+#[test]
+fn a_copy_that_is_written_back_is_erased_and_no_leaf_that_it_used_signs_again() {
+    let mut key = TestKey::new(5);
+    let [mut used, mut idle, mut pure] = [Suite::DEFAULT, Suite::DEFAULT, PURE]
+        .map(|suite| key.register(&Registration::of(suite)).unwrap());
+    let (saved, new) = (key.flash.image(), TestFlash::new(10));
+    assert!(has_moved(&key.flash, &new));
+
+    // The file brings the earlier firmware back too. The sites never get what that signs.
+    let mut earlier = key_from(6, TestFlash::from_image(&saved));
+    for mut credential in [used.clone(), pure.clone()] {
+        assert_eq!(earlier.sign_in(&mut credential).unwrap().leaf, Some(0));
+    }
+    assert!(has_moved(&earlier.flash, &new));
+    let mut moved = key_from(7, new.clone());
+    assert_eq!(moved.sign_in(&mut used).unwrap().tier, Tier::Backup);
+    assert!(moved.sign_in(&mut pure).is_err());
+    assert_eq!(moved.sign_in(&mut idle).unwrap().leaf, Some(0));
+    assert!(earlier.flash.image().iter().all(|&byte| byte == 0xff));
+
+    let another = TestKey::new(8).flash;
+    let before = another.image();
+    assert!(has_moved(&another, &new));
+    assert_eq!(another.image(), before);
+}

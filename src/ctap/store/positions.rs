@@ -97,19 +97,21 @@ impl<S: Storage> Flash<S> {
         self.apply(&[Update::Insert { key, value: &value }])
     }
 
-    /// Gives up every position, for a store that was copied or restored. A pure credential keeps a
-    /// frozen record, so that its owner can see what became of it.
+    /// Gives up every position, for a store that was copied or restored.
     pub(crate) fn lose_positions(&mut self) -> CtapResult<()> {
-        for key in self.keys_in(RECORDS)? {
-            match self.record_at(key)?.map(|found| found.record) {
-                Some(mut record) if !record.suite.params().has_backup() => {
-                    record.saved.state = record.saved.state.frozen();
-                    self.replace_record(key, &record)?;
-                }
-                _ => self.remove_record(key)?,
+        let mut keys = self.keys_in(RECORDS)?.into_iter();
+        keys.try_for_each(|key| self.lose_position(key))
+    }
+
+    /// A pure credential keeps a frozen record, so that its owner can see what became of it.
+    pub(super) fn lose_position(&mut self, key: usize) -> CtapResult<()> {
+        match self.record_at(key)?.map(|found| found.record) {
+            Some(mut record) if !record.suite.params().has_backup() => {
+                record.saved.state = record.saved.state.frozen();
+                self.replace_record(key, &record)
             }
+            _ => self.remove_record(key),
         }
-        Ok(())
     }
 
     /// Makes each version 1 record forget its run, so that it starts an epoch at its next use.

@@ -23,12 +23,22 @@ pub enum Location<S> {
     Old(S),
 }
 
-/// Moves the store in `old`, if there is one, to `new`. Later calls ignore whatever `old` holds.
+/// Moves the store in `old`, if there is one, to `new`. A copy of it that later appears in `old`
+/// never counts, and is erased.
 pub fn relocate<S: Storage>(mut old: S, new: S) -> Result<Location<S>, OpenError> {
     let mut to = Flash::open(new)?;
     let failed = |_| OpenError::Fault(Fault::Flash);
     let mut stage = to.read(MOVE).map_err(failed)?;
-    if stage.is_none() {
+    if stage.as_deref() == Some(ERASED) && !is_blank(&old) {
+        // Whatever is not a copy of this store stays as it is.
+        let copy = Flash::open(old).ok().filter(|copy| copy.is_copy_of(&to));
+        let Some(copy) = copy else {
+            return Ok(Location::New(to.into_storage()));
+        };
+        to.disown_leaves_of(&copy).map_err(failed)?;
+        to.set_stage(COPIED).map_err(failed)?;
+        (old, stage) = (copy.into_storage(), Some(COPIED.to_vec()));
+    } else if stage.is_none() {
         let from = match Flash::open(old) {
             Err(OpenError::Damaged) => {
                 // Another program left that, so it is not ours to erase.
@@ -52,15 +62,48 @@ pub fn relocate<S: Storage>(mut old: S, new: S) -> Result<Location<S>, OpenError
 
 fn erase(flash: &mut impl Storage) -> StorageResult<()> {
     for page in 0..flash.num_pages() {
-        let content = flash.read_slice(StorageIndex { page, byte: 0 }, PAGE_LEN)?;
-        if content.iter().any(|&byte| byte != 0xff) {
+        if !is_page_blank(flash, page) {
             flash.erase_page(page)?;
         }
     }
     Ok(())
 }
 
+fn is_blank(flash: &impl Storage) -> bool {
+    (0..flash.num_pages()).all(|page| is_page_blank(flash, page))
+}
+
+fn is_page_blank(flash: &impl Storage, page: usize) -> bool {
+    let content = flash.read_slice(StorageIndex { page, byte: 0 }, PAGE_LEN);
+    content.is_ok_and(|content| content.iter().all(|&byte| byte == 0xff))
+}
+
 impl<S: Storage> Flash<S> {
+    fn is_copy_of(&self, other: &Self) -> bool {
+        let master_keys = |flash: &Self| flash.read(keys::KEY_STORE).ok()?.map(Zeroizing::new);
+        master_keys(self).is_some_and(|ours| Some(ours) == master_keys(other))
+    }
+
+    /// An earlier release may have come back with `copy`, and signed from it. So each position is
+    /// given up unless the copy's is in the same epoch, and no further on.
+    fn disown_leaves_of(&mut self, copy: &Self) -> CtapResult<()> {
+        for entry in copy.values(|key| RECORDS.contains(&key))? {
+            let (key, value) = entry?;
+            if let Some(copied) = Record::decode(key, &value)
+                && let Some(found) = self.find_record(&copied.id)?
+            {
+                let [theirs, ours] = [&copied, &found.record].map(|r| r.saved.state.position());
+                if theirs.epoch != ours.epoch
+                    || theirs.shallow > ours.shallow
+                    || theirs.deep > ours.deep
+                {
+                    self.lose_position(found.key)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn fits(&self, other: &Self) -> CtapResult<bool> {
         Ok(self.usage()?.pinned <= other.pinned_limit()
             && self.keys_in(keys::CREDENTIALS)?.len() <= other.max_discoverable())
