@@ -134,7 +134,12 @@ def test_an_encrypted_store_is_restored_encrypted(desk):
     desk.run("restore", "file", "--store", "new", typed=PHRASE)
     assert "wrong passphrase" in desk.run("run", "--store", "new", typed="other\n", fails=True)
     (desk.home / "secret").write_text(PHRASE)
+    # The archive is older than the store's first start, and than this credential.
+    key = desk.plug_in(*AUTO, "--passphrase-file", "secret")
+    credential = register(desk.ctap(), ES256)
+    unplug(key)
     desk.plug_in(*AUTO, "--passphrase-file", "secret", store="new")
+    assert sign(desk.ctap(), credential)
 
 
 def test_an_encrypted_store_starts_with_the_desktop(desk):

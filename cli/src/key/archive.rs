@@ -7,7 +7,7 @@ use pqsk_desktop::{Archive, Error, Irreplaceable, printable};
 use serde_json::json;
 
 use super::input::{self, Consent};
-use super::store::{StoreArgs, ask_passphrase};
+use super::store::{StoreArgs, ask_passphrase, draw_master_keys};
 use super::{done, report};
 
 #[derive(clap::Args)]
@@ -35,13 +35,15 @@ pub(super) fn backup(args: &Backup) -> Result<()> {
         args.consent
             .confirm(&format!("Replace the archive {file}?"))?;
     }
-    let (archive, lost) = if store.is_encrypted()? {
+    let (store, passphrase) = if store.is_encrypted()? {
         let passphrase = args.store.passphrase(|| ask_passphrase(""))?;
-        store.passphrase(&passphrase).archive(&passphrase)?
+        (store.passphrase(&passphrase), passphrase)
     } else {
         let new = || input::new_secret("archive's new passphrase");
-        store.archive(&args.store.passphrase(new)?)?
+        (store, args.store.passphrase(new)?)
     };
+    draw_master_keys(&store)?;
+    let (archive, lost) = store.archive(&passphrase)?;
     archive.write(&args.file)?;
 
     let entry = |Irreplaceable {

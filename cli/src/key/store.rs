@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use pqsk_desktop::{Error, Store, passphrase_dialog};
+use pqsk_desktop::{Error, Key, Options, Store, Touch, passphrase_dialog};
 
 use super::input::{self, Secret};
 use super::print;
@@ -78,6 +78,15 @@ impl StoreArgs {
             .filter(|path| path.exists());
         self.passphrase_file.clone().or(credential)
     }
+}
+
+/// Runs the key once if it never has, and says so. Until then an archive would restore nothing.
+pub(super) fn draw_master_keys(store: &Store) -> Result<bool> {
+    let is_blank = store.is_blank()?;
+    if is_blank {
+        drop(Key::start(Options::new(store.clone()).touch(Touch::Auto))?);
+    }
+    Ok(is_blank)
 }
 
 /// A desktop without a keyring is no failure.
