@@ -1,6 +1,7 @@
 """The software key in a desktop's session: its set-up, the keyring, and polkit."""
 
 import json
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,12 @@ def verifying(pqsk_bin):
     with logged_in(pqsk_bin) as login:
         login.start_keyring()
         # No device, a passphrase, polkit, its action, an archive and the unit.
-        login.run("setup", *STORE, typed=f"n\n{PHRASE}y\ny\ny\ny\n")
+        said = login.run("setup", *STORE, typed=f"n\n{PHRASE}y\ny\ny\ny\n", fails=True)
+        assert "install zenity" in said
+        shutil.copy(login.home / "sudo", login.home / "zenity")
+        login.env["DISPLAY"] = "unused"
+        assert "pqsk key backup" in login.run("setup", *STORE, typed="n\n")
+        del login.env["DISPLAY"]
         yield login, login.agent(login.plug_in(*AUTO))
 
 
@@ -83,7 +89,7 @@ def test_one_set_up_does_it_all(verifying):
 
     off = ("polkit", "off", "--store", "new", "--passphrase-file", "phrase")
     assert "(its PRF)" in login.run(*off, fails=True)
-    login.run(*off, "--yes")
+    assert "any program can give it one" in login.run(*off, "--yes")
     login.plug_in(*AUTO, "--passphrase-file", "phrase", store="new", socket="new.sock")
     ClientPin(login.ctap("new.sock")).set_pin("1234")
 
@@ -211,3 +217,11 @@ def test_the_set_up_encrypts_a_used_store_and_leaves_its_prf_alone(login):
     login.plug_in(*AUTO, *secret)
     assert sign(login.ctap(), credential)
     assert "uv" not in login.ctap().info.options
+
+
+def test_the_end_of_input_is_no_consent(login):
+    terminal, _ = login.start_in_terminal(*login.prefix, login.binary, "key", "setup", *STORE)
+    terminal.expect("keyboards included? [Y/n] ")
+    os.write(terminal.ours, b"\x04")
+    terminal.expect("Choose a passphrase")
+    assert not (login.home / "called").exists()

@@ -91,7 +91,7 @@ fn on_usb(store: &Store) -> Result<&'static str> {
     Ok("it answers on USB")
 }
 
-fn prompts() -> Result<&'static str> {
+pub(super) fn prompts() -> Result<&'static str> {
     ensure!(
         has_dialogs(),
         "the key can ask only in a terminal; on a desktop, install zenity"

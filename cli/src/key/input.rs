@@ -117,7 +117,14 @@ impl Consent {
             return Ok(advised);
         }
         eprint!("{question} {} ", if advised { "[Y/n]" } else { "[y/N]" });
-        Ok(match &*stdin_line()?.trim().to_lowercase() {
+        // A terminal gives one line at a time, and its Ctrl-D must not pass for Enter.
+        let mut answer = Secret::default();
+        if !is_interactive() {
+            answer = stdin_line()?;
+        } else if io::stdin().read_line(&mut answer)? == 0 {
+            return Ok(false);
+        }
+        Ok(match &*answer.trim().to_lowercase() {
             "" => advised && is_interactive(),
             answer => answer == "y" || answer == "yes",
         })

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use pqsk_desktop::{Key, Options, Snapshots, Store, Touch, Verification, check_polkit};
+use pqsk_desktop::{Key, Snapshots, Store, Verification, check_polkit};
 
 use super::input::{Consent, Secret};
 use super::run::Disk;
@@ -74,16 +74,9 @@ impl Args {
         step(self.allow_device());
         while_stopped(&self.store, || {
             let (store, passphrase) = self.protect()?;
-            let is_new = store.is_blank()?;
-            if is_new {
-                // A first run draws the master keys, without which an archive is of no use.
-                let options = Options::new(store.clone()).touch(Touch::Auto);
-                drop(Key::start(options.snapshots(self.disk.snapshots()))?);
-            }
+            let is_new = store::draw_master_keys(&store)?;
             step(self.offer_polkit(&store, is_new));
-            if let Some(passphrase) = passphrase {
-                step(self.offer_archive(&store, &passphrase));
-            }
+            step(self.offer_archive(&store, passphrase));
             Ok(())
         })?;
         step(self.install_unit());
@@ -157,16 +150,20 @@ impl Args {
         }
     }
 
-    fn offer_archive(&self, store: &Store, passphrase: &str) -> Result<()> {
+    fn offer_archive(&self, store: &Store, passphrase: Option<Secret>) -> Result<()> {
+        const LATER: &str = "Keep an archive of your passkeys, with `pqsk key backup FILE`.";
+        let Some(passphrase) = passphrase else {
+            return print(LATER);
+        };
         let path = env::home_dir()
             .context("there is no home folder")?
             .join("pqsk-key.archive");
         let question = format!("Write a first archive to {}?", path.display());
         // One that is there may be all that is left of another key.
         if path.exists() || !self.consent.offer(&question, true)? {
-            return print("Write an archive with `pqsk key backup FILE`.");
+            return print(LATER);
         }
-        store.archive(passphrase)?.0.write(&path)?;
+        store.archive(&passphrase)?.0.write(&path)?;
         print(
             "Keep it on another machine, and renew it with `pqsk key backup` as you add passkeys.",
         )
@@ -195,7 +192,9 @@ impl Args {
             .with_context(|| format!("cannot write {}", path.display()))?;
         call(&["systemctl", "--user", "daemon-reload"], "")
             .and_then(|()| call(&["systemctl", "--user", "enable", "--now", UNIT_NAME], ""))
-            .context("start the key yourself, with `pqsk key run`")
+            .context("start the key yourself, with `pqsk key run`")?;
+        // Without dialogs the unit exits at once, and has no way to say so.
+        doctor::prompts().map(drop)
     }
 
     fn unit(&self) -> Result<String> {
@@ -240,7 +239,13 @@ pub(super) fn polkit(args: &Polkit) -> Result<()> {
             false => Ok(store.verify_through_polkit(false)?),
         })?;
     }
-    print(&format!("Verification through polkit is {}.", args.state))
+    print(match on {
+        true => "Verification through polkit is on.",
+        false => {
+            "Verification through polkit is off. Run `pqsk key pin set` now: until the key has a \
+             PIN, any program can give it one, and sites then take that program for you."
+        }
+    })
 }
 
 fn use_polkit(store: &Store, consent: &Consent) -> Result<()> {
