@@ -51,9 +51,10 @@ def test_the_hash_suite_renews_after_a_restart(newcomer, pqsk_start_server, pqsk
     assert (key["algorithm"], key["envelope"]) == ("sdmss-128-hash", in_firefox)
 
     pqsk_key.replug()
-    for tier in "backup", "shallow":
+    # A renewal is the key's own choice, so the page names no tier for it.
+    for notice in "Signed in.", "Signed in on the shallow tier.":
         visitor.sign_out()
-        assert visitor.sign_in("alice") == f"Signed in on the {tier} tier."
+        assert visitor.sign_in("alice") == notice
         assert visitor.verdicts() == ["Working. Unfinished sign-ins cannot lock it out."]
     visitor.open_details()
     visitor.sees("the key renewed its leaves, which is routine")

@@ -128,7 +128,7 @@ def test_a_key_that_the_policy_has_outdated_says_so(newcomer, pqsk_key, pqsk_sta
     assert visitor.notice() == REGISTERED
     classical, new = visitor.verdicts()
     assert classical.startswith("It can no longer sign in.")
-    assert new.startswith("Working.")
+    assert new.startswith("Working, but not yet confirmed.")
     visitor.photograph("outdated")
     visitor.press("Remove pqsk key")
     assert visitor.notice().startswith("This is the last key")
