@@ -12,7 +12,7 @@ set -uo pipefail
 cd "$(dirname "$0")"
 
 # Each is a function below, with `suite_` before its name.
-suites=(rust proof arm vectors postgres web python firmware tock packages)
+suites=(rust proof arm vectors postgres web firmware tock packages python)
 report=()
 status=0
 
