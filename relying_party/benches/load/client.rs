@@ -57,6 +57,22 @@ impl<'a> Client<'a> {
         Ok(mem::take(&mut self.waited))
     }
 
+    /// Asks the gate, as a proxy does for each request. It must admit the user.
+    pub fn pass_gate(&mut self) -> Result<Duration> {
+        let (address, sent) = (self.address("/api/auth")?, Instant::now());
+        let mut response = self
+            .agent
+            .get(address)
+            .header("cookie", &self.cookie)
+            .call()?;
+        let answer = response.body_mut().read_to_string()?;
+        ensure!(
+            response.headers().contains_key("remote-user"),
+            "the gate said {answer}"
+        );
+        Ok(sent.elapsed())
+    }
+
     /// Where the next request for `route` goes.
     pub fn address(&mut self, route: &str) -> Result<String> {
         let server = self.servers.next().context("there is no server")?;

@@ -51,6 +51,12 @@ struct Options {
     /// Also measure whole OpenID Connect flows for users with a session, for each kind of ID token
     #[arg(long)]
     oidc: bool,
+    /// Also measure the gate's check of a session
+    #[arg(long)]
+    gate: bool,
+    /// How many keys each account holds
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=20))]
+    keys: u8,
     /// A PostgreSQL database in which to make and drop schemas; without it, only SQLite is measured
     #[arg(long, env = "PQSK_TEST_POSTGRES", hide_env_values = true)]
     postgres: Option<String>,
@@ -79,9 +85,15 @@ struct Target {
     log: Option<Log>,
     database: Database,
     users: [Vec<User>; 2],
-    applications: Vec<Application>,
-    /// Of the sign-ins, and then of the applications.
-    tallies: [Tally; 5],
+    visits: Vec<(String, Visit)>,
+    /// Of the sign-ins, and then of the visits.
+    tallies: [Tally; 6],
+}
+
+/// What a client does with a session.
+enum Visit {
+    Gate,
+    Application(Application),
 }
 
 #[derive(Default)]
@@ -128,7 +140,7 @@ fn main() -> Result<()> {
                 let database = Database::create(postgres)?;
                 eprintln!("filling {} with {credentials} credentials", database.name());
                 let users = (users.each_ref()).map(|all| all[..credentials as usize / 2].to_vec());
-                database.fill(users.iter().flatten())?;
+                database.fill(users.iter().flatten(), options.keys)?;
                 let log = seals
                     .then(|| Log::start(pqsk, database.url()))
                     .transpose()?;
@@ -137,11 +149,15 @@ fn main() -> Result<()> {
                     log.iter()
                         .flat_map(|log| ["--audit-key".into(), log.key().into()]),
                 );
-                let mut applications = Vec::new();
+                let mut visits = Vec::from_iter(options.gate.then(|| ("gate".into(), Visit::Gate)));
                 if options.oidc {
                     flags.extend(["--secret-file".into(), secret.path().into()]);
                     for algorithm in application::ALGORITHMS {
-                        applications.push(Application::add(pqsk, database.url(), algorithm)?);
+                        let application = Application::add(pqsk, database.url(), algorithm)?;
+                        visits.push((
+                            format!("OpenID Connect, {algorithm}"),
+                            Visit::Application(application),
+                        ));
                     }
                 }
                 let servers =
@@ -153,7 +169,7 @@ fn main() -> Result<()> {
                     log,
                     database,
                     users,
-                    applications,
+                    visits,
                     tallies: Default::default(),
                 });
             }
@@ -174,9 +190,9 @@ fn main() -> Result<()> {
                     &options,
                 )?;
             }
-            for (application, tally) in target.applications.iter().zip(&mut target.tallies[2..]) {
+            for ((_, visit), tally) in target.visits.iter().zip(&mut target.tallies[2..]) {
                 let (servers, users) = (&target.servers, &mut target.users[0]);
-                turn(servers, users, Some(application), tally, &options)?;
+                turn(servers, users, Some(visit), tally, &options)?;
             }
             if round == 0 {
                 target.tallies = Default::default();
@@ -202,11 +218,11 @@ fn main() -> Result<()> {
 }
 
 /// Signs in users picked at random until the turn is over. No two clients share a user.
-/// With an application, each client signs in beforehand, and then opens that again and again.
+/// With a visit, each client signs in beforehand, and then makes that again and again.
 fn turn(
     servers: &[Server],
     users: &mut [User],
-    application: Option<&Application>,
+    visit: Option<&Visit>,
     tally: &mut Tally,
     options: &Options,
 ) -> Result<()> {
@@ -217,7 +233,7 @@ fn turn(
     let mut shares = Vec::new();
     for share in users.chunks_mut(users.len().div_ceil(options.clients as usize)) {
         let mut client = Client::new(servers);
-        if application.is_some() {
+        if visit.is_some() {
             client.sign_in(&mut share[rand::random_range(..share.len())])?;
         }
         shares.push((client, share));
@@ -226,8 +242,9 @@ fn turn(
     let client = |(mut client, users): (Client, &mut [User])| -> Result<Vec<Duration>> {
         let mut latencies = Vec::new();
         while started.elapsed() < Duration::from_millis(options.turn_ms) {
-            latencies.push(match application {
-                Some(application) => application.flow(&mut client)?,
+            latencies.push(match visit {
+                Some(Visit::Gate) => client.pass_gate()?,
+                Some(Visit::Application(application)) => application.flow(&mut client)?,
                 None => client.sign_in(&mut users[rand::random_range(..users.len())])?,
             });
         }
@@ -285,9 +302,8 @@ fn report(targets: &mut [Target]) -> Result<()> {
     );
     println!("{}|", "|---".repeat(12));
     for target in targets {
-        let flows = application::ALGORITHMS.map(|name| format!("OpenID Connect, {name}"));
-        let flows = flows.into_iter().take(target.applications.len());
-        let rows = ALGORITHMS.iter().map(Algorithm::to_string).chain(flows);
+        let visits = target.visits.iter().map(|(name, _)| name.clone());
+        let rows = ALGORITHMS.iter().map(Algorithm::to_string).chain(visits);
         for (algorithm, tally) in rows.zip(&mut target.tallies) {
             tally.latencies.sort_unstable();
             let count = tally.latencies.len();

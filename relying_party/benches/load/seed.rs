@@ -113,13 +113,13 @@ impl Database {
     }
 
     /// Imports the accounts into a store in memory, and copies its entries over in large commits.
-    pub fn fill<'a>(&self, users: impl Iterator<Item = &'a User>) -> Result<()> {
+    pub fn fill<'a>(&self, users: impl Iterator<Item = &'a User>, keys: u8) -> Result<()> {
         let users: Vec<&User> = users.collect();
         block_on(async {
             let store = SqlStore::open(self.url()).await?;
             for batch in users.chunks(BATCH) {
                 ensure!(
-                    store.commit(&inserts(batch).await?).await?,
+                    store.commit(&inserts(batch, keys).await?).await?,
                     "two accounts have one name"
                 );
             }
@@ -146,20 +146,23 @@ impl Drop for Database {
     }
 }
 
-async fn inserts(users: &[&User]) -> Result<Vec<Change>> {
+async fn inserts(users: &[&User], keys: u8) -> Result<Vec<Change>> {
     let staging = MemoryStore::new();
     let accounts = Accounts::open(staging.clone()).await?;
     for user in users {
-        let (id, handle) = (user.credential_id(), rand::random::<[u8; 32]>());
-        let credential = ImportedCredential::new(id, &*user.cose_key, handle);
-        accounts.import(&user.name, credential).await?;
+        let (mut id, handle) = (user.credential_id(), rand::random::<[u8; 32]>());
+        for _ in 0..keys {
+            let credential = ImportedCredential::new(id.clone(), &*user.cose_key, handle);
+            accounts.import(&user.name, credential).await?;
+            // Only the first ever signs.
+            rand::fill(&mut id[1..]);
+        }
     }
     let mut entries = staging.list("account", "", u32::MAX).await?;
     for entry in &mut entries {
         // A made-up history brings each entry to the size that it has on a site long in use.
         let mut account: Value = serde_json::from_str(&entry.value)?;
-        let credential = &mut account["credentials"][0];
-        let is_sd_mss = credential["algorithm"] == SD_MSS.cose();
+        let is_sd_mss = account["credentials"][0]["algorithm"] == SD_MSS.cose();
         let sign_in = |leaf: u32| {
             json!({
                 "at": rand::random_range(1_700_000_000..1_800_000_000),
@@ -171,7 +174,9 @@ async fn inserts(users: &[&User]) -> Result<Vec<Change>> {
                 "cloneWarning": false,
             })
         };
-        credential["recent"] = (0..10).map(sign_in).collect();
+        for key in 0..usize::from(keys) {
+            account["credentials"][key]["recent"] = (0..10).map(sign_in).collect();
+        }
         entry.value = account.to_string();
     }
     entries.extend(staging.list("owner", "", u32::MAX).await?);
