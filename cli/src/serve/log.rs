@@ -1,7 +1,9 @@
 //! The server's log, and what it says at the start.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{self, BufWriter, IsTerminal, Stderr, Write, stderr};
 use std::net::SocketAddr;
+use std::thread;
+use std::time::Duration;
 
 use clap::{CommandFactory, ValueEnum};
 use humantime::format_duration;
@@ -54,11 +56,30 @@ pub(crate) fn start_plain() -> WorkerGuard {
     })
 }
 
+/// Rests after each batch of lines. A busy server's lines then gather in the queue, where each would
+/// otherwise wake a thread and make a system call.
+struct Batches(BufWriter<Stderr>);
+
+/// A pipe keeps a write of this size whole, whoever else writes to it.
+const PIPE_BUF: usize = 4096;
+
+impl Write for Batches {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0
+            .flush()
+            .map(|()| thread::sleep(Duration::from_millis(5)))
+    }
+}
+
 /// Lines wait in a bounded queue, so a stalled reader of the log costs lines and not sign-ins.
 pub(super) fn start(flags: &Monitoring) -> WorkerGuard {
     let (queue, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(8192)
-        .finish(stderr());
+        .finish(Batches(BufWriter::with_capacity(PIPE_BUF, stderr())));
     let terminal = stderr().is_terminal();
     let lines = fmt::layer().with_writer(queue);
     let lines = match flags.log_format.unwrap_or(if terminal {
