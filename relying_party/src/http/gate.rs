@@ -10,7 +10,7 @@ use axum::http::header::{
     COOKIE, LOCATION, ORIGIN, REFRESH,
 };
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
-use axum::middleware::{from_fn, map_response};
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, options};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
@@ -94,7 +94,7 @@ impl Api {
             guarded.push(url);
         }
         if !guarded.is_empty() || domain.is_some() {
-            self.rp = self.rp.guarding()?;
+            self.rp = Arc::unwrap_or_clone(self.rp).guarding()?.into();
             self.warn_if_open();
         }
         self.guarded = Arc::new(Guarded {
@@ -116,7 +116,8 @@ impl Api {
             any(
                 async move |State(api): State<Api>, Path(mut demand): Path<Demand>, request| {
                     demand.paths = demand.paths.or(everywhere.then(|| "/".into()));
-                    api.answer_proxy(request, demand).await
+                    let answer = guard::in_time(api.answer_proxy(request, demand)).await;
+                    guard::no_store(answer.into_response()).await
                 },
             )
         };
@@ -132,9 +133,10 @@ impl Api {
                 );
         }
         router
-            .route("/api/auth/preflight", options(preflight))
-            .route_layer(from_fn(guard::deadline))
-            .route_layer(map_response(guard::no_store))
+            .route(
+                "/api/auth/preflight",
+                options(preflight).route_layer(map_response(guard::no_store)),
+            )
             .method_not_allowed_fallback(async || Refusal::method_not_allowed())
             .with_state(self.clone())
     }

@@ -8,7 +8,7 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::CACHE_CONTROL;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use tokio::time::timeout;
 
 use super::limit::Throttle;
@@ -70,26 +70,31 @@ pub(super) async fn no_store(mut response: Response) -> Response {
     response
 }
 
-pub(super) async fn admit(
-    State(api): State<Api>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
-    // The origin comes first, so that another site cannot spend its visitors' allowance, even with an image.
-    api.site.check_origin(request.headers())?;
-    let client = api.client(&request);
-    api.charge(client)?;
-    let response = next.run(body::buffer(request).await?).await;
-    if response.status() == StatusCode::CONFLICT {
-        // A retry is a new ceremony, and costs what starting one does.
+/// The whole guard of the JSON routes. It is one layer, as each layer copies those inside it for every request.
+pub(super) async fn admit(State(api): State<Api>, request: Request, next: Next) -> Response {
+    let outcome: Result<_, Refusal> = async {
+        // The origin comes first, so that another site cannot spend its visitors' allowance, even with an image.
+        api.site.check_origin(request.headers())?;
+        let client = api.client(&request);
         api.charge(client)?;
+        let response = deadline(body::buffer(request).await?, next).await?;
+        if response.status() == StatusCode::CONFLICT {
+            // A retry is a new ceremony, and costs what starting one does.
+            api.charge(client)?;
+        }
+        Ok(response)
     }
-    Ok(response)
+    .await;
+    no_store(outcome.into_response()).await
+}
+
+pub(crate) async fn deadline(request: Request, next: Next) -> Result<Response, Refusal> {
+    in_time(next.run(request)).await
 }
 
 /// Gives up on a store that neither answers nor fails. Each change is one commit, so it happens whole or not at all.
-pub(crate) async fn deadline(request: Request, next: Next) -> Result<Response, Refusal> {
-    timeout(DEADLINE, next.run(request)).await.map_err(|_| {
+pub(super) async fn in_time<T>(work: impl Future<Output = T>) -> Result<T, Refusal> {
+    timeout(DEADLINE, work).await.map_err(|_| {
         tracing::error!(seconds = DEADLINE.as_secs(), "the store did not answer");
         Refusal::new(
             StatusCode::SERVICE_UNAVAILABLE,

@@ -3,8 +3,8 @@
 use axum::Router;
 use axum::extract::Request;
 use axum::http::HeaderMap;
-use axum::middleware::{from_fn, map_request, map_response};
-use axum::response::IntoResponseParts;
+use axum::middleware::from_fn;
+use axum::response::{IntoResponse, IntoResponseParts};
 
 use super::{Api, Refusal, body, guard, routes};
 
@@ -12,10 +12,10 @@ use super::{Api, Refusal, body, guard, routes};
 impl Api {
     /// Gives `routes` our limits on a request's body and time, and keeps their answers out of caches.
     pub fn bound<S: Clone + Send + Sync + 'static>(routes: Router<S>) -> Router<S> {
-        routes
-            .route_layer(from_fn(guard::deadline))
-            .route_layer(map_request(body::buffer))
-            .route_layer(map_response(guard::no_store))
+        routes.route_layer(from_fn(async |request, next| {
+            let outcome = async { guard::deadline(body::buffer(request).await?, next).await };
+            guard::no_store(outcome.await.into_response()).await
+        }))
     }
 
     /// A call that counts `request` towards the rate limit, for a handler that decides later.

@@ -38,7 +38,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::{FromRef, FromRequestParts, OptionalFromRequestParts};
 use axum::http::request::Parts;
-use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use axum::middleware::from_fn_with_state;
 use axum::routing::{get, patch, post};
 pub use ipnet::IpNet;
 use tokio::time::{sleep, timeout};
@@ -63,7 +63,7 @@ use crate::{Error, RelyingParty, Session};
 /// forged cross-site request.
 #[derive(Clone)]
 pub struct Api {
-    rp: RelyingParty,
+    rp: Arc<RelyingParty>,
     site: Arc<Site>,
     guarded: Arc<Guarded>,
     limit: Option<Arc<RateLimit>>,
@@ -78,7 +78,7 @@ impl Api {
     pub fn new(rp: RelyingParty) -> Self {
         let site = Arc::new(Site::new(rp.config()));
         Self {
-            rp,
+            rp: rp.into(),
             site,
             guarded: Arc::default(),
             limit: None,
@@ -126,9 +126,7 @@ impl Api {
                 "/api/keys/{id}",
                 patch(routes::rename_key).delete(routes::remove_key),
             )
-            .route_layer(from_fn(guard::deadline))
             .route_layer(from_fn_with_state(self.clone(), guard::admit))
-            .route_layer(map_response(guard::no_store))
             .route("/pqsk.js", get(routes::browser_module))
             .method_not_allowed_fallback(async || Refusal::method_not_allowed())
             .with_state(self.clone())

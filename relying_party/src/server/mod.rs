@@ -9,9 +9,10 @@ mod slots;
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::middleware::{from_fn_with_state, map_response_with_state};
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -121,9 +122,34 @@ fn app(api: &Api, more: Router<Api>, logo: Option<Logo>, metrics: Arc<Metrics>) 
         .merge(api.admin_router())
         .merge(more)
         .fallback(not_found)
-        .layer(map_response_with_state(api.clone(), page::secure))
-        .layer(from_fn_with_state((api.clone(), metrics), observe::record))
+        .layer(from_fn_with_state(
+            Arc::new(Outermost {
+                api: api.clone(),
+                headers: page::protective_headers(api.relying_party().config()),
+                metrics,
+            }),
+            Outermost::answer,
+        ))
         .with_state(api.clone())
+}
+
+/// What surrounds every route.
+struct Outermost {
+    api: Api,
+    headers: HeaderMap,
+    metrics: Arc<Metrics>,
+}
+
+impl Outermost {
+    async fn answer(State(this): State<Arc<Self>>, request: Request, next: Next) -> Response {
+        let mut response = observe::record(&this.api, &this.metrics, request, next).await;
+        let headers = response.headers_mut();
+        headers.reserve(this.headers.len());
+        for (name, value) in &this.headers {
+            headers.entry(name).or_insert_with(|| value.clone());
+        }
+        response
+    }
 }
 
 /// Where a browser asks whether an origin under another domain may use the RP ID.

@@ -106,11 +106,7 @@ impl Metrics {
     }
 }
 
-pub(super) async fn record(
-    State((api, metrics)): State<(Api, Arc<Metrics>)>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub(super) async fn record(api: &Api, metrics: &Metrics, request: Request, next: Next) -> Response {
     const METHODS: [Method; 5] = [
         Method::GET,
         Method::HEAD,

@@ -13,6 +13,7 @@ use axum::{Json, Router};
 use serde_json::json;
 
 use super::Logo;
+use crate::Config;
 use crate::http::{Api, deadline, end_session};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -170,10 +171,10 @@ async fn prefer_localhost(State(api): State<Api>, request: Request, next: Next) 
     }
 }
 
-pub(super) async fn secure(State(api): State<Api>, mut response: Response) -> Response {
-    let headers = response.headers_mut();
-    headers.extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    let config = api.relying_party().config();
+/// What every answer carries, unless it has a header of that name already.
+pub(super) fn protective_headers(config: &Config) -> HeaderMap {
+    let mut headers =
+        HeaderMap::from_iter(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
     let parents = config.top_origins.iter();
     let mut parents = Vec::from_iter(parents.map(|url| url.as_str().trim_end_matches('/')));
     if parents.is_empty() {
@@ -182,12 +183,12 @@ pub(super) async fn secure(State(api): State<Api>, mut response: Response) -> Re
     }
     let policy = format!("{POLICY}; frame-ancestors {}", parents.join(" "));
     let policy = HeaderValue::try_from(policy).expect("a URL is written in printable ASCII");
-    headers.entry(CONTENT_SECURITY_POLICY).or_insert(policy);
+    headers.insert(CONTENT_SECURITY_POLICY, policy);
     if config.origins.iter().all(|url| url.scheme() != "http") {
         headers.insert(
             STRICT_TRANSPORT_SECURITY,
             HeaderValue::from_static("max-age=31536000"),
         );
     }
-    response
+    headers
 }
