@@ -33,6 +33,7 @@ impl<T: Document> Document for Option<T> {
 }
 
 /// A document as it was read, with what is needed to write it back.
+#[derive(Clone)]
 pub struct Stored<T> {
     pub key: String,
     pub(crate) expires: Option<i64>,
@@ -89,9 +90,9 @@ impl Database {
         Ok(self.store.boxed_get(T::KIND, key).await?.map(Stored::parse))
     }
 
-    /// The [version](Stored::version) of the entry under `key`, which is left unread.
-    pub(crate) async fn version<T: Document>(&self, key: &str) -> Result<Option<i64>> {
-        Ok(self.store.boxed_version(T::KIND, key).await?)
+    /// As [`Store::unchanged`].
+    pub(crate) async fn unchanged(&self, marks: &[(&str, &str, i64)]) -> Result<bool> {
+        Ok(self.store.boxed_unchanged(marks).await?)
     }
 
     /// The first `limit` documents after the key `after`. It logs and passes over damaged ones.
@@ -355,7 +356,7 @@ trait DynStore: Send + Sync {
     fn boxed_get_many<'a>(&'a self, places: &'a [(&str, &str)]) -> Reply<'a, Vec<Entry>>;
     fn boxed_list<'a>(&'a self, kind: &'a str, after: &'a str, limit: u32)
     -> Reply<'a, Vec<Entry>>;
-    fn boxed_version<'a>(&'a self, kind: &'a str, key: &'a str) -> Reply<'a, Option<i64>>;
+    fn boxed_unchanged<'a>(&'a self, marks: &'a [(&str, &str, i64)]) -> Reply<'a, bool>;
     fn boxed_commit<'a>(&'a self, changes: &'a [Change]) -> Reply<'a, bool>;
     fn boxed_sweep<'a>(&'a self, kind: &'a str, now: i64, keep: Option<u32>) -> Reply<'a, u64>;
 }
@@ -378,8 +379,8 @@ impl<S: Store> DynStore for S {
         Box::pin(self.list(kind, after, limit))
     }
 
-    fn boxed_version<'a>(&'a self, kind: &'a str, key: &'a str) -> Reply<'a, Option<i64>> {
-        Box::pin(self.version(kind, key))
+    fn boxed_unchanged<'a>(&'a self, marks: &'a [(&str, &str, i64)]) -> Reply<'a, bool> {
+        Box::pin(self.unchanged(marks))
     }
 
     fn boxed_commit<'a>(&'a self, changes: &'a [Change]) -> Reply<'a, bool> {

@@ -25,11 +25,11 @@ pub(crate) struct Sessions {
     known: Arc<Mutex<HashMap<String, Arc<Known>>>>,
 }
 
-/// A look-up that holds while the session's entry and the account's version stay the same. Asking
-/// for those costs no more with twenty keys than with one, and misses no change by any replica.
+/// A look-up that holds until the session expires, or its entry or the account's is written. Asking
+/// the store that costs no more with twenty keys than with one, and misses no change by any replica.
 struct Known {
     session: Session,
-    stored: StoredSession,
+    stored: Stored<StoredSession>,
     account: String,
     account_version: i64,
 }
@@ -73,7 +73,7 @@ pub struct Session {
 }
 
 /// A session in the store, under the digest of its token.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StoredSession {
     account: String,
     credential_id: String,
@@ -187,14 +187,15 @@ impl Sessions {
     }
 
     async fn look_up(&self, digest: &str) -> Result<Arc<Known>> {
-        let (db, last) = (&self.accounts.db, self.known().get(digest).cloned());
-        if let Some(last) = last
-            && let Some(entry) = db.find::<StoredSession>(digest).await?
-            && entry.is_live()
-            && entry.as_ref() == Some(&last.stored)
-            && db.version::<Account>(&last.account).await? == Some(last.account_version)
-        {
-            return Ok(last);
+        let last = self.known().get(digest).cloned();
+        if let Some(last) = last.filter(|last| last.stored.is_live()) {
+            let marks = [
+                (StoredSession::KIND, digest, last.stored.version()),
+                (Account::KIND, &last.account, last.account_version),
+            ];
+            if self.accounts.db.unchanged(&marks).await? {
+                return Ok(last);
+            }
         }
         let (session, account) = self.live(digest).await?;
         let found = Arc::new(Known {
@@ -260,6 +261,10 @@ impl Sessions {
 
     /// Like [`get`](Self::get), but a displaced session counts while its last successor is live.
     pub(crate) async fn behind(&self, digest: &str) -> Result<Session> {
+        match self.get(digest).await {
+            Err(Error::NotSignedIn) => {}
+            outcome => return outcome,
+        }
         let (session, account) = self.sound(digest).await?;
         let mut next = session.successor.clone();
         for _ in 0..=MAX_SUCCESSORS {

@@ -268,8 +268,12 @@ impl<S: Store> Scratch<'_, S> {
     }
 
     async fn holds(&self, entry: &Entry) -> Result<bool, StoreError> {
-        let version = self.store.version(&self.kind, &entry.key).await?;
-        Ok(version == Some(entry.version) && self.get(&entry.key).await?.as_ref() == Some(entry))
+        let mark = (&*self.kind, &*entry.key, entry.version);
+        let (stale, missing) = ((mark.0, mark.1, !mark.2), (mark.0, "never made", mark.2));
+        Ok(self.get(&entry.key).await?.as_ref() == Some(entry)
+            && self.store.unchanged(&[mark, mark]).await?
+            && !self.store.unchanged(&[mark, stale]).await?
+            && !self.store.unchanged(&[missing, mark]).await?)
     }
 
     async fn all(&self) -> Result<Vec<Entry>, StoreError> {

@@ -44,14 +44,20 @@ pub trait Store: Send + Sync + 'static {
         }
     }
 
-    /// The version of the entry that [`get`](Self::get) would give. A store can override this to
-    /// leave the value unread, as each look-up of a session asks for an account's.
-    fn version(
+    /// Whether there is an entry with each kind, key and version. Most look-ups of a session ask
+    /// only this, so a store can override it to leave the values unread.
+    fn unchanged(
         &self,
-        kind: &str,
-        key: &str,
-    ) -> impl Future<Output = Result<Option<i64>, StoreError>> + Send {
-        async move { Ok(self.get(kind, key).await?.map(|entry| entry.version)) }
+        marks: &[(&str, &str, i64)],
+    ) -> impl Future<Output = Result<bool, StoreError>> + Send {
+        async move {
+            for &(kind, key, version) in marks {
+                if self.get(kind, key).await?.map(|entry| entry.version) != Some(version) {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        }
     }
 
     /// The first `limit` entries of a kind whose keys come after `after`, in the order of the
@@ -175,8 +181,8 @@ impl<S: Store> Store for Arc<S> {
         S::get_many(self, places).await
     }
 
-    async fn version(&self, kind: &str, key: &str) -> Result<Option<i64>, StoreError> {
-        S::version(self, kind, key).await
+    async fn unchanged(&self, marks: &[(&str, &str, i64)]) -> Result<bool, StoreError> {
+        S::unchanged(self, marks).await
     }
 
     async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {

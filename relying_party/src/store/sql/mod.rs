@@ -30,7 +30,6 @@ const SWEEP_BATCH: i64 = 1000;
 // SQLite numbers a query's parameters in the order in which they first appear, so each does so here.
 const VERSION: &str = "SELECT version FROM pqsk_schema";
 const SELECT: &str = "SELECT kind, key, version, expires, value FROM pqsk_entries";
-const VERSION_OF: &str = "SELECT version FROM pqsk_entries WHERE kind = $1 AND key = $2";
 const LIST: &str = "SELECT kind, key, version, expires, value FROM pqsk_entries
     WHERE kind = $1 AND key > $2 ORDER BY key LIMIT $3";
 // One batch of the rows that a sweep deletes. Each driver has its own way to delete just those.
@@ -160,8 +159,8 @@ impl Store for SqlStore {
         with_driver!(self, db => in_time(db.get_many(places)).await)
     }
 
-    async fn version(&self, kind: &str, key: &str) -> Fallible<Option<i64>> {
-        with_driver!(self, db => in_time(db.version(kind, key)).await)
+    async fn unchanged(&self, marks: &[(&str, &str, i64)]) -> Fallible<bool> {
+        with_driver!(self, db => in_time(db.unchanged(marks)).await)
     }
 
     async fn list(&self, kind: &str, after: &str, limit: u32) -> Fallible<Vec<Entry>> {

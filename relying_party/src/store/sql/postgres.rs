@@ -87,11 +87,16 @@ impl Postgres {
         Ok(entries)
     }
 
-    pub(super) async fn version(&self, kind: &str, key: &str) -> Fallible<Option<i64>> {
-        let get = sqlx::query_scalar(super::VERSION_OF).bind(kind).bind(key);
+    pub(super) async fn unchanged(&self, marks: &[(&str, &str, i64)]) -> Fallible<bool> {
+        let mut sql = QueryBuilder::new("SELECT true");
+        for (kind, key, version) in marks {
+            sql.push(" AND EXISTS (SELECT FROM pqsk_entries WHERE kind = ");
+            sql.push_bind(kind).push(" AND key = ").push_bind(key);
+            sql.push(" AND version = ").push_bind(version).push(")");
+        }
         let mut lease = self.0.lease().await?;
-        let version = get.fetch_optional(&mut *lease).await;
-        lease.end(version)
+        let answer = sql.build_query_scalar().fetch_one(&mut *lease).await;
+        lease.end(answer)
     }
 
     pub(super) async fn list(&self, kind: &str, after: &str, limit: u32) -> Fallible<Vec<Entry>> {

@@ -1,7 +1,8 @@
 //! Commits in groups: those that arrive while one transaction is being synced share the next.
 //!
-//! Each member has a savepoint, so one that fails changes nothing and holds up no other. Nobody
-//! hears an outcome before the whole group is durable: a conflict may be with a member before it.
+//! If a member fails, the group starts again with a savepoint for each, so that it changes nothing
+//! and holds up no other. Nobody hears an outcome before the whole group is durable: a conflict may
+//! be with a member before it.
 
 use std::sync::{Weak, mpsc};
 use std::{io, iter, thread};
@@ -43,6 +44,17 @@ pub(super) fn start(writer: Weak<Slot>) -> io::Result<mpsc::Sender<Member>> {
 }
 
 fn commit(connection: &mut Connection, group: &[Member]) -> rusqlite::Result<Vec<Fallible<bool>>> {
+    let tx = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // A savepoint copies each page that its member changes, and few groups need one.
+    let mut changes = group.iter().flat_map(|member| &member.changes);
+    if changes.all(|change| apply(&tx, change) == Ok(true)) {
+        return tx
+            .commit()
+            .map(|()| group.iter().map(|_| Ok(true)).collect());
+    }
+    // Dropping it rolls it back, unless an error already has.
+    drop(tx);
+
     let tx = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let run = |sql| tx.prepare_cached(sql)?.execute([]);
     let mut outcomes = Vec::new();

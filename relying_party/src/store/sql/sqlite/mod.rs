@@ -10,7 +10,7 @@ mod group;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
+use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params, params_from_iter};
 use tokio::sync::oneshot;
 
 pub(crate) use self::file::{
@@ -19,10 +19,14 @@ pub(crate) use self::file::{
 };
 use self::group::Member;
 use super::archive::{BATCH, Incoming, Outgoing};
-use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, VERSION_OF, WAIT, failed, upgrade};
+use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
 
 const GET: &str =
     "SELECT kind, key, version, expires, value FROM pqsk_entries WHERE kind = ? AND key = ?";
+const HAS: &str =
+    " AND EXISTS (SELECT 1 FROM pqsk_entries WHERE kind = ? AND key = ? AND version = ?)";
+/// How many entries one statement reads. Each statement locks and unlocks the file.
+const AT_ONCE: usize = 4;
 
 pub(crate) struct Sqlite {
     /// A database in memory has none, and its writer reads too.
@@ -58,16 +62,16 @@ impl Sqlite {
         self.read(move |connection| get(connection, &places)).await
     }
 
-    pub(super) async fn version(self: &Arc<Self>, kind: &str, key: &str) -> Fallible<Option<i64>> {
-        let at_once = |reader: &Slot| version(reader.0.try_lock().ok()?.as_ref()?, kind, key).ok();
-        match self.readers.iter().find_map(at_once) {
-            Some(version) => Ok(version),
-            None => Ok(self
-                .get_many(&[(kind, key)])
-                .await?
-                .pop()
-                .map(|entry| entry.version)),
+    pub(super) async fn unchanged(self: &Arc<Self>, marks: &[(&str, &str, i64)]) -> Fallible<bool> {
+        let at_once = |reader: &Slot| unchanged(reader.0.try_lock().ok()?.as_ref()?, marks).ok();
+        if let Some(answer) = self.readers.iter().find_map(at_once) {
+            return Ok(answer);
         }
+        let owned =
+            |&(kind, key, version): &(&str, &str, _)| (kind.to_owned(), key.to_owned(), version);
+        let marks = Vec::from_iter(marks.iter().map(owned));
+        self.read(move |connection| unchanged(connection, &marks))
+            .await
     }
 
     pub(super) async fn list(
@@ -218,17 +222,26 @@ fn get(
     connection: &Connection,
     places: &[(impl AsRef<str>, impl AsRef<str>)],
 ) -> rusqlite::Result<Vec<Entry>> {
-    let (mut get, mut entries) = (connection.prepare_cached(GET)?, Vec::new());
-    for (kind, key) in places {
-        let place = [kind.as_ref(), key.as_ref()];
-        entries.extend(get.query_row(place, entry).optional()?);
+    let mut entries = Vec::new();
+    for places in places.chunks(AT_ONCE) {
+        let mut get =
+            connection.prepare_cached(&[GET; AT_ONCE][..places.len()].join(" UNION ALL "))?;
+        let values = places
+            .iter()
+            .flat_map(|(kind, key)| [kind.as_ref(), key.as_ref()]);
+        for found in get.query_map(params_from_iter(values), entry)? {
+            entries.push(found?);
+        }
     }
     Ok(entries)
 }
 
-fn version(connection: &Connection, kind: &str, key: &str) -> rusqlite::Result<Option<i64>> {
-    let mut get = connection.prepare_cached(VERSION_OF)?;
-    get.query_row([kind, key], |row| row.get(0)).optional()
+fn unchanged<T: ToSql>(connection: &Connection, marks: &[(T, T, i64)]) -> rusqlite::Result<bool> {
+    let mut ask = connection.prepare_cached(&format!("SELECT true{}", HAS.repeat(marks.len())))?;
+    let values = marks
+        .iter()
+        .flat_map(|(kind, key, version)| [kind as &dyn ToSql, key, version]);
+    ask.query_row(params_from_iter(values), |row| row.get(0))
 }
 
 /// By `rowid`, because SQLite 3.55 scans the whole table for `(kind, key) IN`, with the write lock.
