@@ -177,7 +177,9 @@ async fn inserts(users: &[&User], keys: u8) -> Result<Vec<Change>> {
         for key in 0..usize::from(keys) {
             account["credentials"][key]["recent"] = (0..10).map(sign_in).collect();
         }
-        entry.value = account.to_string();
+        // Every release reads this spelling, so any two builds can be compared.
+        let account = account.to_string();
+        entry.value = account.replace("had_post_quantum", "post_quantum");
     }
     entries.extend(staging.list("owner", "", u32::MAX).await?);
     Ok(entries.into_iter().map(Change::Insert).collect())
