@@ -68,6 +68,8 @@ def test_a_client_closes_registration_even_on_localhost(pqsk_bin, pqsk_server, p
     for step in provider.user, lambda: late.post("/api/register/finish", body):
         with pytest.raises(ApiError, match="registration_closed"):
             step()
+    site = provider.get("/api/site").json
+    assert (site["trial"], site["openRegistration"]) == (False, False)
 
 
 @pytest.mark.parametrize("alg", ["RS256", "ES256"])

@@ -102,6 +102,20 @@ def test_authlib_with_rs256(provider, newcomer, pqsk_key, request):
         assert (claims["email"], claims["groups"]) == ("bob@example.com", ["staff"])
 
 
+def test_a_popup_keeps_its_opener(provider, newcomer):
+    home, page = f"http://app.localhost:{free_port()}/", newcomer.page
+    client = provider.client(uri=home + "callback")
+    page.context.route(home + "**", lambda route: route.fulfill(body="", content_type="text/html"))
+    page.goto(home)
+    with page.expect_popup() as opened:
+        page.evaluate("url => void open(url)", provider.server.origin + client.request())
+    popup = opened.value
+    popup.wait_for_url(re.compile("return="))
+    assert popup.evaluate("opener !== null")
+    for route in "/", "/admin?return=x":
+        assert provider.get(route).headers["cross-origin-opener-policy"] == "same-origin"
+
+
 @pytest.fixture
 def guide(pqsk_bin, tmp_path):
     """Runs docs/oidc.md on free ports, and gives the enrolment link and Gitea's address."""

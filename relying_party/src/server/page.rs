@@ -6,7 +6,7 @@ use axum::http::header::{
     REFERRER_POLICY, STRICT_TRANSPORT_SECURITY, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS,
 };
 use axum::http::{HeaderMap, Uri};
-use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_response};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -64,13 +64,9 @@ const FILES: &[(&str, &str, &str)] = &[
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'";
 
-const HEADERS: [(HeaderName, &str); 4] = [
+const HEADERS: [(HeaderName, &str); 3] = [
     (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (REFERRER_POLICY, "same-origin"),
-    (
-        HeaderName::from_static("cross-origin-opener-policy"),
-        "same-origin",
-    ),
     (
         HeaderName::from_static("cross-origin-resource-policy"),
         "same-origin",
@@ -87,16 +83,26 @@ pub(super) fn router(api: &Api, logo: Option<Logo>) -> Router<Api> {
     let has_logo = logo.is_some();
     let page = files
         .route_layer(from_fn_with_state(api.clone(), prefer_localhost))
+        .route("/admin", get(admin))
+        .route_layer(map_response(part_from_opener))
         .route(
             "/api/site",
-            get(async move |State(api)| site(&api, has_logo)),
+            get(async move |State(api)| site(api, has_logo).await).route_layer(from_fn(deadline)),
         )
-        .route("/admin", get(admin))
         .route("/sign-out", get(sign_out).route_layer(from_fn(deadline)));
     match logo {
         Some(logo) => page.route("/logo", logo.route()),
         None => page,
     }
+}
+
+/// Cuts a page off from the window that opened it, unless it is on an application's way to sign a
+/// user in. That may be in a popup, which must report back.
+async fn part_from_opener(uri: Uri, response: Response) -> impl IntoResponse {
+    let mut terms = uri.query().unwrap_or_default().split('&');
+    let is_on_the_way = uri.path() == "/" && terms.any(|term| term.starts_with("return="));
+    let header = [("cross-origin-opener-policy", "same-origin")];
+    ((!is_on_the_way).then_some(header), response)
 }
 
 /// No site may frame this page, not even one that may frame the sign-in page.
@@ -128,15 +134,18 @@ async fn sign_out(State(api): State<Api>, uri: Uri, headers: HeaderMap) -> Respo
 }
 
 /// The settings that decide what the page offers, and how it words things.
-fn site(api: &Api, has_logo: bool) -> Response {
-    let config = api.relying_party().config();
+async fn site(api: Api, has_logo: bool) -> Response {
+    let (config, accounts) = (api.relying_party().config(), api.relying_party().accounts());
     let policy = &config.policy;
+    // The page must load without the store, to say that it is down.
+    let is_trial = config.is_trial() && !accounts.has_clients().await.unwrap_or_default();
+    let is_open = accounts.is_open(policy).await;
     let is_unnamed = config.is_trial() && config.rp_name == config.rp_id;
     let site = json!({
         "name": if is_unnamed { "pqsk" } else { &config.rp_name },
         "logo": has_logo,
-        "trial": config.is_trial(),
-        "openRegistration": policy.open_registration,
+        "trial": is_trial,
+        "openRegistration": is_open.unwrap_or(policy.open_registration),
         "discoverable": policy.discoverable.to_string(),
         "postQuantum": policy.post_quantum.to_string(),
         "lazyCommits": policy.lazy_commits,
