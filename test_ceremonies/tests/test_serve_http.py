@@ -34,10 +34,10 @@ def test_a_session_lasts_from_registration_to_sign_out(pqsk_user):
 def test_a_finish_ends_the_session_that_it_displaces(pqsk_user, pqsk_start_key):
     alice, server = pqsk_user, pqsk_user.server
     spare = User(pqsk_start_key(), server)
-    with refused(ERR.CREDENTIAL_EXCLUDED):
-        alice.register()
     spare.cookies = alice.cookies
     alice.register()
+    with refused(ERR.CREDENTIAL_EXCLUDED):
+        alice.register()
     for finish in alice.sign_in, spare.register:
         [old] = (f"{cookie.name}={cookie.value}" for cookie in alice.cookies)
         failed = {**alice.sign(), "ceremony": "unknown"}
