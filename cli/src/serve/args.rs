@@ -196,7 +196,7 @@ impl Args {
         );
         policy.open_registration = flags.open_registration.unwrap_or(policy.open_registration);
         policy.open_registration &= !flags.closed_registration;
-        policy.clients_close_registration = !flags.open_registration;
+        policy.clients_close_registration = flags.open_registration != Some(true);
         policy.post_quantum = flags.post_quantum;
         if let Some(rule) = flags.user_verification {
             (policy.user_verification, policy.verify_new_keys) = (rule, false);
