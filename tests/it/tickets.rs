@@ -3,7 +3,7 @@
 use pq_sig::Suite;
 use pq_sig::ticket::{self, Bundle, Scheme};
 use pqsk_ctap::testing::{Credential, Error, Registration, TestFlash, TestKey, field};
-use pqsk_ctap::{Action, Answer, Config};
+use pqsk_ctap::{Action, Answer, Config, relocate};
 use sk_cbor::Value;
 
 use crate::support::*;
@@ -252,6 +252,20 @@ fn a_reset_keeps_tickets_and_a_restored_store_has_none() {
     assert_eq!(secrets_in_flash(&key, &bundle), []);
     assert_eq!(spend(&mut key, &bundle), Ok(None));
     assert_eq!(install(&mut key, &bundle, true), Err(NO_CREDENTIALS));
+}
+
+#[test]
+fn a_moved_store_gives_up_the_tickets_of_a_copy_that_is_written_back() {
+    let (key, bundle) = provisioned(8);
+    let (saved, new) = (key.flash.image(), TestFlash::new(10));
+    assert!(relocate(key.flash, new.clone()).is_ok());
+    let mut undisturbed = key_from(9, TestFlash::from_image(&new.image()));
+    assert_eq!(spend(&mut undisturbed, &bundle), Ok(Some(8)));
+
+    let mut earlier = key_from(10, TestFlash::from_image(&saved));
+    assert_eq!(spend(&mut earlier, &bundle), Ok(Some(8)));
+    assert!(relocate(earlier.flash, new.clone()).is_ok());
+    assert_eq!(spend(&mut key_from(11, new), &bundle), Ok(None));
 }
 
 #[test]

@@ -85,8 +85,12 @@ impl<S: Storage> Flash<S> {
     }
 
     /// An earlier release may have come back with `copy`, and signed from it. So each position is
-    /// given up unless the copy's is in the same epoch, and no further on.
+    /// given up unless the copy's is in the same epoch, and no further on. The identity and the
+    /// tickets go, as they do from any restored store.
     fn disown_leaves_of(&mut self, copy: &Self) -> CtapResult<()> {
+        self.discard_slots()?;
+        #[cfg(feature = "tickets")]
+        self.discard_tickets()?;
         for entry in copy.values(|key| RECORDS.contains(&key))? {
             let (key, value) = entry?;
             if let Some(copied) = Record::decode(key, &value)
