@@ -4,7 +4,7 @@ use super::Holder;
 use super::model::{Account, Credential};
 use super::names::{self, Username};
 use crate::database::transact;
-use crate::{Accounts, Error, EventKind, Result};
+use crate::{Accounts, Algorithm, Error, EventKind, Result};
 
 /// A credential that was registered with another library, for the same RP ID.
 #[derive(Clone)]
@@ -28,6 +28,10 @@ pub struct ImportedCredential {
     pub backed_up: bool,
     /// The key's model. Zeros say that it is unknown.
     pub aaguid: [u8; 16],
+    /// Whether it has checked a PIN or a fingerprint, and so must go on doing that.
+    pub user_verified: bool,
+    /// The classical algorithm that a post-quantum key counts as, until an operator confirms it.
+    pub added_under: Option<Algorithm>,
 }
 
 impl ImportedCredential {
@@ -47,6 +51,8 @@ impl ImportedCredential {
             backup_eligible: false,
             backed_up: false,
             aaguid: [0; 16],
+            user_verified: false,
+            added_under: None,
         }
     }
 
@@ -108,7 +114,11 @@ impl ImportedCredential {
         core.backed_up = self.backed_up;
         core.set_transports(&self.transports);
         core.set_aaguid(&self.aaguid);
-        Ok(Credential::new(core, names::label(&self.label)?))
+        core.user_verified = self.user_verified;
+        Ok(Credential {
+            added_under: self.added_under.filter(|adder| !adder.is_post_quantum()),
+            ..Credential::new(core, names::label(&self.label)?)
+        })
     }
 }
 
@@ -186,5 +196,7 @@ fn export(credential: &Credential) -> Result<ImportedCredential> {
         backup_eligible: credential.backup_eligible,
         backed_up: credential.backed_up,
         aaguid: hex::FromHex::from_hex(aaguid.replace('-', "")).unwrap_or_default(),
+        user_verified: credential.user_verified,
+        added_under: credential.added_under,
     })
 }

@@ -153,6 +153,25 @@ async fn what_is_exported_signs_in_where_it_is_imported() {
 }
 
 #[tokio::test]
+async fn an_exported_key_stays_unconfirmed_and_held_to_its_pin() {
+    let (store, to) = (MemoryStore::new(), Site::new().await);
+    let from = Site::on(store.clone(), |_| {}).await;
+    let (_, alice) = from.user("alice", Algorithm::Es256).await;
+    from.add(&alice, &mut key(SD_MSS)).await.unwrap();
+    edit(&store, "account", |account| {
+        account["credentials"][0]["user_verified"] = json!(false);
+        account["credentials"][1]["user_verified"] = json!(true);
+    })
+    .await;
+    for credential in from.accounts().export("alice").await.unwrap() {
+        to.accounts().import("alice", credential).await.unwrap();
+    }
+    let arrived = to.accounts().export("alice").await.unwrap();
+    let marks = Vec::from_iter(arrived.iter().map(|k| (k.user_verified, k.added_under)));
+    assert_eq!(marks, [(false, None), (true, Some(Algorithm::Es256))]);
+}
+
+#[tokio::test]
 async fn an_id_is_never_given_to_the_next_owner_of_its_name() {
     let site = Site::new().await;
     let (_, first) = site.user("alice", SD_MSS).await;
