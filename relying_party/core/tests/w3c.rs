@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use pqsk_rp_core::{
-    Config, Credential, Error, RelyingParty, Result, SignedIn, TrustAnchor, User, Verdict,
+    Config, Credential, Error, RelyingParty, Requirement, Result, SignedIn, TrustAnchor, User,
+    Verdict,
 };
 use serde_json::{Value, json};
 
@@ -122,6 +123,8 @@ fn party(file: &Value, trusting: bool) -> RelyingParty {
     let mut config = Config::new(file["origin"].as_str()).unwrap();
     config.top_origins = vec![file["top_origin"].as_str().unwrap().into()];
     let root = TrustAnchor::from_der(&bytes(&file["root"]["attestation_ca_cert"])).unwrap();
+    // Some vectors register with verification and sign in without it.
+    config.policy.user_verification = Requirement::Discouraged;
     config.policy.trust_anchors.extend(trusting.then_some(root));
     RelyingParty::new(config).unwrap()
 }
@@ -162,7 +165,7 @@ fn sign_in(rp: &RelyingParty, credential: &Credential, half: &Value) -> Result<S
         .verify(credential, rand::fill)?
     {
         Verdict::Valid(change) => change.commit(|_, _| Ok(true)),
-        Verdict::Retry(_) => panic!("only sd-MSS has a retry"),
+        Verdict::Retry(_) => panic!("no vector needs a retry"),
     }
 }
 
