@@ -293,6 +293,9 @@ def test_where_a_browser_may_go_after_signing_out(provider, app):
     own = provider.client("--post-logout-redirect-uri", goodbye)
     for uri in CALLBACK, "https://app.example/", "https://app.example", goodbye:
         assert (is_followed(app, uri), is_followed(own, uri)) == (uri != goodbye, uri == goodbye)
+    native = provider.client("--public", uri="http://127.0.0.1/cb")
+    assert is_followed(native, "http://127.0.0.1/cb")
+    assert not is_followed(native, "http://127.0.0.1:5123/cb")
 
 
 def test_a_cached_jwks_outlives_a_rotation(provider, alice):

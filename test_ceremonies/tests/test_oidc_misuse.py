@@ -116,6 +116,10 @@ def test_4_3_no_token_is_in_an_address_a_cache_or_the_log(provider, app, alice):
     assert provider.get(f"/oidc/userinfo?access_token={token}").status == 401
     form = f"access_token={token}"
     assert call(app.server.address, "POST", "/oidc/userinfo", form, content_type=FORM).status == 200
+    both = {"content_type": FORM, "authorization": f"Bearer {token}"}
+    twice = call(app.server.address, "POST", "/oidc/userinfo", form, **both)
+    assert error(twice) == (400, "invalid_request")
+    assert twice.headers["www-authenticate"] == 'Bearer error="invalid_request"'
     logged(provider.server, route="/oidc/userinfo", method="POST")
     assert not any(text in provider.server.output for text in (code, token, app.secret))
 

@@ -44,7 +44,7 @@ pub(crate) fn email(typed: &str) -> Result<Option<String>> {
     let malformed = |fault| Error::malformed("e-mail address", format_args!("it {fault}"));
     let address = tidy(typed).map_err(malformed)?;
     let is_part = |part: &str| {
-        !part.is_empty() && !part.contains([' ', '@', '<', '>', '(', ')', ',', ';', ':', '"', '\\'])
+        !part.split('.').any(str::is_empty) && !part.contains(|c| r#" @<>()[],;:"\"#.contains(c))
     };
     match address.split_once('@') {
         Some((user, domain)) if is_part(user) && is_part(domain) => {

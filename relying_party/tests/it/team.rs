@@ -76,6 +76,8 @@ async fn details_are_tidied_reach_open_sessions_and_name_their_actor() {
         json!({"email": "Alice <a@example.com>"}),
         json!({"email": "a@b.example,c@d.example"}),
         json!({"email": "alice"}),
+        json!({"email": "a..b@example.com"}),
+        json!({"email": "[a@example.com]"}),
         json!({"email": "b@example.com", "groups": ["dev,admins"]}),
         json!({"groups": Vec::from_iter((0..300).map(|n| format!("group{n}")))}),
     ] {

@@ -88,10 +88,9 @@ impl Provider {
         let id = if hint.is_some() { claim("aud") } else { named };
         let client = self.clients.get(id.unwrap_or_default()).await?;
         let asked = params.get("post_logout_redirect_uri");
-        let mut back = client.zip(asked).and_then(|(client, uri)| {
-            let client = &client.client;
-            address::find(&client.after_logout(), uri, client.settings.public)
-        });
+        // RP-Initiated Logout, section 3, lets no port vary.
+        let mut back = (client.zip(asked))
+            .and_then(|(client, uri)| address::find(&client.client.after_logout(), uri, false));
         if asked.is_some() && back.is_none() {
             tracing::info!(
                 "a post_logout_redirect_uri is not registered for its client, or the client is not named"

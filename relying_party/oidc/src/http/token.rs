@@ -64,7 +64,11 @@ pub(super) async fn userinfo(
         &header,
         form.as_ref().and_then(|form| form.get("access_token")),
     ) {
-        (Some(_), Some(_)) => return Err(Fault::request("Send the access token in one way only.")),
+        (Some(_), Some(_)) => {
+            let challenge = [(WWW_AUTHENTICATE, r#"Bearer error="invalid_request""#)];
+            let fault = Fault::request("Send the access token in one way only.");
+            return Ok((challenge, fault).into_response());
+        }
         (Some(token), None) => token,
         (None, Some(token)) => token,
         (None, None) => {
