@@ -115,10 +115,9 @@ impl ImportedCredential {
         core.set_transports(&self.transports);
         core.set_aaguid(&self.aaguid);
         core.user_verified = self.user_verified;
-        Ok(Credential {
-            added_under: self.added_under.filter(|adder| !adder.is_post_quantum()),
-            ..Credential::new(core, names::label(&self.label)?)
-        })
+        let mut credential = Credential::new(core, names::label(&self.label)?);
+        credential.added_under = self.added_under.filter(|adder| !adder.is_post_quantum());
+        Ok(credential)
     }
 }
 

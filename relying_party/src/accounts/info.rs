@@ -158,6 +158,7 @@ impl CredentialInfo {
                 has_backup: params.has_backup(),
             }
         });
+        let recent: Vec<SignIn> = credential.recent().collect::<Result<_>>()?;
         Ok(Self {
             id: credential.id(),
             label: credential.label.clone(),
@@ -175,10 +176,10 @@ impl CredentialInfo {
             large_blob: credential.large_blob,
             transports: credential.transports.clone(),
             created_at: credential.created_at,
-            last_used_at: credential.recent.first().map(|sign_in| sign_in.at),
+            last_used_at: recent.first().map(|sign_in| sign_in.at),
             sign_ins: credential.sign_ins,
             health,
-            recent: credential.recent.clone(),
+            recent,
         })
     }
 }

@@ -7,6 +7,7 @@ use std::ops::{Deref, Not};
 
 use pqsk_rp_core::{Algorithm, Credential as CoreCredential, Error as CoreError, Evidence};
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::users::FormerName;
 use crate::database::Document;
@@ -77,8 +78,9 @@ pub(crate) struct Credential {
     pub(crate) session_stamp: String,
     pub(crate) created_at: u64,
     pub(crate) sign_ins: u64,
-    /// Newest first.
-    pub(crate) recent: Vec<SignIn>,
+    /// Each a [`SignIn`], newest first. They are most of an account's JSON, so they are parsed only
+    /// when asked for.
+    recent: Vec<Box<RawValue>>,
     /// When a sign-in first failed with the claim that the key is locked out. Nothing signs that
     /// claim, so it may choose a warning's words and must decide nothing. A valid signature clears it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -215,14 +217,23 @@ impl Credential {
     /// Spares a key whose last sign-in was accepted though its counter did not rise, under another
     /// policy or an earlier release. Holding it to that counter would lock it out.
     pub(crate) fn spare_fallen_counter(&mut self) {
-        self.core.trusts_counter &= !self.recent.first().is_some_and(|last| last.clone_warning);
+        let last = self.recent().next().and_then(Result::ok);
+        self.core.trusts_counter &= !last.is_some_and(|last| last.clone_warning);
+    }
+
+    /// Its last sign-ins, newest first.
+    pub(crate) fn recent(&self) -> impl Iterator<Item = Result<SignIn>> {
+        let damaged = |_| CoreError::DamagedCredential.into();
+        (self.recent.iter()).map(move |json| serde_json::from_str(json.get()).map_err(damaged))
     }
 
     pub(crate) fn remember(&mut self, evidence: Evidence) {
         let at = now().as_secs();
         self.sign_ins += 1;
         self.recent.truncate(MAX_RECENT - 1);
-        self.recent.insert(0, SignIn { at, evidence });
+        let json = to_raw_value(&SignIn { at, evidence });
+        self.recent
+            .insert(0, json.expect("it holds nothing that JSON cannot"));
     }
 }
 
