@@ -90,6 +90,7 @@ impl ImportedCredential {
             counter: credential.counter,
             backup_eligible: credential.backup_eligible,
             backed_up: credential.backup_state,
+            user_verified: credential.user_verified,
             transports: credential
                 .transports
                 .iter()
@@ -185,11 +186,16 @@ fn export(credential: &Credential) -> Result<ImportedCredential> {
     // A damaged record is refused here, and not by whoever imports it.
     credential.record()?;
     let aaguid = credential.aaguid.as_deref().unwrap_or_default();
+    // The importer would hold a key to a counter that it has already fallen from.
+    let counter = match credential.last_warned() {
+        true => 0,
+        false => credential.counter,
+    };
     Ok(ImportedCredential {
         id: credential.id.clone(),
         cose_key: credential.cose_key(),
         user_handle: credential.user_handle.clone().unwrap_or_default(),
-        counter: credential.counter,
+        counter,
         transports: credential.transports.clone(),
         label: credential.label.clone(),
         backup_eligible: credential.backup_eligible,

@@ -217,14 +217,18 @@ impl Credential {
     /// Spares a key whose last sign-in was accepted though its counter did not rise, under another
     /// policy or an earlier release. Holding it to that counter would lock it out.
     pub(crate) fn spare_fallen_counter(&mut self) {
-        let last = self.recent().next().and_then(Result::ok);
-        self.core.trusts_counter &= !last.is_some_and(|last| last.clone_warning);
+        self.core.trusts_counter &= !self.last_warned();
     }
 
-    /// Its last sign-ins, newest first.
-    pub(crate) fn recent(&self) -> impl Iterator<Item = Result<SignIn>> {
-        let damaged = |_| CoreError::DamagedCredential.into();
-        (self.recent.iter()).map(move |json| serde_json::from_str(json.get()).map_err(damaged))
+    /// Whether its last sign-in showed a sign of cloning.
+    pub(crate) fn last_warned(&self) -> bool {
+        self.recent().next().is_some_and(|last| last.clone_warning)
+    }
+
+    /// Its last sign-ins, newest first. A damaged one is left out, so that the account can still be
+    /// listed and disabled.
+    pub(crate) fn recent(&self) -> impl Iterator<Item = SignIn> {
+        (self.recent.iter()).filter_map(|json| serde_json::from_str(json.get()).ok())
     }
 
     pub(crate) fn remember(&mut self, evidence: Evidence) {

@@ -172,6 +172,26 @@ async fn an_exported_key_stays_unconfirmed_and_held_to_its_pin() {
 }
 
 #[tokio::test]
+async fn an_export_spares_a_fallen_counter_and_a_damaged_history_hides_no_account() {
+    let (store, to) = (MemoryStore::new(), Site::new().await);
+    let from = Site::on(store.clone(), |_| {}).await;
+    let (mut key, _) = from.user("alice", Algorithm::Es256).await;
+    from.login("alice", &mut key).await.unwrap();
+    edit(&store, "account", |account| {
+        let stored = &mut account["credentials"][0];
+        stored["counter"] = json!(9000);
+        stored["recent"][0]["cloneWarning"] = json!(true);
+        stored["recent"].as_array_mut().unwrap().push(json!(7));
+    })
+    .await;
+    assert_eq!(from.credential("alice").await.recent.len(), 1);
+    for credential in from.accounts().export("alice").await.unwrap() {
+        to.accounts().import("alice", credential).await.unwrap();
+    }
+    to.login("alice", &mut key).await.unwrap();
+}
+
+#[tokio::test]
 async fn an_id_is_never_given_to_the_next_owner_of_its_name() {
     let site = Site::new().await;
     let (_, first) = site.user("alice", SD_MSS).await;
