@@ -20,6 +20,15 @@ pub(crate) struct Window {
 }
 
 impl Window {
+    pub(crate) fn new(layer: u8, height: u8, start: u32) -> Self {
+        Self {
+            layer,
+            tree: 0,
+            height,
+            start,
+        }
+    }
+
     pub(crate) fn leaves(self) -> Range<u32> {
         self.start..self.start + (1 << self.height)
     }
@@ -91,12 +100,7 @@ mod tests {
 
     fn windows() -> impl Iterator<Item = (Window, Vec<u8>)> {
         (0..40).chain((1 << 31) - 20..1 << 31).map(|start| {
-            let window = Window {
-                layer: 1,
-                tree: 0,
-                height: 4,
-                start,
-            };
+            let window = Window::new(1, 4, start);
             let leaves = window.leaves().flat_map(|i| u128::from(i).to_be_bytes());
             (window, leaves.collect())
         })

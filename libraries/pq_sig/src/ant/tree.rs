@@ -87,12 +87,7 @@ impl Height {
     }
 
     fn window(self) -> Window {
-        Window {
-            layer: LAYER,
-            tree: 0,
-            height: self.0,
-            start: 0,
-        }
+        Window::new(LAYER, self.0, 0)
     }
 }
 

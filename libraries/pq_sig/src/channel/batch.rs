@@ -36,12 +36,7 @@ impl BatchSize {
     }
 
     pub(super) fn window(self) -> Window {
-        Window {
-            layer: LAYER,
-            tree: 0,
-            height: self.height,
-            start: 0,
-        }
+        Window::new(LAYER, self.height, 0)
     }
 }
 

@@ -118,12 +118,7 @@ impl Tier {
     }
 
     pub(super) fn window(self, start: u32) -> Window {
-        Window {
-            layer: self.layer,
-            tree: 0,
-            height: self.height,
-            start,
-        }
+        Window::new(self.layer, self.height, start)
     }
 }
 

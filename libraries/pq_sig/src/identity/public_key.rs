@@ -63,12 +63,7 @@ impl PublicKey {
         let digest = self.digest(&hashes, reader.take(N).ok()?, index, message);
         let chains = reader.take(hashes.wots.signature_len()).ok()?;
         let path = reader.rest();
-        let window = Window {
-            layer: LAYER,
-            tree: 0,
-            height: self.height,
-            start: 0,
-        };
+        let window = Window::new(LAYER, self.height, 0);
         if !window.leaves().contains(&index) || path.len() != usize::from(self.height) * N {
             return None;
         }

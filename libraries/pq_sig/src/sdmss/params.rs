@@ -152,12 +152,7 @@ impl Params {
     }
 
     pub(super) fn deep_window(self, start: u32) -> Window {
-        Window {
-            layer: DEEP_LAYER,
-            tree: 0,
-            height: self.deep_height,
-            start,
-        }
+        Window::new(DEEP_LAYER, self.deep_height, start)
     }
 }
 

@@ -210,10 +210,5 @@ pub(super) fn address(index: u32) -> LeafAddress {
 }
 
 pub(super) fn window(height: u8, start: u32) -> Window {
-    Window {
-        layer: LAYER,
-        tree: 0,
-        height,
-        start,
-    }
+    Window::new(LAYER, height, start)
 }

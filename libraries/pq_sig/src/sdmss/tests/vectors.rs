@@ -162,12 +162,7 @@ fn nist_slh_dsa_roots_match_on_every_kernel() {
         for group in list(&vectors["groups"]) {
             let number = |name: &str| group[name].as_u64().unwrap() as u8;
             let wots = Wots::new(number("n"), number("lgW")).unwrap();
-            let window = Window {
-                layer: number("layer"),
-                tree: 0,
-                height: number("treeHeight"),
-                start: 0,
-            };
+            let window = Window::new(number("layer"), number("treeHeight"), 0);
             for test in list(&group["tests"]) {
                 let hasher = Hasher::new(&bytes(&test["pkSeed"]));
                 let mut leaves = vec![0; window.leaves().len() * wots.n()];
