@@ -68,11 +68,11 @@ impl Bundle {
         reader.require_len(reader.offset() + TICKETS_PER_KEY as usize * len)?;
         let mut key = None;
         for (place, bytes) in (0..).zip(reader.rest().chunks_exact(len)) {
-            let Ticket {
+            let Unspent {
                 number,
                 secret,
                 rest,
-            } = Ticket::open(&issuer, bytes)?;
+            } = Unspent::open(&issuer, bytes)?;
             let first = *key.get_or_insert(number / TICKETS_PER_KEY) * TICKETS_PER_KEY;
             if number != first + place
                 || number >> issuer.height() != 0
@@ -133,23 +133,24 @@ pub(super) fn release<D: Device>(
         .lowest()
         .map_err(SignError::Device)?
         .ok_or(SignError::NoKey)?;
-    let ticket = Ticket::open(issuer, &bytes).map_err(SignError::Unreadable)?;
+    let ticket = Unspent::open(issuer, &bytes).map_err(SignError::Unreadable)?;
     ticket
         .spend(device)?
         .select(issuer, message)
         .map_err(|_| SignError::Glitch)
 }
 
-struct Ticket<'a> {
+/// A ticket that its device or its file still holds.
+struct Unspent<'a> {
     number: u32,
     secret: &'a [u8],
     rest: &'a [u8],
 }
 
 /// A ticket that is durably gone from its device.
-struct Spent<'a>(Ticket<'a>);
+struct Spent<'a>(Unspent<'a>);
 
-impl<'a> Ticket<'a> {
+impl<'a> Unspent<'a> {
     fn open(issuer: &Issuer, bytes: &'a [u8]) -> Result<Self, ParseError> {
         let mut reader = Reader::new(bytes);
         reader.require_len(ticket_len(issuer))?;
@@ -172,7 +173,7 @@ impl<'a> Ticket<'a> {
 impl Spent<'_> {
     /// `R` is derived only now, so nobody could choose `message` with the selection in view.
     fn select(self, issuer: &Issuer, message: &[u8]) -> Result<Released, Error> {
-        let Ticket {
+        let Unspent {
             number,
             secret,
             rest,
