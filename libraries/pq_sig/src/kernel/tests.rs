@@ -1,5 +1,6 @@
 //! Every kernel against the portable one, and the schedule against its bound.
 
+use std::fmt::Debug;
 use std::vec::Vec;
 
 use rand::rngs::StdRng;
@@ -29,37 +30,43 @@ fn random_chains(rng: &mut StdRng) -> Vec<Chain> {
     (0..count).map(chain).collect()
 }
 
-fn assert_matches_portable(name: &str, n: usize, advance: impl Fn(&[u32; 8], &mut [Chain])) {
+/// Compares each of `ways` with the portable kernel, which is slow and so runs once for them all.
+fn assert_match_portable<W: Debug>(
+    n: usize,
+    ways: &[W],
+    advance: impl Fn(&W, &[u32; 8], &mut [Chain]),
+) {
     let mut rng = StdRng::seed_from_u64(n as u64);
     for case in 0..150 {
-        let midstate = rng.random();
-        let mut expected = random_chains(&mut rng);
-        let mut actual = expected.clone();
+        let (midstate, chains) = (rng.random(), random_chains(&mut rng));
+        let mut expected = chains.clone();
         Kernel(Kind::Portable).advance(&midstate, n, &mut expected);
-        advance(&midstate, &mut actual);
-        for (actual, expected) in actual.iter().zip(&expected) {
-            assert_eq!(
-                (actual.step, &actual.value[..n / 4]),
-                (expected.end, &expected.value[..n / 4]),
-                "{name}, n = {n}, case {case}"
-            );
+        for way in ways {
+            let mut actual = chains.clone();
+            advance(way, &midstate, &mut actual);
+            for (actual, expected) in actual.iter().zip(&expected) {
+                assert_eq!(
+                    (actual.step, &actual.value[..n / 4]),
+                    (expected.end, &expected.value[..n / 4]),
+                    "{way:?}, n = {n}, case {case}"
+                );
+            }
         }
     }
 }
 
 #[test]
 fn every_kernel_matches_the_portable_one() {
-    for kernel in Kernel::available() {
-        for n in [16, 24, 32] {
-            assert_matches_portable(kernel.name(), n, |m, c| kernel.advance(m, n, c));
-        }
+    let others = Vec::from_iter(Kernel::available().filter(|k| *k != Kernel(Kind::Portable)));
+    for n in [16, 24, 32] {
+        assert_match_portable(n, &others, |kernel, m, c| kernel.advance(m, n, c));
     }
 }
 
 #[test]
 fn a_wide_kernel_runs_only_while_it_is_busy_and_a_narrow_one_finishes() {
-    assert_matches_portable("a relay", 16, |midstate, chains| {
-        let advance = |chains: &mut [Chain]| Kernel::current().advance(midstate, 16, chains);
+    assert_match_portable(16, &[Kernel::current()], |kernel, midstate, chains| {
+        let advance = |chains: &mut [Chain]| kernel.advance(midstate, 16, chains);
         let wide = |chains: &mut [Chain]| {
             let (total, longest) = lanes::work(chains);
             assert!(total >= 14 * longest);
