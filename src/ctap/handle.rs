@@ -17,6 +17,7 @@ use zeroize::Zeroizing;
 
 #[cfg(feature = "desktop")]
 use crate::desktop::Level;
+use crate::software::{Der, Point};
 
 /// The algorithms that OpenSK does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,12 +197,6 @@ impl<C: Crypto> EcSecretKey for SecretKey<C> {
     }
 }
 
-/// A point of P-256.
-pub(crate) struct Point {
-    pub(crate) x: [u8; 32],
-    pub(crate) y: [u8; 32],
-}
-
 impl Point {
     /// The public key of every ES256 envelope. Its `x` is SHA-256("sd-MSS v1 envelope"), so nobody
     /// knows its private key.
@@ -222,22 +217,5 @@ impl Point {
         let (mut x, mut y) = ([0; 32], [0; 32]);
         key.public_key().to_coordinates(&mut x, &mut y);
         Self { x, y }
-    }
-}
-
-impl EcPublicKey for Point {
-    type Signature = Der;
-
-    fn to_coordinates(&self, x: &mut [u8; 32], y: &mut [u8; 32]) {
-        (*x, *y) = (self.x, self.y);
-    }
-}
-
-/// An encoded ES256 signature, or nothing from a handle.
-pub(crate) struct Der(Vec<u8>);
-
-impl EcSignature for Der {
-    fn to_der(&self) -> Vec<u8> {
-        self.0.clone()
     }
 }

@@ -30,6 +30,7 @@ mod handle;
 mod host;
 mod signers;
 mod snapshots;
+mod software;
 mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -41,8 +42,8 @@ pub use commands::ProvisionError;
 #[cfg(feature = "desktop")]
 pub use desktop::verification;
 pub use opensk::api::crypto;
-pub use opensk::api::crypto::software_crypto::SoftwareCrypto;
 pub use snapshots::Snapshots;
+pub use software::SoftwareCrypto;
 pub use store::{Location, OpenError, relocate};
 pub use wasefire_store::{Storage, StorageError, StorageIndex, StorageResult};
 

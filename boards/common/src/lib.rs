@@ -1,14 +1,10 @@
 //! What the bare-metal firmware and the Tock application share.
 #![no_std]
 
-extern crate alloc;
-
-mod crypto;
 mod link;
 mod panel;
 mod random;
 
-pub use crypto::Algorithms;
 pub use link::{KEEPALIVE, Link, PATIENCE_MS};
 pub use panel::{Panel, Pins};
 pub use random::{NOISE_LEN, Random};

@@ -104,7 +104,7 @@ impl Desktop {
 
 impl Board for Desktop {
     type Flash = Flash;
-    type Crypto = crate::crypto::Algorithms;
+    type Crypto = pqsk_ctap::SoftwareCrypto;
 
     fn random(&mut self, bytes: &mut [u8]) {
         SysRng

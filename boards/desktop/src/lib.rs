@@ -16,14 +16,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-extern crate alloc;
-
 mod board;
 mod bus;
 mod control;
-// The firmwares' ES256, which signs with `pq_sig` and so is the fastest that we have here too.
-#[path = "../../common/src/crypto.rs"]
-mod crypto;
 mod error;
 mod key;
 mod polkit;

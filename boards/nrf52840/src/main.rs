@@ -101,7 +101,7 @@ struct Nrf52840 {
 
 impl Board for Nrf52840 {
     type Flash = Pages;
-    type Crypto = pqsk_board::Algorithms;
+    type Crypto = pqsk_ctap::SoftwareCrypto;
 
     fn random(&mut self, bytes: &mut [u8]) {
         self.random.fill(bytes);

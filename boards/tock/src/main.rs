@@ -78,7 +78,7 @@ impl Nrf52840 {
 
 impl Board for Nrf52840 {
     type Flash = Flash;
-    type Crypto = pqsk_board::Algorithms;
+    type Crypto = pqsk_ctap::SoftwareCrypto;
 
     fn random(&mut self, bytes: &mut [u8]) {
         self.random.fill(bytes);

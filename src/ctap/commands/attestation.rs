@@ -10,7 +10,8 @@ use zeroize::Zeroizing;
 use super::INTERNAL;
 use crate::authenticator::Authenticator;
 use crate::board::Board;
-use crate::handle::{Es256Key, Point};
+use crate::handle::Es256Key;
+use crate::software::Point;
 use crate::store::MAX_VALUE_LEN;
 
 /// Why an attestation key was not installed.
