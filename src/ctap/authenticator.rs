@@ -11,7 +11,6 @@ use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
 use crate::board::{Board, Fault, Packet};
 use crate::commands::{Boundary, Session, SignInContext, U2fPrompt};
 use crate::env::Platform;
-use crate::host::UNFRAMED;
 use crate::signers::Signers;
 use crate::snapshots::Snapshots;
 use crate::store::{Flash, OpenError};
@@ -201,14 +200,6 @@ impl<B: Board> Authenticator<B> {
             .and_then(|()| self.commit())
             .is_ok()
             && self.compaction_due
-    }
-
-    /// Answers a CTAP2 request that came without CTAPHID framing: `command ‖ CBOR` in, and
-    /// `status ‖ CBOR` out.
-    pub fn command(&mut self, request: &[u8]) -> Result<Vec<u8>, Fault> {
-        self.health()?;
-        let response = self.respond(request.to_vec(), UNFRAMED);
-        self.health().map(|()| response)
     }
 
     /// The board that this key runs on.

@@ -18,9 +18,6 @@ use crate::env::Platform;
 use crate::handle::Handle;
 use crate::waiting::Waiting;
 
-/// The channel of a command that came without CTAPHID framing. No client can be given it.
-pub(crate) const UNFRAMED: ChannelID = [0; 4];
-
 /// CTAP wants a keepalive every 100 ms, and work is interrupted only between leaves.
 const KEEPALIVE_MS: u64 = 50;
 
@@ -61,7 +58,7 @@ impl<B: Board> Host<B> {
             staged: None,
             waiting: None,
             resync: None,
-            channel: UNFRAMED,
+            channel: ChannelID::default(),
             next_keepalive_ms: 0,
             post_quantum: false,
             #[cfg(feature = "desktop")]
@@ -91,7 +88,7 @@ impl<B: Board> Host<B> {
 
     /// Called often during long work. Keeps the client waiting, and fails if it cancelled.
     pub(crate) fn keep_alive(&mut self) -> CtapResult<()> {
-        if self.channel == UNFRAMED || self.board.now_ms() < self.next_keepalive_ms {
+        if self.board.now_ms() < self.next_keepalive_ms {
             return Ok(());
         }
         self.say_processing()?;
@@ -128,7 +125,7 @@ impl<B: Board> Host<B> {
         let ProcessedPacket::InitPacket { cmd, .. } = content else {
             return Ok(());
         };
-        match (channel == self.channel && channel != UNFRAMED, cmd) {
+        match (channel == self.channel, cmd) {
             (true, CANCEL | INIT) => {
                 self.resync = (cmd == INIT).then_some(packet);
                 Err(Ctap2StatusCode::CTAP2_ERR_KEEPALIVE_CANCEL)
@@ -194,9 +191,6 @@ impl<B: Board> UserPresence for Host<B> {
 /// Carries keepalives only: packets that come in go through [`Host::listen`].
 impl<B: Board> HidConnection for Host<B> {
     fn send(&mut self, packet: &Packet, _: UsbEndpoint) -> CtapResult<()> {
-        if self.channel == UNFRAMED {
-            return Ok(());
-        }
         self.board.send(packet).map_err(|f| self.stop(f))
     }
 

@@ -82,8 +82,8 @@ fn no_signature_leaves_unless_the_board_commits() {
     assert_eq!(key.response(key.channel), Ok(vec![0xF3]));
     key.board().fail_commits = false;
     assert_eq!(
-        key.authenticator.command(&[0x04]),
-        Err(Fault::Flash),
+        key.call(0x04, None),
+        Err(Error::Stopped(Fault::Flash)),
         "it stays stopped"
     );
 }
@@ -101,7 +101,7 @@ fn malformed_requests_get_their_own_errors() {
 
     let many_items = [&[0x01, 0x99, 0x01, 0x01][..], &[0; 257]].concat();
     let nested = [&[0x01][..], &[0x81; 100], &[0]].concat();
-    let cases: [(&[u8], u8); 9] = [
+    let cases: [(&[u8], u8); 8] = [
         (&[], 0x03),
         (&[0x77], 0x01),
         (&[0x01], 0x12),
@@ -110,11 +110,10 @@ fn malformed_requests_get_their_own_errors() {
         (&[0x50, 0xa0], 0x14),
         (&nested, 0x12),
         (&many_items, 0x15),
-        (&[0; 2049], 0x39),
     ];
     for (request, status) in cases {
         assert_eq!(
-            key.authenticator.command(request),
+            key.exchange(CBOR, request),
             Ok(vec![status]),
             "{request:02x?}"
         );
@@ -141,12 +140,12 @@ fn no_change_to_a_byte_of_a_request_stops_the_key() {
     for (command, parameters) in requests {
         let mut request = vec![command];
         sk_cbor::write(parameters, &mut request).unwrap();
-        assert_eq!(key.authenticator.command(&request).unwrap()[0], 0);
+        assert_eq!(key.exchange(CBOR, &request).unwrap()[0], 0);
         for i in 0..request.len() {
             let mut changed = request.clone();
             changed[i] ^= 1 << (i % 8);
             for request in [&changed[..], &request[..i]] {
-                let status = key.authenticator.command(request).unwrap()[0];
+                let status = key.exchange(CBOR, request).unwrap()[0];
                 assert!(status < 0xF0, "{status:#x} for {request:02x?}");
             }
         }

@@ -20,7 +20,7 @@ use wasefire_store::Storage;
 use crate::authenticator::Authenticator;
 use crate::board::{Action, Board, Fault};
 use crate::env::Platform;
-use crate::host::{Host, UNFRAMED};
+use crate::host::Host;
 use crate::store::{Flash, OpenError};
 
 /// Present if the board verifies. It lies where OpenSK names a first finger, so a reset clears it.
@@ -156,7 +156,6 @@ impl<B: Board> Host<B> {
             while self.board.now_ms() < deadline {
                 match self.wait_with_timeout(&mut [0; 64], KEEPALIVE_MS)?.0 {
                     Ok(()) => return Ok(()),
-                    Err(UserPresenceError::Timeout) if self.channel == UNFRAMED => {}
                     Err(UserPresenceError::Timeout) => self.send_all(
                         CtapHid::<Platform<B>>::keepalive(self.channel, KeepaliveStatus::UpNeeded),
                     )?,
