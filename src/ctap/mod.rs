@@ -38,7 +38,6 @@ mod waiting;
 
 pub use authenticator::{Authenticator, Config};
 pub use board::{Action, Answer, Board, Event, Fault, Packet, Prompt};
-pub use commands::ProvisionError;
 #[cfg(feature = "desktop")]
 pub use desktop::verification;
 pub use opensk::api::crypto;

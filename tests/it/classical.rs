@@ -4,8 +4,8 @@ use ctap_types::ctap2::{
     client_pin, credential_management, get_assertion, get_info, make_credential,
 };
 use pq_sig::Suite;
+use pqsk_ctap::Action;
 use pqsk_ctap::testing::{Error, Registration, SignIn, TestKey, field};
-use pqsk_ctap::{Action, ProvisionError};
 use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_array, cbor_map};
 
@@ -38,10 +38,9 @@ fn es256_eddsa_and_ml_dsa_sign_in_without_writing() {
 #[test]
 fn the_batch_key_attests_every_algorithm_as_es256_even_after_a_reset() {
     let mut key = TestKey::new(2);
-    let (private, public, certificate) = batch_key();
-    key.authenticator
-        .provision(&private, &certificate, &[9; 16])
-        .unwrap();
+    allow_provisioning(&mut key);
+    let certificate = provision(&mut key).unwrap();
+    key.replug().unwrap();
     key.call(0x07, None).unwrap();
     let offers = [ES256, EDDSA, ML_DSA_44].map(|algorithm| Registration::offering(&[algorithm]));
     let suites = [
@@ -57,7 +56,7 @@ fn the_batch_key_attests_every_algorithm_as_es256_even_after_a_reset() {
             Some(cbor_array![&certificate[..]])
         );
         assert!(is_es256(
-            &public,
+            &batch_key(),
             &credential.message,
             &bytes(&statement, "sig")
         ));
@@ -68,33 +67,28 @@ fn the_batch_key_attests_every_algorithm_as_es256_even_after_a_reset() {
 #[test]
 fn provisioning_refuses_mistakes_and_happens_once() {
     let mut key = TestKey::new(3);
-    let (private, _, certificate) = batch_key();
-    let mut provision =
-        |private, certificate| key.authenticator.provision(private, certificate, &[0; 16]);
-    assert_eq!(
-        provision(&[0; 32], &certificate),
-        Err(ProvisionError::InvalidKey)
-    );
-    assert_eq!(
-        provision(&[8; 32], &certificate),
-        Err(ProvisionError::WrongCertificate)
-    );
-    assert_eq!(
-        provision(&private, &[0; 1024]),
-        Err(ProvisionError::CertificateTooLong)
-    );
+    assert_eq!(provision(&mut key), Err(NOT_ALLOWED));
+    allow_provisioning(&mut key);
+    let point = batch_key().to_encoded_point(false);
+    // No key, another key, and a certificate that is too long.
+    for (private, padding) in [(0, 0), (8, 0), (7, 1024 - point.len())] {
+        let argument = [
+            &[9; 16],
+            &[private; 32][..],
+            point.as_bytes(),
+            &vec![0; padding],
+        ]
+        .concat();
+        assert_eq!(key.vendor(None, 4, &argument), Err(INVALID_PARAMETER));
+    }
 
-    let argument = [&[9; 16], &private[..], &certificate].concat();
-    assert_eq!(key.vendor(None, 4, &argument), Err(NOT_ALLOWED));
-    key.config.provisioning = true;
-    key.replug().unwrap();
-    key.vendor(None, 4, &argument).unwrap();
+    provision(&mut key).unwrap();
     assert_eq!(key.board().last_prompt, Some((Action::Provision, None)));
     assert_eq!(
         field(&key.vendor(None, 1, &[]).unwrap(), 9),
         Some(true.into())
     );
-    assert_eq!(key.vendor(None, 4, &argument), Err(NOT_ALLOWED));
+    assert_eq!(provision(&mut key), Err(NOT_ALLOWED));
 }
 
 /// `ctap-types` is Nitrokey's and SoloKeys' CTAP codec, and shares no code with OpenSK.

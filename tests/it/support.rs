@@ -14,6 +14,7 @@ pub const ES256: i64 = -7;
 pub const EDDSA: i64 = -8;
 pub const ML_DSA_44: i64 = -48;
 
+pub const INVALID_PARAMETER: Error = Error::Status(0x02);
 pub const CREDENTIAL_EXCLUDED: Error = Error::Status(0x19);
 pub const KEY_STORE_FULL: Error = Error::Status(0x28);
 pub const CANCELLED: Error = Error::Status(0x2D);
@@ -122,15 +123,21 @@ pub fn es256_key(cose_key: &Value) -> VerifyingKey {
         .unwrap()
 }
 
-/// An attestation key, and a stand-in for its certificate: the key only looks for the point.
-pub fn batch_key() -> ([u8; 32], VerifyingKey, Vec<u8>) {
-    let private = [7; 32];
-    let public = *SigningKey::from_slice(&private).unwrap().verifying_key();
-    (
-        private,
-        public,
-        public.to_encoded_point(false).as_bytes().to_vec(),
-    )
+pub fn batch_key() -> VerifyingKey {
+    *SigningKey::from_slice(&[7; 32]).unwrap().verifying_key()
+}
+
+/// Installs [`batch_key`], and returns its stand-in for a certificate: the key only looks for the point.
+pub fn provision(key: &mut TestKey) -> Result<Vec<u8>, Error> {
+    let certificate = batch_key().to_encoded_point(false).as_bytes().to_vec();
+    key.vendor(None, 4, &[&[9; 16][..], &[7; 32], &certificate].concat())?;
+    Ok(certificate)
+}
+
+/// Plugs the key in again as one that takes a batch key.
+pub fn allow_provisioning(key: &mut TestKey) {
+    key.config.provisioning = true;
+    key.replug().unwrap();
 }
 
 /// Every leaf whose signature has left the key.

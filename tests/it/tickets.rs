@@ -9,7 +9,6 @@ use sk_cbor::Value;
 use crate::support::*;
 
 const INSTALL: u8 = 5;
-const INVALID_PARAMETER: Error = Error::Status(0x02);
 
 /// Key 1 of an issuer, which has the tickets 8 to 15.
 fn bundle(site: &str, seed: u8) -> Bundle {
@@ -85,10 +84,8 @@ fn secrets_in_flash(key: &TestKey, bundle: &Bundle) -> Vec<u32> {
 #[test]
 fn each_kind_of_credential_takes_one_ticket_and_then_the_key_attests_as_before() {
     let (mut key, bundle) = provisioned(1);
-    let (private, public, certificate) = batch_key();
-    key.authenticator
-        .provision(&private, &certificate, &[9; 16])
-        .unwrap();
+    allow_provisioning(&mut key);
+    provision(&mut key).unwrap();
     let kinds = [
         Registration::of(Suite::DEFAULT),
         Registration::of(PURE).discoverable(b"a"),
@@ -110,7 +107,7 @@ fn each_kind_of_credential_takes_one_ticket_and_then_the_key_attests_as_before()
     }
     let credential = key.register(&kinds[0]).unwrap();
     let sig = bytes(&field(&credential.response, 3).unwrap(), "sig");
-    assert!(is_es256(&public, &credential.message, &sig));
+    assert!(is_es256(&batch_key(), &credential.message, &sig));
 }
 
 #[test]

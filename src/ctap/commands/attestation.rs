@@ -1,71 +1,44 @@
 //! Which statement attests a registration, and the batch attestation key.
 
 use alloc::vec;
+use alloc::vec::Vec;
 
 use opensk::api::crypto::ec_signing::{EcSecretKey, EcSignature};
 use opensk::ctap::data_formats::{ES256_ALGORITHM, PackedAttestationStatement};
-use opensk::ctap::status_code::CtapResult;
+use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
 use zeroize::Zeroizing;
 
-use super::INTERNAL;
+use super::{INTERNAL, INVALID_PARAMETER};
 use crate::authenticator::Authenticator;
-use crate::board::Board;
+use crate::board::{Action, Board};
+use crate::cbor;
 use crate::handle::Es256Key;
 use crate::software::Point;
 use crate::store::MAX_VALUE_LEN;
 
-/// Why an attestation key was not installed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ProvisionError {
-    /// An attestation key is installed once, and a reset keeps it.
-    #[error("this key already has an attestation key")]
-    AlreadyProvisioned,
-    /// The private key is zero, or not below the order of the curve.
-    #[error("the private key is not a P-256 key")]
-    InvalidKey,
-    /// The certificate does not fit in one value of the store.
-    #[error("the certificate is longer than {MAX_VALUE_LEN} bytes")]
-    CertificateTooLong,
-    /// The certificate is for another key, or is not in DER.
-    #[error("the certificate is not a DER certificate for this private key")]
-    WrongCertificate,
-    /// The flash is worn out, or failed.
-    #[error("the attestation key could not be stored")]
-    Flash,
-}
-
 impl<B: Board> Authenticator<B> {
-    /// Installs the P-256 key and the DER certificate that attest every later registration.
-    pub fn provision(
-        &mut self,
-        private_key: &[u8; 32],
-        certificate: &[u8],
-        aaguid: &[u8; 16],
-    ) -> Result<(), ProvisionError> {
-        self.health().map_err(|_| ProvisionError::Flash)?;
-        if self
-            .env
-            .flash
-            .is_attested()
-            .map_err(|_| ProvisionError::Flash)?
-        {
-            return Err(ProvisionError::AlreadyProvisioned);
+    /// Takes `AAGUID ‖ P-256 key ‖ DER certificate`, which attest every later registration.
+    pub(super) fn provision(&mut self, argument: &[u8]) -> CtapResult<Vec<u8>> {
+        if !self.config.provisioning || self.env.flash.is_attested()? {
+            return Err(Ctap2StatusCode::CTAP2_ERR_NOT_ALLOWED);
         }
-        if certificate.len() > MAX_VALUE_LEN {
-            return Err(ProvisionError::CertificateTooLong);
-        }
-        let key = Es256Key::<B::Crypto>::import(private_key).ok_or(ProvisionError::InvalidKey)?;
+        let (aaguid, rest) = argument
+            .split_first_chunk::<16>()
+            .ok_or(INVALID_PARAMETER)?;
+        let (private_key, certificate) = rest.split_first_chunk::<32>().ok_or(INVALID_PARAMETER)?;
+        self.require_touch(Action::Provision)?;
+        let key = Es256Key::<B::Crypto>::import(private_key).ok_or(INVALID_PARAMETER)?;
         // This cannot be undone, so catch a mix-up of files: the point must be in the certificate.
         let Point { x, .. } = Point::of(&key);
-        if !certificate.windows(x.len()).any(|bytes| bytes == x) {
-            return Err(ProvisionError::WrongCertificate);
+        let is_for_key = certificate.windows(x.len()).any(|bytes| bytes == x);
+        if !is_for_key || certificate.len() > MAX_VALUE_LEN {
+            return Err(INVALID_PARAMETER);
         }
-        let saved = self
-            .env
-            .flash
-            .save_attestation(private_key, certificate, aaguid);
-        self.commit().and(saved).map_err(|_| ProvisionError::Flash)
+        let flash = &mut self.env.flash;
+        flash
+            .save_attestation(private_key, certificate, aaguid)
+            .map_err(|_| Ctap2StatusCode::CTAP2_ERR_VENDOR_HARDWARE_FAILURE)?;
+        Ok(cbor::empty_success())
     }
 
     /// A ticket's statement, or else the batch key's, or none.

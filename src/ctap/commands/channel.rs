@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 use core::mem;
 
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
-use opensk::ctap::{self, check_user_presence};
 use pq_sig::channel::{
     BatchSize, Channel, Device, Error, Hello, Offered, OneTimeKey, SequentialBatch, Slot, Step,
 };
@@ -81,9 +80,7 @@ impl<B: Board> Authenticator<B> {
             (_, true) => Action::Pair,
             _ => Action::Identify,
         };
-        self.env.host.will_ask(action, None, None);
-        let hid = ctap::Channel::MainHid(self.env.host.channel);
-        check_user_presence(&mut self.env, hid)?;
+        self.require_touch(action)?;
 
         self.session = Session::Closed;
         if hello.replaces_identity() {

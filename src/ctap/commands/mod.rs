@@ -20,9 +20,9 @@ use alloc::vec::Vec;
 use opensk::ctap::command::Command;
 use opensk::ctap::response::ResponseData;
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
+use opensk::ctap::{Channel, check_user_presence};
 use zeroize::Zeroizing;
 
-pub use self::attestation::ProvisionError;
 pub(crate) use self::boundary::Boundary;
 pub(crate) use self::channel::Session;
 #[cfg(feature = "desktop")]
@@ -49,6 +49,7 @@ const PROBE_SITES: [&str; 2] = [".dummy", "make.me.blink"];
 
 /// For what OpenSK's source rules out, such as the response of another command.
 pub(crate) const INTERNAL: Ctap2StatusCode = Ctap2StatusCode::CTAP2_ERR_VENDOR_INTERNAL_ERROR;
+const INVALID_PARAMETER: Ctap2StatusCode = Ctap2StatusCode::CTAP1_ERR_INVALID_PARAMETER;
 
 /// `command ‖ CBOR`, which may have come through the channel, and so is wiped once it is parsed.
 type Request = Zeroizing<Vec<u8>>;
@@ -106,6 +107,13 @@ impl<B: Board> Authenticator<B> {
             self.env.host.will_ask(Action::Reset, None, None);
         }
         self.process(command)
+    }
+
+    /// Asks for a touch on behalf of a command that OpenSK does not know.
+    fn require_touch(&mut self, action: Action) -> CtapResult<()> {
+        self.env.host.will_ask(action, None, None);
+        let channel = Channel::MainHid(self.env.host.channel);
+        check_user_presence(&mut self.env, channel)
     }
 
     /// Names the site in the prompt, unless the client only wants to know which key is touched.

@@ -4,13 +4,12 @@ use alloc::vec::Vec;
 
 use opensk::ctap::data_formats::{ES256_ALGORITHM, PackedAttestationStatement};
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
-use opensk::ctap::{Channel, check_user_presence};
 use pq_sig::SignError;
 use pq_sig::ticket::{self, Bundle};
 use sk_cbor::{Value, cbor_map};
 use zeroize::Zeroizing;
 
-use super::INTERNAL;
+use super::{INTERNAL, INVALID_PARAMETER};
 use crate::authenticator::Authenticator;
 use crate::board::{Action, Board, Event};
 use crate::cbor;
@@ -55,20 +54,17 @@ impl<B: Board> Authenticator<B> {
         if self.env.snapshots.are_expected() {
             return Err(Ctap2StatusCode::CTAP2_ERR_NOT_ALLOWED);
         }
-        let invalid = Ctap2StatusCode::CTAP1_ERR_INVALID_PARAMETER;
         let [replace @ (0 | 1), bundle @ ..] = argument else {
-            return Err(invalid);
+            return Err(INVALID_PARAMETER);
         };
         let bundle = Bundle::from_bytes(bundle).map_err(|error| match error {
             ticket::Error::NoBilinear | ticket::Error::UnknownScheme(_) => {
                 Ctap2StatusCode::CTAP2_ERR_UNSUPPORTED_ALGORITHM
             }
-            _ => invalid,
+            _ => INVALID_PARAMETER,
         })?;
         let plan = self.env.flash.plan(&bundle, *replace == 1)?;
-        self.env.host.will_ask(Action::InstallTickets, None, None);
-        let channel = Channel::MainHid(self.env.host.channel);
-        check_user_presence(&mut self.env, channel)?;
+        self.require_touch(Action::InstallTickets)?;
         let left = self.env.flash.install(&bundle, plan)?;
         cbor::success(cbor_map! { 1 => left }, 0)
     }

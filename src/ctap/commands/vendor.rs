@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use opensk::api::persist::{Persist, keys};
+use opensk::ctap::cbor_read;
 use opensk::ctap::command::{AuthenticatorCredentialManagementParameters, Command};
 use opensk::ctap::data_formats::{
     CredentialManagementSubCommand, CredentialManagementSubCommandParameters, PinUvAuthProtocol,
@@ -10,14 +11,13 @@ use opensk::ctap::data_formats::{
 };
 use opensk::ctap::response::ResponseData;
 use opensk::ctap::status_code::{Ctap2StatusCode, CtapResult};
-use opensk::ctap::{Channel, cbor_read, check_user_presence};
 use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map, cbor_map_options, destructure_cbor_map};
 use zeroize::Zeroizing;
 
-use super::{INTERNAL, ProvisionError, VENDOR};
+use super::{INTERNAL, INVALID_PARAMETER, VENDOR};
 use crate::authenticator::Authenticator;
-use crate::board::{Action, Board};
+use crate::board::Board;
 use crate::cbor;
 use crate::handle::{Algorithm, Handle, RecordId};
 use crate::store::{Found, RECORDS, VERSION, decode_credential};
@@ -31,8 +31,6 @@ const INSTALL_TICKETS: u8 = 5;
 
 /// Few enough that a page with the longest names fits in 2,048 bytes.
 const ENTRIES_PER_PAGE: usize = 4;
-
-const INVALID_PARAMETER: Ctap2StatusCode = Ctap2StatusCode::CTAP1_ERR_INVALID_PARAMETER;
 
 struct Request {
     subcommand: u8,
@@ -78,7 +76,7 @@ impl<B: Board> Authenticator<B> {
             DELETE => self
                 .check_pin(&request)
                 .and_then(|()| self.delete(&request.argument)),
-            PROVISION => self.provision_with_touch(&request.argument),
+            PROVISION => self.provision(&request.argument),
             #[cfg(feature = "tickets")]
             INSTALL_TICKETS => {
                 if self.env.flash.pin_hash()?.is_some() {
@@ -218,22 +216,6 @@ impl<B: Board> Authenticator<B> {
         self.env.flash.remove_record(found.key)?;
         self.signers.forget();
         Ok(cbor::empty_success())
-    }
-
-    fn provision_with_touch(&mut self, argument: &[u8]) -> CtapResult<Vec<u8>> {
-        if !self.config.provisioning || self.env.flash.is_attested()? {
-            return Err(Ctap2StatusCode::CTAP2_ERR_NOT_ALLOWED);
-        }
-        let (aaguid, rest) = argument.split_first_chunk().ok_or(INVALID_PARAMETER)?;
-        let (private_key, certificate) = rest.split_first_chunk().ok_or(INVALID_PARAMETER)?;
-        self.env.host.will_ask(Action::Provision, None, None);
-        let channel = Channel::MainHid(self.env.host.channel);
-        check_user_presence(&mut self.env, channel)?;
-        match self.provision(private_key, certificate, aaguid) {
-            Ok(()) => Ok(cbor::empty_success()),
-            Err(ProvisionError::Flash) => Err(Ctap2StatusCode::CTAP2_ERR_VENDOR_HARDWARE_FAILURE),
-            Err(_) => Err(INVALID_PARAMETER),
-        }
     }
 }
 
