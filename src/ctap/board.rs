@@ -3,7 +3,7 @@
 use core::fmt;
 
 use opensk::api::crypto::Crypto;
-use pq_sig::{Marker, Position, Suite, Tier};
+use pq_sig::{Marker, Suite};
 use wasefire_store::Storage;
 
 /// One CTAPHID report, without a report ID.
@@ -60,7 +60,7 @@ pub trait Board {
     /// Shows which key this is, because a client asked.
     fn wink(&mut self) {}
 
-    /// Hears what the key did, for a log.
+    /// Hears what the key refused, to tell its user why.
     fn observe(&mut self, _event: &Event<'_>) {}
 
     /// The flags to put in authenticator data. Only a key under a tester's control changes them.
@@ -143,21 +143,10 @@ pub enum Answer {
     Denied,
 }
 
-/// What became of a request for one-time keys. `site` comes from the client.
+/// Why a request for one-time keys came to nothing. `site` comes from the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// The credential signed.
-    Signed {
-        /// The relying party's ID.
-        site: &'a str,
-        /// The credential's suite.
-        suite: Suite,
-        /// The tier that signed.
-        tier: Tier,
-        /// The position after signing.
-        position: Position,
-    },
     /// The credential could not sign, and sent a marker in place of a signature.
     Refused {
         /// The relying party's ID.

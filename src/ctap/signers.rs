@@ -191,21 +191,12 @@ impl Signers {
             .map_err(status)?;
         self.keep(&slot, signer);
 
-        let event = match (signature.tier(), slot.last_read) {
-            (Some(tier), Some(state)) => Some(Event::Signed {
-                site,
-                suite,
-                tier,
-                position: state.position(),
-            }),
-            _ => Marker::from_signature(signature.as_bytes()).map(|marker| Event::Refused {
+        if let Some(marker) = Marker::from_signature(signature.as_bytes()) {
+            env.host.board.observe(&Event::Refused {
                 site,
                 suite,
                 marker,
-            }),
-        };
-        if let Some(event) = event {
-            env.host.board.observe(&event);
+            });
         }
         Ok(signature.into_bytes())
     }
