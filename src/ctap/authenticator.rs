@@ -54,8 +54,6 @@ pub struct Config {
     /// Offer ML-DSA-65, ML-DSA-87 and `hmac-secret-mc`.
     #[cfg(feature = "desktop")]
     pub extras: bool,
-    /// What getInfo reports as `firmwareVersion`.
-    pub firmware_version: Option<u64>,
 }
 
 impl Default for Config {
@@ -72,7 +70,6 @@ impl Default for Config {
             provisioning: false,
             #[cfg(feature = "desktop")]
             extras: false,
-            firmware_version: None,
         }
     }
 }

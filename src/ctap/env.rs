@@ -38,7 +38,6 @@ pub(crate) struct Platform<B: Board> {
     pub(crate) customization: CustomizationImpl,
     pub(crate) snapshots: Snapshots,
     pub(crate) run: Run,
-    firmware_version: Option<u64>,
     #[cfg(feature = "desktop")]
     extras: bool,
 }
@@ -62,7 +61,6 @@ impl<B: Board> Platform<B> {
             host: Host::new(board),
             flash,
             customization,
-            firmware_version: config.firmware_version,
             #[cfg(feature = "desktop")]
             extras: config.extras,
         }
@@ -251,9 +249,5 @@ impl<B: Board> Env for Platform<B> {
 
     fn boots_after_soft_reset(&self) -> bool {
         false
-    }
-
-    fn firmware_version(&self) -> Option<u64> {
-        self.firmware_version
     }
 }
