@@ -12,6 +12,7 @@ use opensk::env::Env;
 use pq_sig::Run;
 use pq_sig::channel::SequentialBatch;
 use sha2::{Digest, Sha256};
+use sk_cbor::Value;
 
 use crate::authenticator::Config;
 use crate::board::Board;
@@ -141,13 +142,25 @@ impl<B: Board> Platform<B> {
         Ok(())
     }
 
-    /// The handle behind a base ID, if it is a post-quantum credential of this key for `site`.
+    /// The credProtect policy and the private key behind a base ID, if it is this key's for `site`.
+    pub(crate) fn credential(
+        &mut self,
+        site: &str,
+        id: &[u8],
+    ) -> CtapResult<Option<(Option<CredentialProtectionPolicy>, Value)>> {
+        Ok(if id.len() == DISCOVERABLE_ID_LEN {
+            let credential = self.flash.discoverable(id)?.filter(|c| c.rp_id == site);
+            credential.map(|c| (c.cred_protect_policy, c.wrapped_private_key))
+        } else {
+            let credential = self.unwrap_credential(id, &Sha256::digest(site))?;
+            credential.map(|c| (c.cred_protect_policy, c.wrapped_private_key))
+        })
+    }
+
+    /// The handle behind a base ID, if that credential is post-quantum.
     pub(crate) fn handle(&mut self, site: &str, id: &[u8]) -> CtapResult<Option<Handle>> {
-        if id.len() != DISCOVERABLE_ID_LEN {
-            return self.wrapped_handle(&Sha256::digest(site), id);
-        }
-        let credential = self.flash.discoverable(id)?.filter(|c| c.rp_id == site);
-        Ok(credential.and_then(|c| Handle::from_private_key(c.wrapped_private_key)))
+        let credential = self.credential(site, id)?;
+        Ok(credential.and_then(|(_, key)| Handle::from_private_key(key)))
     }
 
     /// The base ID and handle of the credential that OpenSK will pick for a sign-in, if it is
@@ -168,14 +181,7 @@ impl<B: Board> Platform<B> {
             return newest.map_or(Ok(None), |c| choice(c.credential_id, c.wrapped_private_key));
         };
         for PublicKeyCredentialDescriptor { key_id: id, .. } in list {
-            let found = if id.len() == DISCOVERABLE_ID_LEN {
-                let credential = self.flash.discoverable(id)?.filter(|c| c.rp_id == site);
-                credential.map(|c| (c.cred_protect_policy, c.wrapped_private_key))
-            } else {
-                let credential = self.unwrap_credential(id, &Sha256::digest(site))?;
-                credential.map(|c| (c.cred_protect_policy, c.wrapped_private_key))
-            };
-            if let Some((policy, key)) = found
+            if let Some((policy, key)) = self.credential(site, id)?
                 && (has_uv || policy != Some(CredentialProtectionPolicy::UserVerificationRequired))
             {
                 return choice(id.clone(), key);

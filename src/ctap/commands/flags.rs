@@ -2,15 +2,13 @@
 
 use alloc::vec::Vec;
 
-use opensk::api::key_store::KeyStore;
 use opensk::api::private_key::PrivateKey;
 use opensk::ctap::status_code::CtapResult;
-use sha2::{Digest, Sha256};
 
 use super::INTERNAL;
 use crate::authenticator::Authenticator;
 use crate::board::Board;
-use crate::env::{DISCOVERABLE_ID_LEN, Platform};
+use crate::env::Platform;
 
 /// In authenticator data, the flags follow the site's hash.
 const FLAGS_OFFSET: usize = 32;
@@ -32,13 +30,7 @@ impl<B: Board> Authenticator<B> {
         id: &[u8],
         message: &[u8],
     ) -> CtapResult<Vec<u8>> {
-        let key = match id.len() {
-            DISCOVERABLE_ID_LEN => {
-                (self.env.flash.discoverable(id)?).map(|c| c.wrapped_private_key)
-            }
-            _ => (self.env.unwrap_credential(id, &Sha256::digest(site))?)
-                .map(|c| c.wrapped_private_key),
-        };
-        PrivateKey::<Platform<B>>::from_cbor(key.ok_or(INTERNAL)?)?.sign_and_encode(message)
+        let (_, key) = self.env.credential(site, id)?.ok_or(INTERNAL)?;
+        PrivateKey::<Platform<B>>::from_cbor(key)?.sign_and_encode(message)
     }
 }

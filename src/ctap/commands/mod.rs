@@ -25,8 +25,8 @@ use zeroize::Zeroizing;
 
 pub(crate) use self::boundary::Boundary;
 pub(crate) use self::channel::Session;
-#[cfg(feature = "desktop")]
-pub(crate) use self::register::ID_LEN_OFFSET;
+#[cfg(any(feature = "desktop", feature = "testing"))]
+pub(crate) use self::register::split_id;
 pub(crate) use self::sign_in::SignInContext;
 pub(crate) use self::u2f::U2fPrompt;
 use crate::authenticator::Authenticator;

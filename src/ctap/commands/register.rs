@@ -23,7 +23,7 @@ use crate::waiting::{MlDsaWork, Waiting};
 
 /// In authenticator data, the length of the credential ID follows the site's hash, the flags, the
 /// counter and the AAGUID. After the ID come the COSE key and any extension outputs.
-pub(crate) const ID_LEN_OFFSET: usize = 32 + 1 + 4 + 16;
+const ID_LEN_OFFSET: usize = 32 + 1 + 4 + 16;
 const ES256_COSE_KEY_LEN: usize = 77;
 
 /// The kind of credential that a request gets.
@@ -213,11 +213,7 @@ impl<B: Board> Authenticator<B> {
             label,
             ..
         } = approved;
-        let (head, rest) = auth_data.split_at_checked(ID_LEN_OFFSET).ok_or(INTERNAL)?;
-        let (&id_len, rest) = rest.split_first_chunk().ok_or(INTERNAL)?;
-        let (id, rest) = rest
-            .split_at_checked(u16::from_be_bytes(id_len).into())
-            .ok_or(INTERNAL)?;
+        let (id, rest) = split_id(auth_data).ok_or(INTERNAL)?;
         let extensions = rest.get(ES256_COSE_KEY_LEN..).ok_or(INTERNAL)?;
 
         if discoverable.is_some() {
@@ -247,14 +243,16 @@ impl<B: Board> Authenticator<B> {
                         .register(&mut self.env, credential, suite, discoverable, label)?;
                 if enveloped {
                     let id = envelope::wrap_id(id, &record);
-                    return Ok([head, &(id.len() as u16).to_be_bytes(), &id, rest].concat());
+                    let (head, len) = (&auth_data[..ID_LEN_OFFSET], id.len() as u16);
+                    return Ok([head, &len.to_be_bytes(), &id, rest].concat());
                 }
                 record.to_bytes()
             }
         };
         let mut cose_key = Vec::new();
         cbor_write(algorithm.cose_key(public), &mut cose_key)?;
-        Ok([head, &id_len, id, &cose_key, extensions].concat())
+        let head = &auth_data[..auth_data.len() - rest.len()];
+        Ok([head, &cose_key, extensions].concat())
     }
 
     /// No leaf signs at registration: the statement is a ticket's or the batch key's, or there is none.
@@ -276,6 +274,12 @@ impl<B: Board> Authenticator<B> {
         };
         cbor::success(body, bulk)
     }
+}
+
+/// A registration's credential ID, and what follows it.
+pub(crate) fn split_id(auth_data: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (&len, rest) = auth_data.get(ID_LEN_OFFSET..)?.split_first_chunk()?;
+    rest.split_at_checked(u16::from_be_bytes(len).into())
 }
 
 fn unattested(response: AuthenticatorMakeCredentialResponse) -> Value {

@@ -21,7 +21,7 @@ use sk_cbor::Value;
 
 use crate::authenticator::Authenticator;
 use crate::board::Board;
-use crate::commands::{ID_LEN_OFFSET, INTERNAL};
+use crate::commands::{INTERNAL, split_id};
 
 const EXTENSIONS: u64 = 0x06;
 /// In a sign-in's authenticator data, outputs follow the site's hash, the flags and the counter.
@@ -133,11 +133,6 @@ impl<B: Board> Authenticator<B> {
         let outputs = cbor_read(response.auth_data.get(OUTPUTS_OFFSET..)?).ok()?;
         field(outputs, "hmac-secret")
     }
-}
-
-fn split_id(auth_data: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (&len, rest) = auth_data.get(ID_LEN_OFFSET..)?.split_first_chunk()?;
-    rest.split_at_checked(u16::from_be_bytes(len).into())
 }
 
 fn field(map: Value, key: impl Into<Value>) -> Option<Value> {

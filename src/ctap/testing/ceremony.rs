@@ -9,6 +9,7 @@ use pq_sig::{Record, Suite, Verified, envelope};
 use sk_cbor::{Value, cbor_map, cbor_map_options};
 
 use super::{Error, TestKey, Token};
+use crate::commands::split_id;
 
 const MAKE_CREDENTIAL: u8 = 0x01;
 const GET_ASSERTION: u8 = 0x02;
@@ -174,8 +175,7 @@ impl TestKey {
         let response = self.call(MAKE_CREDENTIAL, Some(request))?;
 
         let auth_data = bytes(&response, 2);
-        let id_len = u16::from_be_bytes([auth_data[53], auth_data[54]]);
-        let (id, rest) = auth_data[55..].split_at(id_len.into());
+        let (id, rest) = split_id(&auth_data).expect("a credential ID");
         // Read the key and the extension outputs, if the flag says that they follow, as an array.
         let array = [&[0x81 + (auth_data[32] >> 7)], rest].concat();
         let items = sk_cbor::read(&array).ok().and_then(Value::extract_array);
