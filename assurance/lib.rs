@@ -5,7 +5,9 @@ extern crate alloc;
 use futures_util::FutureExt;
 use pqsk_browser::{Assertion, Browser, Request};
 use pqsk_ctap::testing::sk_cbor::{self, cbor_map, cbor_map_options};
-use pqsk_ctap::testing::{Credential, Error, Registration, TestKey, Token, descriptor, field};
+use pqsk_ctap::testing::{
+    Credential, Error, Registration, TestKey, Token, bytes, descriptor, field,
+};
 use pqsk_rp::Challenge;
 use serde_json::Value;
 
@@ -91,8 +93,4 @@ pub fn get(key: &mut TestKey, ceremony: &str, request: &Request) -> (Vec<Answer>
 /// The result of a future that never waits, as none does on a store in memory.
 pub fn now<T>(future: impl Future<Output = T>) -> T {
     future.now_or_never().unwrap()
-}
-
-fn bytes(map: &sk_cbor::Value, key: impl Into<sk_cbor::Value>) -> Vec<u8> {
-    field(map, key).unwrap().extract_byte_string().unwrap()
 }

@@ -4,6 +4,7 @@ use p256::ecdsa::signature::Verifier;
 use p256::ecdsa::{Signature, SigningKey, VerifyingKey};
 use pq_sig::{Epoch, Marker, Suite, Tier, Verified};
 use pqsk_ctap::Config;
+pub use pqsk_ctap::testing::bytes;
 use pqsk_ctap::testing::{Assertion, Credential, Error, TestFlash, TestKey, Token, field};
 use sk_cbor::Value;
 
@@ -63,10 +64,6 @@ pub fn algorithms(key: &mut TestKey) -> Vec<i64> {
     let list = list.extract_array().unwrap().into_iter();
     list.map(|number| number.extract_integer().unwrap())
         .collect()
-}
-
-pub fn bytes(map: &Value, key: impl Into<Value>) -> Vec<u8> {
-    field(map, key).unwrap().extract_byte_string().unwrap()
 }
 
 pub fn marker(assertion: Result<Assertion, Error>) -> Option<Marker> {

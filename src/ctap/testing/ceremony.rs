@@ -279,7 +279,8 @@ fn assertion(response: Value, client_data_hash: &[u8]) -> Assertion {
     }
 }
 
-fn bytes(map: &Value, key: impl Into<Value>) -> Vec<u8> {
+/// The byte string at `key`. Panics if there is none.
+pub fn bytes(map: &Value, key: impl Into<Value>) -> Vec<u8> {
     field(map, key)
         .and_then(Value::extract_byte_string)
         .expect("a required byte string")

@@ -20,7 +20,7 @@ mod key;
 mod pin;
 
 pub use board::TestBoard;
-pub use ceremony::{Assertion, Credential, Registration, SignIn, descriptor, field};
+pub use ceremony::{Assertion, Credential, Registration, SignIn, bytes, descriptor, field};
 pub use flash::TestFlash;
 pub use key::{Error, TestKey};
 pub use pin::Token;

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map, cbor_map_options};
 
 use super::key::encode;
-use super::{Error, TestBoard, TestKey, field};
+use super::{Error, TestBoard, TestKey, bytes, field};
 use crate::env::Platform;
 use crate::host::Host;
 
@@ -87,15 +87,8 @@ impl TestKey {
             10 => site,
         };
         let response = self.call(CLIENT_PIN, Some(request))?;
-        let token = field(&response, 2)
-            .and_then(Value::extract_byte_string)
-            .expect("a token");
-        Ok(Token(
-            secret
-                .decrypt(&token)
-                .try_into()
-                .expect("a token of 32 bytes"),
-        ))
+        let token = secret.decrypt(&bytes(&response, 2));
+        Ok(Token(token.try_into().expect("a token of 32 bytes")))
     }
 
     /// Sends a subcommand of authenticatorCredentialManagement.
