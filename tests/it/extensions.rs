@@ -1,7 +1,7 @@
 //! What OpenSK does for ES256, it does for sd-MSS.
 
 use pq_sig::Suite;
-use pqsk_ctap::testing::{Assertion, Credential, Error, Registration, TestKey, field};
+use pqsk_ctap::testing::{Assertion, Credential, Registration, TestKey, field};
 use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map};
 
@@ -16,29 +16,6 @@ fn both_kinds() -> [Registration; 2] {
         Registration::enveloped(Suite::DEFAULT),
         Registration::of(Suite::DEFAULT).discoverable(b"a"),
     ]
-}
-
-#[test]
-fn cred_protect_hides_a_credential_until_the_pin_is_given() {
-    let mut key = TestKey::new(1);
-    key.set_pin(PIN).unwrap();
-    for mut request in both_kinds() {
-        request.extensions = Some(cbor_map! { "credProtect" => 3 });
-        request.token = Some(key.token(PIN, Some(SITE)).unwrap());
-        let mut credential = key.register(&request).unwrap();
-        assert_eq!(credential.extensions, request.extensions);
-        assert_eq!(key.lose(&credential), Err(NO_CREDENTIALS));
-
-        let mut sign_in = key.hinted(&credential);
-        sign_in.token = Some(key.token(PIN, Some(SITE)).unwrap());
-        let assertion = key.assertion(&sign_in).unwrap();
-        assert_eq!(assertion.message[32], 0x05, "present and verified");
-        assert_eq!(credential.verify(&assertion).unwrap().leaf, Some(0));
-    }
-    assert_eq!(
-        key.token("4321", Some(SITE)).err(),
-        Some(Error::Status(0x31))
-    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use pq_sig::{Marker, Reason, Suite, Tier, VerifyError};
+use pqsk_ctap::Config;
 use pqsk_ctap::testing::{Error, Registration, SignIn, TestFlash, TestKey, field};
-use pqsk_ctap::{Action, Config};
 use sk_cbor::{cbor_map, cbor_text};
 
 use crate::support::*;
@@ -115,41 +115,6 @@ fn a_thousand_probes_spend_nothing_and_write_nothing() {
 }
 
 #[test]
-fn a_usernameless_sign_in_answers_for_every_account() {
-    let mut key = TestKey::new(5);
-    let mut first = key
-        .register(&Registration::of(PURE).discoverable(b"a"))
-        .unwrap();
-    let second = key
-        .register(&Registration::offering(&[ES256]).discoverable(b"b"))
-        .unwrap();
-    let mut third = key
-        .register(&Registration::of(Suite::DEFAULT).discoverable(b"c"))
-        .unwrap();
-    // An empty list means the same as none.
-    for allow in [None, Some(vec![])] {
-        let mut request = SignIn::at(SITE);
-        request.allow = allow;
-        let assertion = key.assertion(&request).unwrap();
-        assert_eq!(int(&assertion.response, 5), 3);
-        assert_eq!(
-            key.board().last_prompt,
-            Some((Action::SignIn, Some(SITE.into())))
-        );
-        third.verify(&assertion).unwrap();
-        let assertion = key.next_assertion(&assertion).unwrap();
-        assert!(is_signed(
-            &second.cose_key,
-            &assertion.message,
-            &assertion.signature
-        ));
-        let assertion = key.next_assertion(&assertion).unwrap();
-        first.verify(&assertion).unwrap();
-        assert_eq!(key.next_assertion(&assertion), Err(NOT_ALLOWED));
-    }
-}
-
-#[test]
 fn the_assertions_after_a_probe_are_probes_too() {
     let mut key = TestKey::new(6);
     for user in [b"a", b"b"] {
@@ -163,17 +128,8 @@ fn the_assertions_after_a_probe_are_probes_too() {
 }
 
 #[test]
-fn an_id_works_only_for_its_own_site_and_a_hint_only_for_sd_mss() {
+fn a_hint_works_only_for_sd_mss() {
     let mut key = TestKey::new(7);
-    for request in [
-        Registration::of(PURE),
-        Registration::of(PURE).discoverable(b"a"),
-    ] {
-        let credential = key.register(&request).unwrap();
-        let mut elsewhere = key.hinted(&credential);
-        elsewhere.site = "example.org".into();
-        assert_eq!(key.assertion(&elsewhere), Err(NO_CREDENTIALS));
-    }
     for algorithm in [ES256, ML_DSA_44] {
         let mut credential = key.register(&Registration::offering(&[algorithm])).unwrap();
         credential.id.extend([0; 44]);

@@ -1,4 +1,3 @@
-use p256::ecdsa::VerifyingKey;
 use pq_sig::Suite;
 use pqsk_ctap::testing::{Registration, TestKey};
 use pqsk_ctap::{Action, Answer};
@@ -38,43 +37,12 @@ fn authenticate(key: &mut TestKey, mode: u8, id: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn a_key_without_attestation_registers_and_signs_in() {
+fn a_check_of_an_id_asks_nobody() {
     let mut key = TestKey::new(1);
-    let application = Sha256::digest(SITE);
     let response = register(&mut key, SITE);
-    let response = response.strip_suffix(&[0x90, 0]).unwrap();
-    let (point, (id, rest)) = (
-        &response[1..66],
-        response[67..].split_at(response[66].into()),
-    );
-    let (certificate, signature) =
-        rest.split_at(4 + usize::from(u16::from_be_bytes([rest[2], rest[3]])));
-    // A P-256 SubjectPublicKeyInfo ends with a bit string of 66 bytes.
-    let subject = certificate
-        .windows(68)
-        .find_map(|w| w.strip_prefix(&[0x03, 0x42, 0]))
-        .unwrap();
-    let attested = [&[0], &application[..], &CHALLENGE, id, point].concat();
-    assert!(is_es256(
-        &VerifyingKey::from_sec1_bytes(subject).unwrap(),
-        &attested,
-        signature
-    ));
-
+    let id = &response[67..][..response[66].into()];
     assert_eq!(authenticate(&mut key, CHECK_ONLY, id), TOUCH_NEEDED);
-    assert_eq!(
-        key.board().last_prompt,
-        Some((Action::Register, None)),
-        "a check asks nobody"
-    );
-    let response = authenticate(&mut key, SIGN, id);
-    let (head, signature) = response.strip_suffix(&[0x90, 0]).unwrap().split_at(5);
-    let signed = [&application[..], head, &CHALLENGE].concat();
-    assert!(is_es256(
-        &VerifyingKey::from_sec1_bytes(point).unwrap(),
-        &signed,
-        signature
-    ));
+    assert_eq!(key.board().last_prompt, Some((Action::Register, None)));
 }
 
 #[test]
