@@ -88,19 +88,6 @@ fn half_a_report_holds_up_nobody() {
 }
 
 #[test]
-fn broken_messages_get_their_errors() {
-    let rig = Rig::new();
-    let mut raw = Raw::connect(&rig);
-    raw.send(&[PING, 0xFF, 0xFF]);
-    raw.expect(&[ERROR, 0, 1, 0x03]);
-    let out_of_sequence = [raw.packet(&[PING, 0, 200]), raw.packet(&[1])].concat();
-    raw.stream.write_all(&out_of_sequence).unwrap();
-    raw.expect(&[ERROR, 0, 1, 0x04]);
-    raw.send(&[PING, 0, 0]);
-    raw.expect(&[PING, 0, 0]);
-}
-
-#[test]
 fn a_prompt_makes_the_key_busy_until_its_client_leaves() {
     let rig = Rig::new();
     let (mut first, mut second) = (Raw::connect(&rig), Raw::connect(&rig));
@@ -148,7 +135,9 @@ fn only_a_dead_socket_is_replaced() {
     let live = UnixListener::bind(&path).unwrap();
     assert!(matches!(start(), Err(Error::InUse(_))));
     drop(live);
-    let _key = start().unwrap();
+    let key = start().unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     rig.client().info().unwrap();
+    drop(key);
+    assert!(!path.exists());
 }

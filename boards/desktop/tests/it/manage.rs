@@ -39,6 +39,8 @@ fn no_verdict_on_a_pin_leaves_before_the_try_is_counted() {
     for pin in [PIN, "4321"] {
         rig.control("cut 0");
         assert!(matches!(rig.client().unlock(pin), Err(Error::Unplugged(_))));
+        let error = rig.key.take().unwrap().wait().unwrap_err();
+        assert!(matches!(error, pqsk_desktop::Error::Io { .. }), "{error}");
         rig.replug();
     }
 }

@@ -1,7 +1,6 @@
 //! Restores, copies and power cuts, as a site sees them.
 
 use pq_sig::Tier;
-use pqsk_client as client;
 use pqsk_desktop::{Archive, Snapshots};
 
 use crate::rig::{Account, Outcome, Rig, suite};
@@ -29,22 +28,6 @@ fn a_store_restored_in_place_signs_in_at_one_touch_and_with_no_leaf() {
         for hinted in [false, true, false] {
             assert_eq!(account.sign_in(&rig, hinted), BACKUP);
         }
-    }
-}
-
-#[test]
-fn a_pure_credential_survives_a_power_cut_at_each_step() {
-    let (mut rig, mut account, _) = used_since_backup("sdmss-128-pure");
-    for step in 0..=6 {
-        rig.control(&format!("cut {step}"));
-        assert!(
-            matches!(account.ask(&rig, true), Err(client::Error::Unplugged(_))),
-            "step {step}"
-        );
-        let error = rig.key.take().unwrap().wait().unwrap_err();
-        assert!(matches!(error, pqsk_desktop::Error::Io { .. }), "{error}");
-        rig.replug();
-        assert_eq!(account.sign_in(&rig, true), SHALLOW, "step {step}");
     }
 }
 

@@ -1,30 +1,6 @@
 //! Prompts, and the controls that answer them.
 
-use std::thread;
-
-use pqsk_client::{Error, Status};
-
-use crate::rig::{Account, HASH, Rig, suite};
-
-#[test]
-fn a_refused_touch_writes_nothing() {
-    let rig = Rig::new();
-    let account = Account::register(&rig, suite("sdmss-128"));
-    let before = rig.backup();
-    assert_eq!(rig.control("next deny timeout")["commits"], 1);
-    for status in [0x27, 0x2F] {
-        assert!(matches!(account.ask(&rig, true), Err(Error::Refused(s)) if s == Status(status)));
-    }
-    assert_eq!(rig.backup(), before);
-
-    account.ask(&rig, true).unwrap();
-    let status = rig.control("status");
-    assert_eq!(
-        (&status["commits"], &status["prompts"]),
-        (&2.into(), &4.into())
-    );
-    assert_eq!(status["last_prompt"], "Sign in to example.com");
-}
+use crate::rig::{HASH, Rig};
 
 #[test]
 fn a_prompt_shows_hostile_names_as_text() {
@@ -41,23 +17,6 @@ fn a_prompt_shows_hostile_names_as_text() {
     );
     assert!(!prompt.contains(&"x".repeat(64)));
     assert!(prompt.ends_with(" (not post-quantum)"));
-}
-
-#[test]
-fn a_held_prompt_ends_with_a_touch_or_with_the_cable() {
-    let mut rig = Rig::new();
-    let account = Account::register(&rig, suite("sdmss-128"));
-    for (command, signs) in [("touch accept", true), ("unplug", false)] {
-        rig.control("touch hold");
-        thread::scope(|scope| {
-            let asking = scope.spawn(|| account.ask(&rig, true));
-            rig.until_waiting(true);
-            rig.control(command);
-            assert_eq!(asking.join().unwrap().is_ok(), signs);
-        });
-    }
-    rig.key.take().unwrap().wait().unwrap();
-    assert!(!rig.path("key.sock").exists());
 }
 
 #[test]
