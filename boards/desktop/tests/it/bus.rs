@@ -9,7 +9,7 @@ use std::{fs, iter, thread};
 use pq_sig::Tier;
 use pqsk_desktop::{Error, Key, Options, Touch};
 
-use crate::rig::{Account, HASH, PATIENCE, Rig, suite};
+use crate::rig::{Account, PATIENCE, Rig, suite};
 
 const PING: u8 = 0x81;
 const INIT: u8 = 0x86;
@@ -63,14 +63,7 @@ fn clients_sign_in_side_by_side() {
     let sign_in_often = || {
         let mut account = Account::register(&rig, suite("sdmss-128"));
         for _ in 0..5 {
-            let assertion = account.ask(&rig, true).unwrap();
-            let message = [&assertion.auth_data[..], &HASH].concat();
-            let verified = account
-                .record
-                .verify(&message, &assertion.signature)
-                .unwrap();
-            assert_eq!(verified.tier, Tier::Shallow);
-            account.record = verified.record;
+            assert_eq!(account.sign_in(&rig, true), Tier::Shallow);
         }
     };
     thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(sign_in_often))));
@@ -93,7 +86,7 @@ fn a_prompt_makes_the_key_busy_until_its_client_leaves() {
     let (mut first, mut second) = (Raw::connect(&rig), Raw::connect(&rig));
     rig.control("touch hold");
     first.send(&[CBOR, 0, 1, SELECTION]);
-    rig.until_waiting(true);
+    rig.until_waiting();
     let two_packets = [second.packet(&[PING, 0, 100]), second.packet(&[0])].concat();
     second.stream.write_all(&two_packets).unwrap();
     second.expect(&[ERROR, 0, 1, 0x06]);

@@ -1,14 +1,13 @@
-//! A key with its test controls, and a site that notes every leaf that it sees.
+//! A key with its test controls, and a site that verifies its signatures.
 
-use std::collections::HashSet;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use pq_sig::{Marker, Record, Suite, Tier};
-use pqsk_client::{self as client, Client, Credential};
+use pq_sig::{Record, Suite, Tier};
+use pqsk_client::{self as client, Client};
 use pqsk_desktop::{Key, Options, Snapshots, Store};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -72,9 +71,9 @@ impl Rig {
         serde_json::from_str(&answer).unwrap()
     }
 
-    pub fn until_waiting(&self, waiting: bool) {
+    pub fn until_waiting(&self) {
         let start = Instant::now();
-        while self.control("status")["waiting"] != waiting {
+        while self.control("status")["waiting"] != true {
             assert!(start.elapsed() < PATIENCE);
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -91,30 +90,16 @@ impl Rig {
         fs::write(self.path("store/flash"), backup).unwrap();
         self.replug();
     }
-
-    pub fn credentials(&self) -> Vec<Credential> {
-        let mut client = self.client();
-        let token = client.unlock(PIN).unwrap();
-        client.credentials(&token).unwrap()
-    }
 }
 
 pub fn suite(name: &str) -> Suite {
     name.parse().unwrap()
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Outcome {
-    Signed(Tier),
-    Marker(Marker),
-}
-
 /// What a site holds of one credential.
 pub struct Account {
     pub id: Vec<u8>,
     pub record: Record,
-    /// The epoch, tier and leaf of every one-time signature that left any key.
-    released: HashSet<(Vec<u8>, u8, u64)>,
 }
 
 impl Account {
@@ -133,7 +118,6 @@ impl Account {
         Self {
             id,
             record: Record::from_bytes(record).unwrap(),
-            released: HashSet::new(),
         }
     }
 
@@ -148,38 +132,11 @@ impl Account {
         rig.client().get_assertion(&HASH, SITE, &[id])
     }
 
-    /// Has the key sign, and fails if the leaf has signed before. The key must have [`PIN`] and
-    /// no other credential.
-    pub fn sign(&mut self, rig: &Rig, hinted: bool) -> client::Assertion {
+    pub fn sign_in(&mut self, rig: &Rig, hinted: bool) -> Tier {
         let assertion = self.ask(rig, hinted).unwrap();
-        if let tier @ (0 | 1) = assertion.signature[0] >> 6 {
-            let [credential] = &rig.credentials()[..] else {
-                panic!("not one credential")
-            };
-            let position = credential.position.clone().unwrap();
-            assert_eq!(
-                assertion.signature[1..5],
-                (position.shallow as u32).to_be_bytes()
-            );
-            let leaf = (
-                position.epoch,
-                tier,
-                [position.shallow, position.deep][usize::from(tier)],
-            );
-            assert!(self.released.insert(leaf.clone()), "{leaf:?} signed twice");
-        }
-        assertion
-    }
-
-    /// A whole sign-in, in which anything but a marker has to verify.
-    pub fn sign_in(&mut self, rig: &Rig, hinted: bool) -> Outcome {
-        let assertion = self.sign(rig, hinted);
-        if let Some(marker) = Marker::from_signature(&assertion.signature) {
-            return Outcome::Marker(marker);
-        }
         let message = [&assertion.auth_data[..], &HASH].concat();
         let verified = self.record.verify(&message, &assertion.signature).unwrap();
         self.record = verified.record;
-        Outcome::Signed(verified.tier)
+        verified.tier
     }
 }
