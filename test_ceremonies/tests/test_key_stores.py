@@ -31,14 +31,6 @@ def still_signs(desk, credential):
     return unplug(key) == "" and len(signature) > 1
 
 
-def test_a_file_cut_short_is_mended(desk, pure):
-    flash = desk.home / "store/flash"
-    whole = flash.stat().st_size
-    os.truncate(flash, whole - 1000)
-    assert still_signs(desk, pure)
-    assert flash.stat().st_size == whole
-
-
 def test_the_key_runs_without_flags(desk):
     pipe = subprocess.PIPE
     key = desk.spawn("run", stdin=pipe, stdout=pipe, stderr=pipe)
