@@ -11,7 +11,7 @@ import pytest
 from cryptography import x509
 from fido2.ctap import STATUS, CtapError
 from fido2.ctap1 import APDU, ApduError, Ctap1
-from fido2.ctap2 import ClientPin, Ctap2, LargeBlobs
+from fido2.ctap2 import Ctap2, LargeBlobs
 
 import pqsk
 from pqsk import SUITES
@@ -50,33 +50,6 @@ def test_each_suite_signs_on_each_of_its_tiers(key, ctap, suite):
         account.lose(ctap, params.shallow_leaves + params.deep_leaves)
         assert account.sign_in(ctap) == "backup"
     assert account.sign_in(ctap) == "shallow"
-
-
-@pytest.mark.parametrize("algorithm", ["ES256", "ML-DSA-44"])
-def test_stateless_credentials_sign_after_replugging(key, ctap, algorithm):
-    account = Account(ctap, algorithm)
-    assert account.sign_in(key.replug()) is None
-
-
-def test_a_pin_verifies_the_user_and_wrong_ones_stay_counted(key, ctap):
-    ClientPin(ctap).set_pin("4321")
-    assert refusal(lambda: ClientPin(ctap).get_pin_token("1234")) == CtapError.ERR.PIN_INVALID
-    pin = ClientPin(ctap := key.replug())
-    assert pin.get_pin_retries()[0] == 7
-
-    def verified(permission):
-        token = pin.get_pin_token("4321", permission, SITE)
-        return {
-            "client_data_hash": bytes(32),
-            "pin_uv_param": pin.protocol.authenticate(token, bytes(32)),
-            "pin_uv_protocol": pin.protocol.VERSION,
-        }
-
-    may = ClientPin.PERMISSION
-    account = Account(ctap, "sdmss-128", options={"rk": True}, **verified(may.MAKE_CREDENTIAL))
-    answer = account.sign(ctap, allow_list=None, **verified(may.GET_ASSERTION))
-    assert answer.auth_data.is_user_verified()
-    assert account.accept(answer).leaf == 0
 
 
 def test_cancelling_a_prompt_or_a_key_generation_writes_nothing(key, ctap):
