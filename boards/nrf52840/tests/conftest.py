@@ -1,7 +1,6 @@
 from contextlib import ExitStack, closing
 
 import pytest
-from fido2.ctap2 import Ctap2
 
 from pqsk_deploy import bare_metal
 from pqsk_deploy.emulator.bench import RenodeKey
@@ -54,8 +53,3 @@ def saved(tmp_path):
 @pytest.fixture
 def key(plug_in):
     return plug_in()
-
-
-@pytest.fixture
-def ctap(key):
-    return Ctap2(key.device)

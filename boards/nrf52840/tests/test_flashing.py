@@ -3,15 +3,12 @@
 import errno
 import io
 import os
-import shlex
 import struct
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from fido2.hid.base import HidDescriptor
-from intelhex import IntelHex
 
 from pqsk.testing import Key
 from pqsk_deploy import DeployError, bare_metal, cli, device
@@ -32,14 +29,8 @@ def usb(monkeypatch):
 
 
 @pytest.fixture
-def deploy(capfd, monkeypatch, code, usb):
+def deploy(deploy, monkeypatch, code, usb):
     monkeypatch.setattr(bare_metal, "build", lambda: code)
-
-    def deploy(*arguments, status=0):
-        actual, output = cli.main(list(map(str, arguments))), capfd.readouterr()
-        assert actual == status, output.err
-        return output
-
     return deploy
 
 
@@ -54,29 +45,16 @@ def locks(file):
     return bare_metal.Settings.of(Image.read(file)).locks_debug_port
 
 
-def test_the_dk_starts_at_our_vectors_and_keeps_its_store(deploy, image, tmp_path):
-    options = ["--board", DK.name, "--output", tmp_path, "--dry-run"]
-    arguments = shlex.split(deploy("flash", *options).out)
-    (chip := tmp_path / "chip").write_bytes(b"\x55" * 0x100000)
-    arguments[arguments.index("--jlink")] = f"--flash-file={chip}"
-    subprocess.run(arguments, check=True, capture_output=True)
-    flash = chip.read_bytes()
+def test_the_dk_starts_at_our_vectors_and_keeps_its_store(flash_dk, image, tmp_path):
+    flash = flash_dk("--output", tmp_path)
     assert flash[:8] == flash[0x1000:0x1008]
     assert flash[0x1000 : image.end] == image.content
     assert set(flash[STORE_START:]) == {0x55}
     assert Image.read(tmp_path / "nrf52840dk-embassy.hex") == image
 
 
-def test_dfu_needs_no_kernel_and_fills_flash_up_to_the_store(deploy, monkeypatch, tmp_path):
-    (nrfutil := tmp_path / "nrfutil").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n')
-    nrfutil.chmod(0o755)
-    options = ["--board", DONGLE.name, "--output", tmp_path, "--device", tmp_path / "port"]
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    deploy("flash", "--runtime", "embassy", *options, "--no-attestation")
-    generate, send = (tmp_path / "calls").read_text().splitlines()
-    assert send.startswith("dfu usb-serial")
-    file = generate.split("--application=")[1].split()[0]
-    assert IntelHex(file).segments() == [(0x1000, STORE_START)]
+def test_dfu_needs_no_kernel_and_fills_flash_up_to_the_store(flash_dongle):
+    assert flash_dongle("--runtime", "embassy").segments() == [(0x1000, STORE_START)]
 
 
 def test_a_packaged_file_is_flashed_without_rust_unless_it_is_cut_short(

@@ -1,5 +1,4 @@
 import pytest
-from fido2.ctap2 import Ctap2
 
 from pqsk_deploy import build
 from pqsk_deploy.emulator.bench import BenchKey
@@ -14,8 +13,3 @@ def application():
 def key(application, tmp_path):
     with BenchKey(application, tmp_path / "store") as key:
         yield key
-
-
-@pytest.fixture
-def ctap(key):
-    return Ctap2(key.device)

@@ -1,11 +1,8 @@
 """`deploy.py` as a user runs it, on stand-ins for the loaders."""
 
-import io
-import shlex
 import socket
 import stat
 import struct
-import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -13,11 +10,10 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from fido2.ctap2 import Ctap2
-from intelhex import IntelHex
 
 from pqsk import open_socket
 from pqsk.testing import Key
-from pqsk_deploy import DeployError, build, cli, tbf
+from pqsk_deploy import DeployError, build, tbf
 from pqsk_deploy.account import Account
 from pqsk_deploy.attestation import Attestation
 from pqsk_deploy.image import Image
@@ -27,16 +23,6 @@ DEPLOY = [sys.executable, str(CRATE.parent.parent / "deploy.py")]
 KERNEL = struct.pack("<II", 0x20001000, 0x1101).ljust(0x400, b"K")
 
 TOCK = ("--runtime", "tock")
-
-
-@pytest.fixture
-def deploy(application, capfd):
-    def deploy(*arguments, status=0):
-        actual, output = cli.main(list(map(str, arguments))), capfd.readouterr()
-        assert actual == status, output.err
-        return output
-
-    return deploy
 
 
 @pytest.fixture
@@ -63,30 +49,14 @@ def test_nordics_boards_have_an_image(deploy, board):
     assert Path(deploy("build", *TOCK, "--board", board).out.strip()).stat().st_size > 0x40000
 
 
-def test_tockloader_leaves_the_kernel_and_the_store_alone(deploy, application, tmp_path):
-    [command] = deploy("flash", *TOCK, "--board", "nrf52840dk", "--dry-run").out.splitlines()
-    (chip := tmp_path / "chip").write_bytes(b"\x55" * 0x100000)
-    arguments = shlex.split(command)
-    arguments[arguments.index("--jlink")] = f"--flash-file={chip}"
-    subprocess.run(arguments, check=True, capture_output=True)
-    flash = chip.read_bytes()
+def test_tockloader_leaves_the_kernel_and_the_store_alone(application, flash_dk):
+    flash = flash_dk(*TOCK)
     assert_bootable(flash, application)
     assert set(flash[:0x30000] + flash[STORE_START:]) == {0x55}
 
 
-def test_dfu_sends_the_kernel_and_fills_flash_up_to_the_store(
-    deploy, monkeypatch, application, kernel, tmp_path
-):
-    (nrfutil := tmp_path / "nrfutil").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\n')
-    nrfutil.chmod(0o755)
-    options = ["--kernel", kernel, "--device", tmp_path / "port", "--no-attestation"]
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    deploy("flash", *TOCK, "--board", "nrf52840_dongle", "--output", tmp_path, *options)
-    generate, send = (tmp_path / "calls").read_text().splitlines()
-    assert send.startswith("dfu usb-serial")
-    assert send.endswith(f"--port={tmp_path}/port")
-    file = Path(generate.split("--application=")[1].split()[0])
-    records = IntelHex(io.StringIO(file.read_text()))
+def test_dfu_sends_the_kernel_and_fills_flash_up_to_the_store(application, flash_dongle, kernel):
+    records = flash_dongle(*TOCK, "--kernel", kernel)
     assert records.segments() == [(0x1000, STORE_START)]
     flash = records.tobinstr(start=0)
     assert flash[0x1000:].startswith(KERNEL)
