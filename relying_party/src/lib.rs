@@ -86,6 +86,8 @@ pub use pqsk_rp_core::{
 };
 pub use sessions::Session;
 pub use support::Token;
+#[doc(hidden)]
+pub use support::clock::now;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub use support::random::make_this_thread_predictable;

@@ -116,6 +116,7 @@ def test_a_key_is_named_by_its_thumbprint_and_shows_nothing_private(provider):
         ({"max_age": "-1"}, "invalid_request"),
         ({"nonce": "n" * 513}, "invalid_request"),
         ({"id_token_hint": "a.b.c"}, "invalid_request"),
+        ({"code_challenge": "A" * 43 + "="}, "invalid_request"),
         ({"prompt": "none", "max_age": "0"}, "login_required"),
         ({"prompt": "none", "max_age": "9999", "scope": "openid offline_access", "x": "y"}, None),
         ({"prompt": "consent", "acr_values": "other"}, None),

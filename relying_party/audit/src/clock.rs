@@ -25,9 +25,8 @@ pub(crate) struct Baseline(Option<Now>);
 impl Now {
     pub(crate) fn read() -> Self {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
-            wall: wall.as_secs(),
+            wall: pqsk_rp::now().as_secs(),
             monotonic: START.elapsed().as_secs(),
         }
     }

@@ -1,7 +1,6 @@
 //! A credential in the four columns of SimpleWebAuthn, and a fifth that a site may leave out.
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use pqsk_rp_core::encoding::base64url;
 use pqsk_rp_core::{Algorithm, Credential};
 use serde::{Deserialize, Serialize};
 
@@ -39,9 +38,8 @@ pub(crate) struct Facts<'a> {
 }
 
 /// Bytes, which cross the boundary as base64url.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub(crate) struct Bytes(pub(crate) Vec<u8>);
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Bytes(#[serde(with = "base64url")] pub(crate) Vec<u8>);
 
 impl Stored {
     pub(crate) fn new(credential: &Credential) -> Self {
@@ -105,19 +103,4 @@ fn is_sd_mss(credential: &Credential) -> bool {
 
 pub(crate) fn text(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("every map here has text for keys")
-}
-
-impl TryFrom<String> for Bytes {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('='));
-        bytes.map(Self).map_err(|_| "expected an ID in base64url")
-    }
-}
-
-impl From<Bytes> for String {
-    fn from(bytes: Bytes) -> Self {
-        BASE64_URL_SAFE_NO_PAD.encode(bytes.0)
-    }
 }

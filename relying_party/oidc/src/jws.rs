@@ -132,7 +132,7 @@ impl PublicKey {
     /// The header of each of its tokens, with the dot after it.
     fn prefix(&self) -> String {
         let (alg, kid) = (self.algorithm(), self.id());
-        b64(format!(r#"{{"alg":"{alg}","kid":"{kid}","typ":"JWT"}}"#)) + "."
+        b64(format!(r#"{{"alg":"{alg}","kid":"{kid}","typ":"JWT"}}"#).as_bytes()) + "."
     }
 
     /// The claims in `token`, if this key signed it.
@@ -181,7 +181,7 @@ impl Signer {
             Algorithm::Rs256 => {
                 let key = RsaKeyPair::from_pkcs8(bytes).ok()?;
                 let parts = RsaPublicKeyComponents::<Vec<u8>>::from(key.public());
-                let (e, kty, n) = (b64(parts.e), "RSA".into(), b64(parts.n));
+                let (e, kty, n) = (b64(&parts.e), "RSA".into(), b64(&parts.n));
                 (PublicKey::Rsa { e, kty, n }, Private::Rsa(key.into()))
             }
             Algorithm::Es256 => {
@@ -206,15 +206,15 @@ impl Signer {
     }
 
     pub(crate) fn sign(&self, claims: &Value) -> Option<String> {
-        let signed = self.prefix.clone() + &b64(claims.to_string());
+        let signed = self.prefix.clone() + &b64(claims.to_string().as_bytes());
         let (message, rng) = (signed.as_bytes(), &SystemRandom::new());
         let signature = match &self.private {
             Private::Rsa(key) => {
                 let mut signature = vec![0; key.public().modulus_len()];
                 (key.sign(&RSA_PKCS1_SHA256, rng, message, &mut signature)).ok()?;
-                b64(signature)
+                b64(&signature)
             }
-            Private::Ec(key) => b64(key.sign(rng, message).ok()?),
+            Private::Ec(key) => b64(key.sign(rng, message).ok()?.as_ref()),
             Private::MlDsa(key) => {
                 let signature = ml_dsa_44::sign(key, message, NO_CONTEXT, rand::random());
                 b64(signature.ok()?.as_ref())

@@ -86,7 +86,7 @@ impl Secret {
         let (nonce, aad) = (rand::random::<[u8; NONCE_LEN]>(), purpose.as_bytes());
         let sealed = (self.cipher.encrypt(&nonce.into(), Payload { msg, aad }))
             .expect("keys and codes are far shorter than the cipher's limit");
-        b64([&nonce, &*sealed].concat())
+        b64(&[&nonce, &*sealed].concat())
     }
 
     pub(crate) fn open(&self, purpose: &str, sealed: &str) -> Option<Zeroizing<Vec<u8>>> {

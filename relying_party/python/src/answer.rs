@@ -1,8 +1,7 @@
 //! A browser's response, from the objects that a framework's JSON parser made of it.
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use pqsk_rp_core::Error;
+use pqsk_rp_core::encoding::{b64, from_b64};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyList, PyMapping, PyString, PyTuple};
@@ -38,8 +37,7 @@ impl Answer {
     /// A binary member of `response`, which is empty if it is missing.
     fn member(&self, name: &str) -> Result<Vec<u8>, Failure> {
         let text = self.0["response"][name].as_str().unwrap_or_default();
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim_end_matches('='));
-        Ok(bytes.map_err(|_| Error::malformed("response", "expected base64url"))?)
+        Ok(from_b64(text).ok_or_else(|| Error::malformed("response", "expected base64url"))?)
     }
 
     /// For the site's callbacks: the origin, whether it was in a frame, and the top origin.
@@ -76,7 +74,7 @@ pub(crate) fn to_json(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value
     } else if let Ok(flag) = object.cast::<PyBool>() {
         Ok(flag.is_true().into())
     } else if let Ok(bytes) = object.cast::<PyBytes>() {
-        Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes.as_bytes()).into())
+        Ok(b64(bytes.as_bytes()).into())
     } else if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
         (object.try_iter()?.map(|item| to_json(&item?, depth + 1))).collect()
     } else if let Ok(members) = object.cast::<PyMapping>() {

@@ -12,7 +12,7 @@ pub(crate) fn time() -> SystemTime {
 }
 
 /// The time since 1970, or zero on a clock that is set before it.
-pub(crate) fn now() -> Duration {
+pub fn now() -> Duration {
     let since = time().duration_since(SystemTime::UNIX_EPOCH);
     since.unwrap_or_default()
 }
