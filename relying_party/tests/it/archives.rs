@@ -1,15 +1,15 @@
 //! What an archive holds, what a restore keeps, and how an older database is brought up to date.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use pqsk_rp::store::{Change, Entry, MemoryStore, SqlStore, Store, StoreError};
+use pqsk_rp::store::{Change, Entry, MemoryStore, SqlStore, Store};
 use pqsk_rp::{AccountChange, Accounts, OnClone, Registrant, Restored};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::faulty::Fault;
 use crate::key::SD_MSS;
 use crate::site::{Site, code, entries, key, tamper};
 
@@ -233,52 +233,22 @@ async fn nothing_in_the_database_is_a_token_and_an_archive_holds_less() {
     }
 }
 
-/// A store that fails after so many commits, and counts the events that are read.
-struct Mortal(MemoryStore, AtomicU32, AtomicU32);
-
-impl Store for Mortal {
-    async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
-        self.0.get(kind, key).await
-    }
-
-    async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {
-        let page = self.0.list(kind, after, limit).await?;
-        self.2.fetch_add(page.len() as u32, SeqCst);
-        Ok(page)
-    }
-
-    async fn commit(&self, changes: &[Change]) -> Result<bool, StoreError> {
-        let made = self.0.commit(changes).await;
-        match self.1.fetch_sub(1, SeqCst) {
-            1 => Err(StoreError::unavailable("killed")),
-            _ => made,
-        }
-    }
-
-    async fn sweep(&self, _: &str, _: i64, _: Option<u32>) -> Result<u64, StoreError> {
-        unreachable!("a migration does not sweep")
-    }
-}
-
 #[tokio::test]
 async fn a_migration_goes_on_from_where_it_was_killed() {
-    let store = Arc::new(Mortal(MemoryStore::new(), 0.into(), 0.into()));
-    put(&store.0, "format", "format", Some(json!({"version": 1}))).await;
+    let store = MemoryStore::new();
+    put(&store, "format", "format", Some(json!({"version": 1}))).await;
     for id in (0..1200).map(|n| format!("{n:024x}")) {
         let event =
             json!({"id": id, "at": 1, "kind": "account_deleted", "username": "a", "detail": ""});
-        put(&store.0, "event", &id, Some(event)).await;
+        put(&store, "event", &id, Some(event)).await;
     }
-    let opens = (0..20).map(|_| async {
-        store.1.store(1, SeqCst);
-        Accounts::open(store.clone()).await.is_ok()
-    });
-    let mut kills = 0;
-    for open in opens {
-        kills += u32::from(!open.await);
+    let (mortal, mut kills) = (Fault::LostAnswer.on(store.clone()), 0);
+    for _ in 0..20 {
+        mortal.countdown.store(1, SeqCst);
+        kills += u32::from(Accounts::open(mortal.clone()).await.is_err());
     }
     // One empty page of accounts, and two passes over the events, of four pages each.
-    assert_eq!((kills, store.2.load(SeqCst)), (9, 2400));
-    assert_eq!(entries(&store.0, "user_event").await.len(), 1200);
-    assert_eq!(entries(&store.0, "retired").await.len(), 1);
+    assert_eq!((kills, mortal.listed.load(SeqCst)), (9, 2400));
+    assert_eq!(entries(&store, "user_event").await.len(), 1200);
+    assert_eq!(entries(&store, "retired").await.len(), 1);
 }

@@ -7,6 +7,7 @@ mod attestation;
 mod captures;
 mod certificates;
 mod checks;
+mod faulty;
 mod key;
 mod level3;
 mod own_table;

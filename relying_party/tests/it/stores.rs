@@ -1,16 +1,17 @@
 //! The same tests on every store, through two replicas that share nothing else.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use futures_util::future::try_join_all;
-use pqsk_rp::store::{Change, Entry, MemoryStore, Store, StoreError, conformance};
+use pqsk_rp::store::{MemoryStore, Store, StoreError, conformance};
 use pqsk_rp::{Accounts, Registrant, Tier};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::Barrier;
 
+use crate::faulty::Fault;
 use crate::key::SD_MSS;
 use crate::site::{Site, code, key, tamper};
 
@@ -192,52 +193,6 @@ pub async fn the_last_two_keys_cannot_both_be_removed(stores: [impl Store; 2]) {
     assert_eq!(race(calls).await, ["last_credential", "ok"]);
 }
 
-/// A store in memory with one fault.
-struct Faulty(MemoryStore, Fault);
-
-enum Fault {
-    /// The commit with this number, counting down to 1, fails.
-    Outage(Arc<AtomicU32>),
-    IgnoresVersions,
-    NotAtomic,
-    IgnoresCap,
-}
-
-impl Store for Faulty {
-    async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
-        self.0.get(kind, key).await
-    }
-
-    async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {
-        self.0.list(kind, after, limit).await
-    }
-
-    async fn commit(&self, changes: &[Change]) -> Result<bool, StoreError> {
-        match (&self.1, changes) {
-            (Fault::Outage(countdown), _) if countdown.fetch_sub(1, Ordering::SeqCst) == 1 => {
-                Err(StoreError::unavailable("password=hunter2"))
-            }
-            (Fault::IgnoresVersions, [Change::Replace { .. }]) => Ok(true),
-            (Fault::NotAtomic, [first, rest @ ..]) => Ok(self
-                .0
-                .commit(std::slice::from_ref(first))
-                .await?
-                && self.0.commit(rest).await?),
-            _ => self.0.commit(changes).await,
-        }
-    }
-
-    async fn sweep(&self, kind: &str, now: i64, keep: Option<u32>) -> Result<u64, StoreError> {
-        self.0
-            .sweep(
-                kind,
-                now,
-                keep.filter(|_| !matches!(self.1, Fault::IgnoresCap)),
-            )
-            .await
-    }
-}
-
 #[tokio::test]
 async fn the_conformance_test_names_the_broken_rule() {
     for (fault, rule) in [
@@ -245,7 +200,7 @@ async fn the_conformance_test_names_the_broken_rule() {
         (Fault::NotAtomic, "changes nothing"),
         (Fault::IgnoresCap, "keeps what expires last"),
     ] {
-        let failure = conformance::check(&Faulty(MemoryStore::new(), fault))
+        let failure = conformance::check(&fault.on(MemoryStore::new()))
             .await
             .unwrap_err();
         assert!(failure.to_string().contains(rule), "{failure}");
@@ -254,17 +209,13 @@ async fn the_conformance_test_names_the_broken_rule() {
 
 #[tokio::test]
 async fn there_is_no_sign_in_without_the_commit() {
-    let countdown = Arc::new(AtomicU32::new(0));
-    let site = Site::on(
-        Faulty(MemoryStore::new(), Fault::Outage(countdown.clone())),
-        |_| {},
-    )
-    .await;
+    let store = Fault::Outage.on(MemoryStore::new());
+    let site = Site::on(store.clone(), |_| {}).await;
     let (mut key, _) = site.user("alice", SD_MSS).await;
     let challenge = site.start_login(Some("alice")).await.unwrap();
     let response = key.get(&challenge.public_key);
 
-    countdown.store(1, Ordering::SeqCst);
+    store.countdown.store(1, Ordering::SeqCst);
     let error = site.submit(&challenge, response.clone()).await.unwrap_err();
     assert_eq!((error.code(), error.status()), ("store_unavailable", 503));
     assert!(!error.to_string().contains("hunter2"));

@@ -1,42 +1,15 @@
 //! What operators say about accounts: details, disabling, administrators, names and confirmation.
 
-use pqsk_rp::store::{Change, Entry, MemoryStore, Store, StoreError};
+use pqsk_rp::store::MemoryStore;
 use pqsk_rp::{
     AccountChange, Actor, Algorithm, Config, Registered, Registrant, RegistrationRequest,
     RelyingParty, Token,
 };
 use serde_json::{Value, json};
-use tokio::task::yield_now;
 
+use crate::faulty::Fault;
 use crate::key::SD_MSS;
 use crate::site::{HOUR, ORIGIN, Site, USER_VERIFIED, code, key};
-
-/// Lets other tasks run before each call, so that races happen on one thread.
-#[derive(Clone, Default)]
-struct Interleaved(MemoryStore);
-
-impl Store for Interleaved {
-    async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
-        // Long enough for a whole rename to pass between an index and its account.
-        for _ in 0..if kind == "account" { key.len() * 3 } else { 1 } {
-            yield_now().await;
-        }
-        self.0.get(kind, key).await
-    }
-
-    async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {
-        self.0.list(kind, after, limit).await
-    }
-
-    async fn commit(&self, changes: &[Change]) -> Result<bool, StoreError> {
-        yield_now().await;
-        self.0.commit(changes).await
-    }
-
-    async fn sweep(&self, kind: &str, now: i64, keep: Option<u32>) -> Result<u64, StoreError> {
-        self.0.sweep(kind, now, keep).await
-    }
-}
 
 fn change(members: Value) -> AccountChange {
     serde_json::from_value(members).unwrap()
@@ -137,7 +110,7 @@ async fn disabling_ends_sessions_and_links_and_enabling_revives_none() {
 #[tokio::test]
 async fn of_two_administrators_who_go_at_once_one_stays() {
     for way in ["demote", "disable", "delete", "revoke"] {
-        let site = Site::on(Interleaved::default(), |_| {}).await;
+        let site = Site::on(Fault::Interleaves.on(MemoryStore::new()), |_| {}).await;
         let (ann, bob) = (
             site.user("ann", SD_MSS).await.1,
             site.user("bob", SD_MSS).await.1,
@@ -314,7 +287,7 @@ async fn a_name_that_was_given_up_is_given_out_again_only_on_request() {
 
 #[tokio::test]
 async fn two_hundred_sign_ins_to_one_account_all_succeed() {
-    let site = Site::on(Interleaved::default(), |_| {}).await;
+    let site = Site::on(Fault::Interleaves.on(MemoryStore::new()), |_| {}).await;
     let (mut key, _) = site.user("alice", Algorithm::EdDsa).await;
     let mut answers = Vec::new();
     for _ in 0..200 {
@@ -330,7 +303,7 @@ async fn two_hundred_sign_ins_to_one_account_all_succeed() {
 
 #[tokio::test]
 async fn renames_hide_an_account_from_no_session_sign_in_link_or_revocation() {
-    let site = Site::on(Interleaved::default(), |_| {}).await;
+    let site = Site::on(Fault::Interleaves.on(MemoryStore::new()), |_| {}).await;
     let (mut first, alice) = site.user("alice", SD_MSS).await;
     let begun = site.start_login(Some("alice")).await.unwrap();
     set(&site, &alice, json!({"username": "a"})).await;

@@ -1,49 +1,16 @@
 //! Accounts by user ID: renaming, the indexes and their migration, and what a session proves.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
-use pqsk_rp::store::{Change, Entry, MemoryStore, Store, StoreError};
+use pqsk_rp::store::MemoryStore;
 use pqsk_rp::{Accounts, Algorithm, Registrant, Token};
 use serde_json::{Value, json};
 
+use crate::faulty::Fault;
 use crate::key::SD_MSS;
 use crate::site::{HOUR, Site, USER_VERIFIED, code, entries, key, remove_all, tamper};
 
 const YEAR_MS: i64 = 365 * 86_400_000;
-
-/// Counts the entries that are read, and fails once it has made a number of commits.
-#[derive(Default)]
-struct Metered {
-    store: MemoryStore,
-    read: AtomicU32,
-    commits: AtomicU32,
-    max_commits: Option<u32>,
-}
-
-impl Store for Metered {
-    async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
-        self.read.fetch_add(1, SeqCst);
-        self.store.get(kind, key).await
-    }
-
-    async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {
-        let entries = self.store.list(kind, after, limit).await?;
-        self.read.fetch_add(entries.len() as u32, SeqCst);
-        Ok(entries)
-    }
-
-    async fn commit(&self, changes: &[Change]) -> Result<bool, StoreError> {
-        if Some(self.commits.fetch_add(1, SeqCst)) == self.max_commits {
-            return Err(StoreError::unavailable("killed"));
-        }
-        self.store.commit(changes).await
-    }
-
-    async fn sweep(&self, kind: &str, now: i64, keep: Option<u32>) -> Result<u64, StoreError> {
-        self.store.sweep(kind, now, keep).await
-    }
-}
 
 async fn edit(store: &MemoryStore, kind: &str, change: impl Fn(&mut Value)) {
     tamper(store, kind, |entry| {
@@ -230,15 +197,12 @@ async fn a_migration_that_is_killed_at_any_commit_is_finished_by_the_next() {
     };
     let expected = (index("user_id").await, index("user_event").await);
 
-    for commits in 0..5 {
+    for fatal in 1..=5 {
         remove_all(&store, "user_id").await;
         remove_all(&store, "user_event").await;
         edit(&store, "format", |format| format["version"] = json!(1)).await;
-        let dying = Metered {
-            store: store.clone(),
-            max_commits: Some(commits),
-            ..Metered::default()
-        };
+        let dying = Fault::Outage.on(store.clone());
+        dying.countdown.store(fatal, SeqCst);
         assert_eq!(code(Accounts::open(dying).await), "store_unavailable");
         tokio::try_join!(Accounts::open(store.clone()), Accounts::open(store.clone())).unwrap();
         assert_eq!(
@@ -248,10 +212,7 @@ async fn a_migration_that_is_killed_at_any_commit_is_finished_by_the_next() {
         assert_eq!(entries(&store, "format").await[0].value, r#"{"version":3}"#);
     }
 
-    let metered = Arc::new(Metered {
-        store,
-        ..Metered::default()
-    });
+    let metered = Fault::Outage.on(store);
     let accounts = Accounts::open(metered.clone()).await.unwrap();
     assert_eq!(accounts.get_by_id(&ids[7]).await.unwrap().username, "user7");
     assert_eq!(
@@ -263,10 +224,10 @@ async fn a_migration_that_is_killed_at_any_commit_is_finished_by_the_next() {
         1
     );
     assert!(
-        metered.read.load(SeqCst) < 110,
+        metered.got.load(SeqCst) + metered.listed.load(SeqCst) < 110,
         "one page of the index, and not 600 events"
     );
-    assert_eq!(metered.commits.load(SeqCst), 0);
+    assert_eq!(metered.countdown.load(SeqCst), 0, "no commit");
 }
 
 #[tokio::test]
