@@ -6,7 +6,8 @@
 use pqsk_rp::{Algorithm, Policy, Registrant, TrustAnchor};
 use serde_cbor_2::Value as Cbor;
 
-use crate::key::{Key, SD_MSS, cbor_map, es256_sign};
+use crate::key::{Key, SD_MSS, es256_sign};
+use crate::pki::{attested, bytes, statement, x5c};
 use crate::site::{Site, code, key};
 
 const ROOT: &str = include_str!("../fixtures/attestation/root.pem");
@@ -19,31 +20,15 @@ const WRONG_UNIT: &[u8] = include_bytes!("../fixtures/attestation/wrong-unit.der
 
 type Attest = fn(&Key, &[u8]) -> (&'static str, Cbor);
 
-fn map<const N: usize>(members: [(&str, Cbor); N]) -> Cbor {
-    serde_cbor_2::from_slice(&cbor_map(members)).unwrap()
-}
-
 fn packed(algorithm: i32, chain: &[&[u8]], message: &[u8]) -> (&'static str, Cbor) {
-    let chain = Cbor::Array(chain.iter().map(|der| Cbor::Bytes(der.to_vec())).collect());
-    let signature = Cbor::Bytes(es256_sign(&[3; 32], message));
-    (
-        "packed",
-        map([
-            ("alg", algorithm.into()),
-            ("sig", signature),
-            ("x5c", chain),
-        ]),
-    )
+    let signature = bytes(&es256_sign(&[3; 32], message));
+    let members = [("alg", algorithm.into()), ("sig", signature), x5c(chain)];
+    ("packed", statement(members))
 }
 
 fn self_signed(algorithm: Algorithm, signature: Vec<u8>) -> (&'static str, Cbor) {
-    (
-        "packed",
-        map([
-            ("alg", algorithm.cose().into()),
-            ("sig", Cbor::Bytes(signature)),
-        ]),
-    )
+    let members = [("alg", algorithm.cose().into()), ("sig", signature.into())];
+    ("packed", statement(members))
 }
 
 const GENUINE: Attest = |_, message| packed(-7, &[BATCH, INTERMEDIATE], message);
@@ -54,10 +39,7 @@ async fn trusting(pem: &str) -> Site {
 }
 
 async fn outcome(site: &Site, algorithm: Algorithm, attest: Attest) -> &'static str {
-    let mut key = key(algorithm);
-    key.attest = attest;
-    let name = hex::encode(&key.base_id[..9]);
-    code(site.register(Registrant::named(&name), &mut key).await)
+    code(attested(site, &mut key(algorithm), attest).await)
 }
 
 #[tokio::test]
@@ -78,12 +60,9 @@ async fn a_chain_to_a_trusted_root_attests_any_kind_of_key() {
         assert_eq!(outcome(&site, algorithm, GENUINE).await, "ok");
     }
     let mut key = key(SD_MSS);
-    (key.envelope, key.attest) = (true, GENUINE);
-    let registered = site
-        .register(Registrant::named("alice"), &mut key)
-        .await
-        .unwrap();
-    assert!(registered.attested && site.credential("alice").await.attested);
+    key.envelope = true;
+    let registered = attested(&site, &mut key, GENUINE).await.unwrap();
+    assert!(registered.attested && site.credential(&registered.username).await.attested);
 }
 
 #[tokio::test]
@@ -94,17 +73,12 @@ async fn with_roots_nothing_less_will_do() {
     );
     let (strict, lax) = (trusting(ROOT).await, Site::new().await);
     let unproven: [Attest; 8] = [
-        |_, _| ("unheard-of", map([])),
-        |_, _| {
-            (
-                "android-safetynet",
-                map([("response", Cbor::Bytes(vec![0]))]),
-            )
-        },
+        |_, _| ("unheard-of", statement([])),
+        |_, _| ("android-safetynet", statement([("response", bytes(&[0]))])),
         |_, _| ("compound", Cbor::Array(Vec::new())),
         // Ed448.
         |_, message| packed(-53, &[BATCH, INTERMEDIATE], message),
-        |_, _| ("none", map([])),
+        |_, _| ("none", statement([])),
         SELF_SIGNED,
         |_, message| packed(-7, &[BATCH], message),
         |_, message| packed(-7, &[EXPIRED, INTERMEDIATE], message),

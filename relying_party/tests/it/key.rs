@@ -35,8 +35,8 @@ pub struct Key {
     pub tail: Vec<u8>,
     /// Members that replace or join those of the client data.
     pub client_data: Value,
-    /// Makes the format and statement of an attestation from the message that it covers.
-    pub attest: fn(&Key, &[u8]) -> (&'static str, Cbor),
+    /// A public key to register in place of its own.
+    pub cose_key: Option<Vec<u8>>,
     seed: [u8; 32],
     signer: Option<Signer>,
 }
@@ -58,7 +58,7 @@ impl Key {
             rp_id: None,
             tail: Vec::new(),
             client_data: json!({"origin": origin}),
-            attest: |_, _| ("none", Cbor::Map(BTreeMap::new())),
+            cose_key: None,
             seed,
             signer: match algorithm {
                 Algorithm::SdMss(suite) => Some(Signer::new(suite.params(), seed.into())),
@@ -69,14 +69,24 @@ impl Key {
 
     /// `navigator.credentials.create()`.
     pub fn create(&mut self, options: &Value) -> Value {
+        self.attest(options, |_, _| ("none", Cbor::Map(BTreeMap::new())))
+    }
+
+    /// The same, with the format and statement that `attest` makes of the message that they cover.
+    pub fn attest(
+        &mut self,
+        options: &Value,
+        attest: impl FnOnce(&Self, &[u8]) -> (&'static str, Cbor),
+    ) -> Value {
         let creation = self.browser().create(options).unwrap();
         self.handle = creation.user_id.clone();
         let (id, cose_key) = self.generate();
+        let cose_key = self.cose_key.clone().unwrap_or(cose_key);
         let id_len = u16::try_from(id.len()).unwrap().to_be_bytes();
         let credential = [&[0xaa; 16][..], &id_len, &id, &cose_key].concat();
         let auth_data = self.auth_data(&creation.rp_id, HAS_CREDENTIAL, &credential);
         let message = [&auth_data[..], &creation.client_data.hash()].concat();
-        let (format, statement) = (self.attest)(self, &message);
+        let (format, statement) = attest(self, &message);
         let object = [
             ("fmt", Cbor::Text(format.into())),
             ("attStmt", statement),

@@ -22,5 +22,6 @@ mod site;
 mod sql;
 mod stores;
 mod team;
+mod tickets;
 mod tokens;
 mod users;

@@ -12,7 +12,7 @@ use crate::key::{Key, SD_MSS};
 use crate::site::ORIGIN;
 
 const NOW: SystemTime = SystemTime::UNIX_EPOCH;
-const ALICE: User = User {
+pub const ALICE: User = User {
     id: b"user 1",
     name: "alice",
 };

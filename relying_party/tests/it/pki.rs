@@ -9,10 +9,8 @@ use ring::rand::SystemRandom;
 use ring::rsa::{KeyPair, PublicKeyComponents};
 use ring::signature::{RSA_PKCS1_SHA256, RSA_PSS_SHA256};
 use serde_cbor_2::Value as Cbor;
-use serde_json::Value;
-use sha2::{Digest, Sha256};
 
-use crate::key::{Key, b64, cbor_map, unb64};
+use crate::key::{Key, cbor_map};
 use crate::site::{ORIGIN, Site, key};
 
 pub const RSA_2048: &[u8] = include_bytes!("../fixtures/attestation/rsa-2048.der");
@@ -263,43 +261,34 @@ pub fn x5c(chain: &[&[u8]]) -> (&'static str, Cbor) {
     )
 }
 
-/// Registers `cose_key` for a new user, with the statement that `attest` makes of the authenticator
-/// data and the client data's hash, end to end. The key returned has its ID and handle.
+pub fn statement<'a>(members: impl IntoIterator<Item = (&'a str, Cbor)>) -> Cbor {
+    let named = |(name, value): (&str, _)| (Cbor::Text(name.into()), value);
+    Cbor::Map(members.into_iter().map(named).collect())
+}
+
+/// Registers `key` for a new user, with the attestation that `attest` makes.
+pub async fn attested(
+    site: &Site,
+    key: &mut Key,
+    attest: impl FnOnce(&Key, &[u8]) -> (&'static str, Cbor),
+) -> Result<Registered> {
+    let name = hex::encode(&key.base_id[..9]);
+    let challenge = site.start_registration(Registrant::named(&name)).await?;
+    let response = key.attest(&challenge.public_key, attest);
+    site.submit_registration(&challenge, response).await
+}
+
+/// The same for `cose_key`, with the members that `attest` makes of the authenticator data and the
+/// client data's hash, end to end. The key returned has its ID and handle.
 pub async fn register(
     site: &Site,
     cose_key: &[u8],
-    format: &str,
+    format: &'static str,
     attest: impl FnOnce(&[u8]) -> Vec<(&'static str, Cbor)>,
 ) -> Result<(Key, Registered)> {
     let mut key = key(Algorithm::Es256);
-    let name = hex::encode(&key.base_id[..9]);
-    let challenge = site.start_registration(Registrant::named(&name)).await?;
-    let mut response: Value = key.create(&challenge.public_key);
-    let inner = &mut response["response"];
-    let object: BTreeMap<String, Cbor> =
-        serde_cbor_2::from_slice(&unb64(&inner["attestationObject"])).unwrap();
-    let Cbor::Bytes(auth_data) = &object["authData"] else {
-        unreachable!()
-    };
-    let auth_data = [
-        auth_data.strip_suffix(&key.generate().1[..]).unwrap(),
-        cose_key,
-    ]
-    .concat();
-
-    let message = [
-        &auth_data[..],
-        &Sha256::digest(unb64(&inner["clientDataJSON"])),
-    ]
-    .concat();
-    let statement = attest(&message)
-        .into_iter()
-        .map(|(name, value)| (Cbor::Text(name.into()), value));
-    let object = [
-        ("fmt", Cbor::Text(format.into())),
-        ("attStmt", Cbor::Map(statement.collect())),
-        ("authData", Cbor::Bytes(auth_data)),
-    ];
-    inner["attestationObject"] = b64(&cbor_map(object)).into();
-    Ok((key, site.submit_registration(&challenge, response).await?))
+    key.cose_key = Some(cose_key.to_vec());
+    let attest = |_: &Key, message: &[u8]| (format, statement(attest(message)));
+    let registered = attested(site, &mut key, attest).await?;
+    Ok((key, registered))
 }

@@ -1,18 +1,19 @@
 //! Registrations that tickets attest.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use pq_sig::measure::Ram;
 use pq_sig::ticket::{self, Bundle, Scheme};
-use pqsk_rp_core::encoding::b64;
-use pqsk_rp_core::{Admission, Config, Error, Registered, RelyingParty, Ticket, User};
-use serde_cbor_2::Value;
+use pqsk_rp_core::{Admission, Algorithm, Config, Error, Registered, RelyingParty, Ticket};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use crate::key::b64;
+use crate::own_table::ALICE;
+use crate::pki;
+use crate::site::{ORIGIN, key};
+
 const SITE: &str = "example.com";
-const ORIGIN: &str = "https://example.com";
 
 /// Key 1 of 2.
 fn bundle(site: &str, seed: u8) -> Bundle {
@@ -39,12 +40,6 @@ fn site(trusted: &[&Bundle]) -> RelyingParty {
     RelyingParty::new(config(&issuers).unwrap()).unwrap()
 }
 
-fn map<const N: usize>(members: [(&str, Value); N]) -> Value {
-    Value::Map(BTreeMap::from(
-        members.map(|(name, value)| (name.to_owned().into(), value)),
-    ))
-}
-
 fn register(
     rp: &RelyingParty,
     alg: i32,
@@ -59,45 +54,14 @@ fn verify(
     alg: i32,
     sign: impl Fn(&[u8]) -> Vec<u8>,
 ) -> Result<Admission, Error> {
-    let (user, now) = (
-        User {
-            id: b"1",
-            name: "alice",
-        },
-        SystemTime::now(),
-    );
-    let begun = rp.begin_registration(user, &[], &Default::default(), now, rand::fill)?;
+    let now = SystemTime::now();
+    let begun = rp.begin_registration(ALICE, &[], &Default::default(), now, rand::fill)?;
     let is_demanded = !rp.config().policy.ticket_issuers.is_empty();
     assert_eq!(begun.options["attestation"] == "direct", is_demanded);
 
-    let challenge = &begun.options["challenge"];
-    let client_data =
-        json!({"type": "webauthn.create", "challenge": challenge, "origin": ORIGIN}).to_string();
-    let public = BTreeMap::from([
-        (1, 7.into()),
-        (3, (-48).into()),
-        (-1, Value::Bytes(vec![5; 1312])),
-    ]);
-    let (id, public) = ([9; 16], serde_cbor_2::to_vec(&public).unwrap());
-    let data = [
-        &Sha256::digest(SITE)[..],
-        &[0x41, 0, 0, 0, 0],
-        &[1; 16],
-        &[0, 16],
-        &id,
-        &public,
-    ]
-    .concat();
-    let sig = sign(&[&data, &Sha256::digest(&client_data)[..]].concat());
-    let object = map([
-        ("fmt", "packed".to_owned().into()),
-        ("attStmt", map([("alg", alg.into()), ("sig", sig.into())])),
-        ("authData", data.into()),
-    ]);
-    let object = b64(&serde_cbor_2::to_vec(&object).unwrap());
-    let response = json!({
-        "id": b64(&id), "rawId": b64(&id), "type": "public-key",
-        "response": {"clientDataJSON": b64(client_data.as_bytes()), "attestationObject": object},
+    let response = key(Algorithm::MlDsa44).attest(&begun.options, |_, message| {
+        let members = [("alg", alg.into()), ("sig", sign(message).into())];
+        ("packed", pki::statement(members))
     });
     let response = serde_json::from_value(response).unwrap();
     let forgetful = rp.finish_registration(&begun.state, &response, now).err();
