@@ -4,7 +4,6 @@ mod accounts;
 #[cfg(feature = "sqlite")]
 mod archives;
 mod attestation;
-mod captures;
 mod certificates;
 mod checks;
 mod faulty;
