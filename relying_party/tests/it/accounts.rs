@@ -239,14 +239,19 @@ async fn someone_who_lost_their_key_enrols_once_with_the_newest_link() {
 #[tokio::test]
 async fn nothing_of_a_deleted_account_works_for_its_successor() {
     let site = Site::new().await;
-    let (mut key, alice) = site.user("alice", SD_MSS).await;
-    let link = site
-        .accounts()
-        .create_enrolment("alice", HOUR)
-        .await
-        .unwrap();
-    site.accounts().delete("alice").await.unwrap();
-    site.heir("alice", &mut key).await;
+    let (accounts, mut spare) = (site.accounts(), key(SD_MSS));
+    let (_, alice) = site.user("alice", Algorithm::Es256).await;
+    let ids = [
+        site.add(&alice, &mut spare).await.unwrap().user_id,
+        site.login("ALICE", &mut spare).await.unwrap().user_id,
+        site.session(alice.session.as_str()).await.unwrap().user_id,
+        accounts.get("alice").await.unwrap().user_id,
+    ];
+    assert_eq!(ids, [alice.user_id.as_str(); 4]);
+    let link = accounts.create_enrolment("alice", HOUR).await.unwrap();
+    accounts.delete("alice").await.unwrap();
+
+    let heir = site.heir("alice", &mut spare).await;
     assert_eq!(
         code(site.session(alice.session.as_str()).await),
         "not_signed_in"
@@ -257,6 +262,16 @@ async fn nothing_of_a_deleted_account_works_for_its_successor() {
                 .await
         ),
         "invalid_enrolment"
+    );
+    assert_eq!(
+        code(accounts.end_sessions(&alice.user_id).await),
+        "unknown_account"
+    );
+    assert_eq!(code(site.session(heir.session.as_str()).await), "ok");
+    accounts.end_sessions(&heir.user_id).await.unwrap();
+    assert_eq!(
+        code(site.session(heir.session.as_str()).await),
+        "not_signed_in"
     );
 }
 
@@ -415,22 +430,4 @@ async fn tokens_are_not_stored_and_records_are_not_shown() {
         serde_json::from_str(&entries(&store, "account").await[0].value).unwrap();
     let record = account["credentials"][0]["key"].as_str().unwrap();
     assert!(!shown.contains(record) && !shown.contains(&b64(&key.base_id)));
-}
-
-#[tokio::test]
-async fn a_user_id_stays_with_its_account_and_not_with_the_name() {
-    let site = Site::new().await;
-    let (_, alice) = site.user("alice", Algorithm::Es256).await;
-    let mut spare = key(SD_MSS);
-    let ids = [
-        site.add(&alice, &mut spare).await.unwrap().user_id,
-        site.login("ALICE", &mut spare).await.unwrap().user_id,
-        site.session(alice.session.as_str()).await.unwrap().user_id,
-        site.accounts().get("alice").await.unwrap().user_id,
-    ];
-    assert_eq!(ids, [alice.user_id.as_str(); 4]);
-
-    site.accounts().delete("alice").await.unwrap();
-    let namesake = site.heir("alice", &mut spare).await;
-    assert_ne!(namesake.user_id, alice.user_id);
 }

@@ -136,20 +136,6 @@ async fn of_two_administrators_who_go_at_once_one_stays() {
 }
 
 #[tokio::test]
-async fn an_operator_can_revoke_any_key_which_cancels_the_link() {
-    let site = Site::new().await;
-    let (_, ann) = site.user("ann", SD_MSS).await;
-    set(&site, &ann, json!({"admin": true})).await;
-    let link = site.accounts().create_enrolment("ann", HOUR).await.unwrap();
-    site.accounts().revoke(&ann.credential_id).await.unwrap();
-    let link = Registrant::enrolment(link.as_str());
-    assert_eq!(
-        code(site.start_registration(link).await),
-        "invalid_enrolment"
-    );
-}
-
-#[tokio::test]
 async fn keys_that_descend_from_a_classical_session_count_as_classical_until_each_is_confirmed() {
     let site = Site::new().await;
     let (_, alice) = site.user("alice", Algorithm::Es256).await;

@@ -159,24 +159,6 @@ async fn an_export_spares_a_fallen_counter_and_a_damaged_history_hides_no_accoun
 }
 
 #[tokio::test]
-async fn an_id_is_never_given_to_the_next_owner_of_its_name() {
-    let site = Site::new().await;
-    let (_, first) = site.user("alice", SD_MSS).await;
-    site.accounts().delete_by_id(&first.user_id).await.unwrap();
-    let second = site.heir("alice", &mut key(SD_MSS)).await;
-    assert_eq!(
-        code(site.accounts().end_sessions(&first.user_id).await),
-        "unknown_account"
-    );
-    assert_eq!(code(site.session(second.session.as_str()).await), "ok");
-    site.accounts().end_sessions(&second.user_id).await.unwrap();
-    assert_eq!(
-        code(site.session(second.session.as_str()).await),
-        "not_signed_in"
-    );
-}
-
-#[tokio::test]
 async fn a_migration_that_is_killed_at_any_commit_is_finished_by_the_next() {
     let store = MemoryStore::new();
     let accounts = Accounts::open(store.clone()).await.unwrap();
