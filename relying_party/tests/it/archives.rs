@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use pqsk_rp::store::{Change, Entry, MemoryStore, SqlStore, Store};
+use pqsk_rp::store::{MemoryStore, SqlStore, Store};
 use pqsk_rp::{AccountChange, Accounts, OnClone, Registrant, Restored};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::faulty::Fault;
 use crate::key::SD_MSS;
-use crate::site::{Site, code, entries, key, tamper};
+use crate::site::{Site, code, entries, key, put, remove_all, tamper};
 
 struct Disk {
     folder: TempDir,
@@ -55,30 +55,6 @@ impl Disk {
     async fn names(&self) -> Vec<String> {
         let accounts = self.site.accounts().list(None, 99).await.unwrap();
         Vec::from_iter(accounts.into_iter().map(|account| account.username))
-    }
-}
-
-async fn put(store: &impl Store, kind: &str, key: &str, value: Option<Value>) {
-    let (kind, key) = (kind.to_owned(), key.to_owned());
-    if let Some(Entry {
-        kind, key, version, ..
-    }) = store.get(&kind, &key).await.unwrap()
-    {
-        store
-            .commit(&[Change::Delete { kind, key, version }])
-            .await
-            .unwrap();
-    }
-    if let Some(value) = value.map(|value| value.to_string()) {
-        let (version, expires) = (rand::random(), None);
-        let entry = Entry {
-            kind,
-            key,
-            version,
-            expires,
-            value,
-        };
-        store.commit(&[Change::Insert(entry)]).await.unwrap();
     }
 }
 
@@ -195,9 +171,7 @@ async fn the_removals_of_an_earlier_release_are_found_in_its_audit_trail() {
     accounts.delete("bob").await.unwrap();
     accounts.delete("carol").await.unwrap();
     for kind in ["removal", "retired"] {
-        for entry in entries(&disk.store, kind).await {
-            put(&disk.store, kind, &entry.key, None).await;
-        }
+        remove_all(&disk.store, kind).await;
     }
     disk.site.user("carol", SD_MSS).await;
     put(&disk.store, "format", "format", Some(json!({"version": 2}))).await;

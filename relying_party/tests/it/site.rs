@@ -165,11 +165,35 @@ pub async fn tamper(store: &impl Store, kind: &str, edit: impl Fn(&mut Entry)) {
     }
 }
 
-/// Deletes every entry of a kind behind the library's back.
+pub fn entry(kind: &str, key: &str, value: &str) -> Entry {
+    Entry {
+        kind: kind.into(),
+        key: key.into(),
+        version: rand::random(),
+        expires: None,
+        value: value.into(),
+    }
+}
+
+/// Replaces or deletes one entry behind the library's back.
+pub async fn put(store: &impl Store, kind: &str, key: &str, value: Option<Value>) {
+    let old = store
+        .get(kind, key)
+        .await
+        .unwrap()
+        .map(|old| Change::Delete {
+            kind: old.kind,
+            key: old.key,
+            version: old.version,
+        });
+    let new = value.map(|value| Change::Insert(entry(kind, key, &value.to_string())));
+    for change in old.into_iter().chain(new) {
+        assert!(store.commit(&[change]).await.unwrap());
+    }
+}
+
 pub async fn remove_all(store: &impl Store, kind: &str) {
     for entry in entries(store, kind).await {
-        let (kind, key, version) = (entry.kind, entry.key, entry.version);
-        let change = Change::Delete { kind, key, version };
-        assert!(store.commit(&[change]).await.unwrap());
+        put(store, kind, &entry.key, None).await;
     }
 }

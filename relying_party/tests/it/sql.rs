@@ -2,6 +2,7 @@
 
 use pqsk_rp::store::{Change, Entry, SqlStore, Store};
 
+use crate::site::entry;
 use crate::stores::on_store;
 
 /// Two replicas that start at the same moment.
@@ -17,11 +18,9 @@ async fn refusal(url: &str) -> String {
 
 async fn sweeps_more_than_a_batch(store: SqlStore) {
     let entry = |n: i64| Entry {
-        kind: "k".into(),
-        key: n.to_string(),
         version: 1,
         expires: Some(n),
-        value: "0".into(),
+        ..entry("k", &n.to_string(), "0")
     };
     let inserts: Vec<Change> = (1..=2100).map(|n| Change::Insert(entry(n))).collect();
     assert!(store.commit(&inserts).await.unwrap());
@@ -50,6 +49,18 @@ mod sqlite {
         (open_twice(&url(&folder)).await, folder)
     }
 
+    fn connect(folder: &TempDir) -> rusqlite::Connection {
+        rusqlite::Connection::open(folder.path().join("rp.db")).unwrap()
+    }
+
+    /// Opens a copy of a fixture.
+    async fn open_copy(bytes: &[u8]) -> (SqlStore, TempDir) {
+        let folder = TempDir::new().unwrap();
+        std::fs::write(folder.path().join("rp.db"), bytes).unwrap();
+        let store = SqlStore::open_existing(&url(&folder)).await.unwrap();
+        (store, folder)
+    }
+
     on_store!(open);
 
     #[tokio::test]
@@ -60,20 +71,11 @@ mod sqlite {
     #[tokio::test]
     async fn a_member_of_a_group_that_fails_undoes_only_itself() {
         let ([store, _], folder) = open().await;
-        let insert = |key: &str| {
-            let (kind, key, value) = ("test".into(), key.into(), "1".into());
-            Change::Insert(Entry {
-                kind,
-                key,
-                version: 1,
-                expires: None,
-                value,
-            })
-        };
+        let insert = |key| Change::Insert(entry("test", key, "1"));
         let members = [vec!["z"], vec!["a"], vec!["b", "a"], vec!["c"]]
             .map(|keys| Vec::from_iter(keys.into_iter().map(insert)));
         // The first waits for the lock, so that the others queue behind it as one group.
-        let blocker = rusqlite::Connection::open(folder.path().join("rp.db")).unwrap();
+        let blocker = connect(&folder);
         blocker.execute_batch("BEGIN IMMEDIATE").unwrap();
         let commits =
             futures_util::future::try_join_all(members.iter().map(|changes| store.commit(changes)));
@@ -96,8 +98,7 @@ mod sqlite {
             site.user("alice", SD_MSS).await;
             site.user("bob", SD_MSS).await;
             let damage = format!("UPDATE pqsk_entries SET {column} = 'x' WHERE key = 'bob'");
-            let connection = rusqlite::Connection::open(folder.path().join("rp.db"));
-            connection.unwrap().execute_batch(&damage).unwrap();
+            connect(&folder).execute_batch(&damage).unwrap();
 
             let error = site.start_login(Some("bob")).await.unwrap_err();
             assert!(error.to_string().contains("damaged"), "{error}");
@@ -111,7 +112,7 @@ mod sqlite {
         let ([store, _], folder) = open().await;
         let site = Site::on(store, |_| {}).await;
         let (mut key, _) = site.user("alice", SD_MSS).await;
-        let connection = rusqlite::Connection::open(folder.path().join("rp.db")).unwrap();
+        let connection = connect(&folder);
         let full = "CREATE TRIGGER no_room BEFORE INSERT ON pqsk_entries BEGIN SELECT RAISE(ABORT, 'full'); END";
         connection.execute_batch(full).unwrap();
         assert_eq!(
@@ -129,8 +130,7 @@ mod sqlite {
     #[tokio::test]
     async fn a_newer_database_is_refused() {
         let (_, folder) = open().await;
-        let connection = rusqlite::Connection::open(folder.path().join("rp.db"));
-        connection.unwrap().execute_batch(NEWER).unwrap();
+        connect(&folder).execute_batch(NEWER).unwrap();
         assert!(refusal(&url(&folder)).await.contains("has format 2"));
     }
 
@@ -180,9 +180,7 @@ mod sqlite {
             serde_json::from_str(include_str!("../fixtures/formats-2-3.json")).unwrap();
         for (format, bytes) in fixtures {
             let token = |name: &str| tokens[format.to_string()][name].as_str().unwrap();
-            let folder = TempDir::new().unwrap();
-            std::fs::write(folder.path().join("rp.db"), bytes).unwrap();
-            let store = SqlStore::open_existing(&url(&folder)).await.unwrap();
+            let (store, _folder) = open_copy(bytes).await;
             // Sessions and links last a year at most, and the fixtures for ever.
             for kind in ["session", "enrolment"] {
                 tamper(&store, kind, |entry| entry.expires = Some(i64::MAX)).await;
@@ -232,17 +230,8 @@ mod sqlite {
         let known: serde_json::Value =
             serde_json::from_str(include_str!("../fixtures/format-1.json")).unwrap();
         let known = |name: &str| known[name].as_str().unwrap().to_owned();
-        let folder = TempDir::new().unwrap();
-        std::fs::write(
-            folder.path().join("rp.db"),
-            include_bytes!("../fixtures/format-1.sqlite"),
-        )
-        .unwrap();
-        let site = Site::on(
-            SqlStore::open_existing(&url(&folder)).await.unwrap(),
-            |_| {},
-        )
-        .await;
+        let (store, _folder) = open_copy(include_bytes!("../fixtures/format-1.sqlite")).await;
+        let site = Site::on(store, |_| {}).await;
 
         for account in site.accounts().list(None, 9).await.unwrap() {
             assert_eq!(
