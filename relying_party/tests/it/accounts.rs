@@ -35,7 +35,7 @@ async fn a_name_is_the_same_however_it_is_typed() {
                 shown
             );
             assert_eq!(
-                code(site.start_registration(Registrant::named(spelling)).await),
+                site.may_begin(Registrant::named(spelling)).await,
                 "username_taken"
             );
         }
@@ -64,10 +64,7 @@ async fn unusable_names_are_refused_with_their_cause() {
         );
     }
     assert_eq!(
-        code(
-            site.start_registration(Registrant::named(&"🔑".repeat(128)))
-                .await
-        ),
+        site.may_begin(Registrant::named(&"🔑".repeat(128))).await,
         "ok"
     );
 }
@@ -162,10 +159,7 @@ async fn users_name_and_remove_their_own_keys_but_not_the_last() {
         site.start_login(None).await.unwrap(),
     ];
     site.remove_credential(&session, id).await.unwrap();
-    assert_eq!(
-        code(site.session(alice.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&alice.session).await, "not_signed_in");
     for challenge in &begun {
         assert_eq!(
             code(site.answer(challenge, &mut first).await),
@@ -195,7 +189,7 @@ async fn someone_who_lost_their_key_enrols_once_with_the_newest_link() {
         "no_such_credential"
     );
     assert_eq!(
-        code(site.start_registration(Registrant::named("alice")).await),
+        site.may_begin(Registrant::named("alice")).await,
         "username_taken"
     );
     assert_eq!(
@@ -252,27 +246,18 @@ async fn nothing_of_a_deleted_account_works_for_its_successor() {
     accounts.delete("alice").await.unwrap();
 
     let heir = site.heir("alice", &mut spare).await;
+    assert_eq!(site.standing(&alice.session).await, "not_signed_in");
     assert_eq!(
-        code(site.session(alice.session.as_str()).await),
-        "not_signed_in"
-    );
-    assert_eq!(
-        code(
-            site.start_registration(Registrant::enrolment(link.as_str()))
-                .await
-        ),
+        site.may_begin(Registrant::enrolment(link.as_str())).await,
         "invalid_enrolment"
     );
     assert_eq!(
         code(accounts.end_sessions(&alice.user_id).await),
         "unknown_account"
     );
-    assert_eq!(code(site.session(heir.session.as_str()).await), "ok");
+    assert_eq!(site.standing(&heir.session).await, "ok");
     accounts.end_sessions(&heir.user_id).await.unwrap();
-    assert_eq!(
-        code(site.session(heir.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&heir.session).await, "not_signed_in");
 }
 
 #[tokio::test]
@@ -325,10 +310,7 @@ async fn a_passkey_of_webauthn_rs_is_imported_and_signs_in() {
         code(site.accounts().import("bob", imported).await),
         "credential_exists"
     );
-    let signed = site
-        .answer(&site.start_login(None).await.unwrap(), &mut key)
-        .await
-        .unwrap();
+    let signed = site.login_nameless(&mut key).await.unwrap();
     assert_eq!(
         (signed.username.as_str(), signed.user_verified),
         ("alice", true)
@@ -340,14 +322,8 @@ async fn what_has_expired_is_refused_at_once_and_swept_later() {
     let store = MemoryStore::new();
     let site = Site::on(store.clone(), |_| {}).await;
     let (mut key, alice) = site.user("alice", SD_MSS).await;
-    let challenge = site
-        .start_registration(Registrant::named("bob"))
-        .await
-        .unwrap();
-    site.accounts()
-        .create_enrolment("alice", HOUR)
-        .await
-        .unwrap();
+    let challenge = site.begin("bob").await;
+    site.link("alice").await;
     assert_eq!(site.sweep().await.unwrap(), 0);
 
     let pass_days = async |days: i64| {
@@ -366,10 +342,7 @@ async fn what_has_expired_is_refused_at_once_and_swept_later() {
         ),
         "unknown_ceremony"
     );
-    assert_eq!(
-        code(site.session(alice.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&alice.session).await, "not_signed_in");
     assert_eq!(
         (site.sweep().await.unwrap(), site.trail("alice").await.len()),
         (3, 2)
@@ -387,9 +360,7 @@ async fn a_flood_of_ceremonies_is_capped_and_shuts_nobody_out() {
     let site = Site::on(store.clone(), |config| config.max_ceremonies = 32).await;
     let (mut key, _) = site.user("alice", SD_MSS).await;
     for _ in 0..200 {
-        site.start_registration(Registrant::named("nobody"))
-            .await
-            .unwrap();
+        site.begin("nobody").await;
         // One more entry is the key of the sign-ins' tokens.
         assert!(entries(&store, "ceremony").await.len() <= 32 + 2 + 1);
     }
@@ -402,11 +373,7 @@ async fn tokens_are_not_stored_and_records_are_not_shown() {
     let store = MemoryStore::new();
     let site = Site::on(store.clone(), |_| {}).await;
     let (key, alice) = site.user("alice", SD_MSS).await;
-    let link = site
-        .accounts()
-        .create_enrolment("alice", HOUR)
-        .await
-        .unwrap();
+    let link = site.link("alice").await;
     let challenge = site.start_login(Some("alice")).await.unwrap();
 
     let mut stored = String::new();

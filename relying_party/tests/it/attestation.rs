@@ -3,7 +3,7 @@
 //! The certificates are P-256 and run from 2020 to 2120. Each secret key is one byte repeated: 1 for
 //! the root, 2 for the intermediate, 3 for every leaf, and 9 for the impostor with the root's name.
 
-use pqsk_rp::{Algorithm, Policy, Registrant, TrustAnchor};
+use pqsk_rp::{Algorithm, Policy, TrustAnchor};
 use serde_cbor_2::Value as Cbor;
 
 use crate::key::{Key, SD_MSS, es256_sign};
@@ -45,11 +45,7 @@ async fn outcome(site: &Site, algorithm: Algorithm, attest: Attest) -> &'static 
 #[tokio::test]
 async fn a_chain_to_a_trusted_root_attests_any_kind_of_key() {
     let site = trusting(&format!("{IMPOSTOR}{ROOT}")).await;
-    let options = site
-        .start_registration(Registrant::named("alice"))
-        .await
-        .unwrap()
-        .public_key;
+    let options = site.begin("alice").await.public_key;
     assert_eq!(options["attestation"], "direct");
     for algorithm in [
         SD_MSS,

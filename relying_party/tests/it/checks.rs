@@ -1,6 +1,6 @@
 //! The checks of WebAuthn's sections 7.1 and 7.2, and what real clients send that they must allow.
 
-use pqsk_rp::{Algorithm, Config, Registrant, Requirement, Url};
+use pqsk_rp::{Algorithm, Config, Requirement, Url};
 use serde_cbor_2::Value as Cbor;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -27,16 +27,11 @@ async fn both(configure: fn(&mut Config), fault: impl Fn(&mut Key), expected: &s
         let (mut good, mut faulty) = (key(algorithm), key(algorithm));
         let must_verify = site.config().policy.user_verification == Requirement::Required;
         good.flags |= if must_verify { USER_VERIFIED } else { 0 };
-        site.register(Registrant::named("alice"), &mut good)
-            .await
-            .unwrap();
+        site.join("alice", &mut good).await.unwrap();
         good.flags &= !USER_VERIFIED;
         fault(&mut good);
         fault(&mut faulty);
-        assert_eq!(
-            code(site.register(Registrant::named("bob"), &mut faulty).await),
-            expected
-        );
+        assert_eq!(code(site.join("bob", &mut faulty).await), expected);
         assert_eq!(code(site.login("alice", &mut good).await), expected);
     }
 }
@@ -192,10 +187,7 @@ async fn sizes_are_limited() {
     for (len, expected) in [(0, "malformed"), (1024, "malformed"), (1023, "ok")] {
         let mut key = key(Algorithm::Es256);
         key.base_id = vec![7; len];
-        assert_eq!(
-            code(site.register(Registrant::named("alice"), &mut key).await),
-            expected
-        );
+        assert_eq!(code(site.join("alice", &mut key).await), expected);
     }
 }
 
@@ -207,10 +199,7 @@ async fn the_outer_members_must_agree_with_the_inner() {
         json!({"id": "AAAA"}),
         json!({"id": "AAAA", "rawId": "AAAA"}),
     ] {
-        let challenge = site
-            .start_registration(Registrant::named("alice"))
-            .await
-            .unwrap();
+        let challenge = site.begin("alice").await;
         let mut response = key(SD_MSS).create(&challenge.public_key);
         response
             .as_object_mut()
@@ -229,10 +218,7 @@ async fn a_registration_cut_short_anywhere_is_malformed() {
     let mut key = key(SD_MSS);
     key.base_id.truncate(32);
     for len in 0.. {
-        let challenge = site
-            .start_registration(Registrant::named("alice"))
-            .await
-            .unwrap();
+        let challenge = site.begin("alice").await;
         let mut response = key.create(&challenge.public_key);
         let object = &mut response["response"]["attestationObject"];
         let mut members: std::collections::BTreeMap<String, Cbor> =
@@ -259,10 +245,7 @@ async fn a_registration_cut_short_anywhere_is_malformed() {
 async fn one_ceremony_cannot_finish_the_other() {
     let site = Site::new().await;
     let (mut key, _) = site.user("alice", Algorithm::Es256).await;
-    let registration = site
-        .start_registration(Registrant::named("bob"))
-        .await
-        .unwrap();
+    let registration = site.begin("bob").await;
     let options = json!({"rpId": "example.com", "allowCredentials": [], "challenge": registration.public_key["challenge"]});
     assert_eq!(
         code(site.submit(&registration, key.get(&options)).await),
@@ -313,10 +296,7 @@ async fn quirk_unknown_members_of_the_client_data_are_ignored() {
 async fn quirk_unknown_transports_are_stored_and_echoed() {
     let site = Site::new().await;
     let transports = json!(["smart-card", "usb", "cable"]);
-    let challenge = site
-        .start_registration(Registrant::named("alice"))
-        .await
-        .unwrap();
+    let challenge = site.begin("alice").await;
     let mut response = key(SD_MSS).create(&challenge.public_key);
     response["response"]["transports"] = transports.clone();
     site.submit_registration(&challenge, response)

@@ -1,7 +1,7 @@
 //! Ordinary passkeys as other systems and clients hand them over: their keys, names and origins.
 
 use pqsk_rp::store::MemoryStore;
-use pqsk_rp::{Algorithm, Config, ImportedCredential, Registrant, RelyingParty};
+use pqsk_rp::{Algorithm, Config, ImportedCredential, RelyingParty};
 use serde_cbor_2::Value as Cbor;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -149,9 +149,7 @@ async fn extensions_and_applications_are_origins_too() {
             let site = Site(RelyingParty::new(config, MemoryStore::new()).await.unwrap());
             let mut key = key(Algorithm::Es256);
             key.client_data = json!({"origin": origin});
-            site.register(Registrant::named("alice"), &mut key)
-                .await
-                .unwrap();
+            site.join("alice", &mut key).await.unwrap();
             site.login("alice", &mut key).await.unwrap();
             key.client_data = json!({"origin": stranger});
             assert_eq!(code(site.login("alice", &mut key).await), "wrong_origin");

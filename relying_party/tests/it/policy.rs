@@ -9,11 +9,7 @@ use crate::key::{SD_MSS, unb64};
 use crate::site::{ORIGIN, Site, USER_VERIFIED, code, entries, key, retry};
 
 async fn offered(site: &Site) -> Vec<i64> {
-    let options = site
-        .start_registration(Registrant::named("new"))
-        .await
-        .unwrap()
-        .public_key;
+    let options = site.begin("new").await.public_key;
     let parameters = options["pubKeyCredParams"].as_array().unwrap();
     parameters
         .iter()
@@ -65,9 +61,7 @@ async fn a_key_that_has_verified_its_user_must_go_on_doing_so() {
         let site = Site::on(store.clone(), |config| config.policy.lazy_commits = true).await;
         let mut key = key(algorithm);
         key.flags |= if at_registration { USER_VERIFIED } else { 0 };
-        site.register(Registrant::named("alice"), &mut key)
-            .await
-            .unwrap();
+        site.join("alice", &mut key).await.unwrap();
         if !at_registration {
             site.login("alice", &mut key).await.unwrap();
             key.flags |= USER_VERIFIED;
@@ -131,10 +125,7 @@ async fn a_site_that_requires_post_quantum_takes_envelopes_and_no_real_es256() {
         code(site.login("old", &mut old).await),
         "post_quantum_required"
     );
-    assert_eq!(
-        code(site.session(session.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&session.session).await, "not_signed_in");
 
     let mut enveloped = key(SD_MSS);
     enveloped.envelope = true;
@@ -165,10 +156,7 @@ async fn an_account_with_a_post_quantum_key_cannot_be_downgraded() {
         code(site.login("alice", &mut passkey).await),
         "unknown_credential"
     );
-    assert_eq!(
-        code(site.session(first.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&first.session).await, "not_signed_in");
     assert_eq!(
         code(site.add(&upgraded, &mut key(Algorithm::Es256)).await),
         "post_quantum_required"
@@ -241,10 +229,7 @@ async fn a_suspension_holds_on_every_tier_until_an_operator_lifts_it() {
         site.login("alice", &mut key).await.unwrap().tier,
         Some(Tier::Shallow)
     );
-    assert_eq!(
-        code(site.session(alice.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&alice.session).await, "not_signed_in");
     let trail = site.trail("alice").await;
     assert_eq!(
         trail
@@ -270,9 +255,7 @@ async fn lost_state_and_counters_suspend_only_as_the_policy_says() {
 
         let mut stuck = key(Algorithm::Es256);
         stuck.counter = 7;
-        site.register(Registrant::named("bob"), &mut stuck)
-            .await
-            .unwrap();
+        site.join("bob", &mut stuck).await.unwrap();
         assert_eq!(code(site.login("bob", &mut stuck).await), fallen_counter);
     }
 }
@@ -282,10 +265,7 @@ async fn lifting_a_suspension_starts_a_fallen_counter_afresh() {
     let site = Site::with(|config| config.policy.on_clone = OnClone::Suspend).await;
     let mut key = key(Algorithm::Es256);
     key.counter = 100;
-    let bob = site
-        .register(Registrant::named("bob"), &mut key)
-        .await
-        .unwrap();
+    let bob = site.join("bob", &mut key).await.unwrap();
     key.counter = 3;
     assert_eq!(code(site.login("bob", &mut key).await), "suspended");
     site.accounts().unsuspend(&bob.credential_id).await.unwrap();
@@ -300,10 +280,7 @@ async fn lifting_a_suspension_starts_a_fallen_counter_afresh() {
 async fn closed_registration_takes_only_links_and_sessions() {
     let store = MemoryStore::new();
     let open = Site::on(store.clone(), |_| {}).await;
-    let begun = open
-        .start_registration(Registrant::named("admin"))
-        .await
-        .unwrap();
+    let begun = open.begin("admin").await;
     let site = Site::on(store, |config| config.policy.open_registration = false).await;
     let response = key(Algorithm::Es256).create(&begun.public_key);
     assert_eq!(
@@ -318,15 +295,11 @@ async fn closed_registration_takes_only_links_and_sessions() {
     );
     for name in ["admin", "alice"] {
         assert_eq!(
-            code(site.start_registration(Registrant::named(name)).await),
+            site.may_begin(Registrant::named(name)).await,
             "registration_closed"
         );
     }
-    let token = site
-        .accounts()
-        .create_enrolment("alice", Duration::from_secs(3600))
-        .await
-        .unwrap();
+    let token = site.link("alice").await;
     let link = format!("{ORIGIN}/#enrol={}\r\n", token.as_str());
     let alice = site
         .register(Registrant::enrolment(&link), &mut key(Algorithm::Es256))
@@ -335,10 +308,7 @@ async fn closed_registration_takes_only_links_and_sessions() {
     assert_eq!(alice.user_id, made.user_id);
     site.add(&alice, &mut key(Algorithm::Es256)).await.unwrap();
     let other = Registrant::named("admin").session(Some(alice.session.as_str()));
-    assert_eq!(
-        code(site.start_registration(other).await),
-        "registration_closed"
-    );
+    assert_eq!(site.may_begin(other).await, "registration_closed");
     assert_eq!(
         site.trail("alice").await,
         [
@@ -384,9 +354,7 @@ async fn lazy_commits_write_once_a_window_and_keep_the_key_shallow() {
         );
     }
     // A signature that carries a root is always committed.
-    site.answer(&site.start_login(None).await.unwrap(), &mut key)
-        .await
-        .unwrap();
+    site.login_nameless(&mut key).await.unwrap();
     assert_eq!(site.credential("alice").await.health.unwrap().shallow, 11);
 }
 

@@ -33,18 +33,12 @@ async fn every_suite_registers_by_number_and_by_envelope() {
         let site = Site::with(|config| config.policy.suites = vec![suite]).await;
         let mut key = key(Algorithm::SdMss(suite));
         key.envelope = envelope;
-        let registered = site
-            .register(Registrant::named("alice"), &mut key)
-            .await
-            .unwrap();
+        let registered = site.join("alice", &mut key).await.unwrap();
         assert_eq!(registered.algorithm, Algorithm::SdMss(suite));
         assert_eq!(site.credential("alice").await.envelope, envelope);
 
         let named = site.login("alice", &mut key).await.unwrap();
-        let usernameless = site
-            .answer(&site.start_login(None).await.unwrap(), &mut key)
-            .await
-            .unwrap();
+        let usernameless = site.login_nameless(&mut key).await.unwrap();
         assert_eq!((named.tier, named.leaf), (Some(Tier::Shallow), Some(0)));
         assert_eq!(
             (usernameless.username.as_str(), usernameless.leaf),
@@ -153,9 +147,7 @@ async fn evicted_state_is_a_new_epoch_and_no_alarm() {
     let site = Site::new().await;
     let (mut key, _) = site.user("alice", SD_MSS).await;
     key.flash.0 = None;
-    let first = site
-        .answer(&site.start_login(None).await.unwrap(), &mut key)
-        .await;
+    let first = site.login_nameless(&mut key).await;
     let signed = site.answer(&retry(first), &mut key).await.unwrap();
     assert_eq!(
         (signed.new_epoch, signed.clone_warning),
@@ -266,8 +258,7 @@ async fn the_returned_id_must_be_exactly_one_that_was_listed() {
 async fn a_new_key_must_be_whole_and_of_a_suite_that_was_offered() {
     let pure = Algorithm::SdMss("sdmss-128-pure".parse().unwrap());
     let site = Site::with(|config| config.policy.suites = vec![Suite::DEFAULT]).await;
-    let register =
-        async |mut key: Key| code(site.register(Registrant::named("alice"), &mut key).await);
+    let register = async |mut key: Key| code(site.join("alice", &mut key).await);
     assert_eq!(register(key(pure)).await, "algorithm_not_offered");
 
     let mut mislabelled = key(pure);
@@ -289,10 +280,7 @@ async fn an_envelope_is_known_by_its_base_id_alone() {
     let site = Site::new().await;
     let (mut key, alice) = site.user("alice", SD_MSS).await;
     key.envelope = true;
-    assert_eq!(
-        code(site.register(Registrant::named("bob"), &mut key).await),
-        "credential_exists"
-    );
+    assert_eq!(code(site.join("bob", &mut key).await), "credential_exists");
 
     key.base_id[5] ^= 1;
     site.add(&alice, &mut key).await.unwrap();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pqsk_rp::store::{Change, Entry, MemoryStore, Store};
 use pqsk_rp::{
     AccountChange, Accounts, Algorithm, Challenge, Config, CredentialInfo, Error, Registered,
-    Registrant, RelyingParty, Result, SignedIn,
+    Registrant, RelyingParty, Result, SignedIn, Token,
 };
 use serde_json::Value;
 
@@ -54,14 +54,44 @@ impl Site {
         Self(RelyingParty::new(config, store).await.unwrap())
     }
 
+    /// With the library's own policy, under which registration is closed and new keys need a PIN.
+    pub async fn by_default(store: impl Store) -> Self {
+        let config = Config::new([ORIGIN]).unwrap();
+        Self(RelyingParty::new(config, store).await.unwrap())
+    }
+
     /// A new account with a new key.
     pub async fn user(&self, name: &str, algorithm: Algorithm) -> (Key, Registered) {
         let mut key = key(algorithm);
-        let registered = self
-            .register(Registrant::named(name), &mut key)
-            .await
-            .unwrap();
+        let registered = self.join(name, &mut key).await.unwrap();
         (key, registered)
+    }
+
+    /// A new account with `key`.
+    pub async fn join(&self, name: &str, key: &mut Key) -> Result<Registered> {
+        self.register(Registrant::named(name), key).await
+    }
+
+    /// The first half of that.
+    pub async fn begin(&self, name: &str) -> Challenge {
+        self.start_registration(Registrant::named(name))
+            .await
+            .unwrap()
+    }
+
+    /// The code that starting a registration gives.
+    pub async fn may_begin(&self, registrant: Registrant<'_>) -> &'static str {
+        code(self.start_registration(registrant).await)
+    }
+
+    /// The code that using a session gives.
+    pub async fn standing(&self, session: &Token) -> &'static str {
+        code(self.session(session.as_str()).await)
+    }
+
+    /// An operator's enrolment link.
+    pub async fn link(&self, name: &str) -> Token {
+        self.accounts().create_enrolment(name, HOUR).await.unwrap()
     }
 
     /// A new account with a key, under a name that another has had.
@@ -106,6 +136,10 @@ impl Site {
 
     pub async fn login(&self, name: &str, key: &mut Key) -> Result<SignedIn> {
         self.answer(&self.start_login(Some(name)).await?, key).await
+    }
+
+    pub async fn login_nameless(&self, key: &mut Key) -> Result<SignedIn> {
+        self.answer(&self.start_login(None).await?, key).await
     }
 
     pub async fn answer(&self, challenge: &Challenge, key: &mut Key) -> Result<SignedIn> {

@@ -33,7 +33,7 @@ const NEWER: &str = "UPDATE pqsk_schema SET version = 2";
 #[cfg(feature = "sqlite")]
 mod sqlite {
     use pq_sig::State;
-    use pqsk_rp::{Algorithm, Config, Registrant, RelyingParty, Tier};
+    use pqsk_rp::{Algorithm, Registrant, Tier};
     use tempfile::TempDir;
 
     use super::*;
@@ -185,18 +185,14 @@ mod sqlite {
             for kind in ["session", "enrolment"] {
                 tamper(&store, kind, |entry| entry.expires = Some(i64::MAX)).await;
             }
-            let site = Site(
-                RelyingParty::new(Config::new([ORIGIN]).unwrap(), store)
-                    .await
-                    .unwrap(),
-            );
+            let site = Site::by_default(store).await;
 
             assert_eq!(
                 site.session(token("session")).await.unwrap().username,
                 "Zoë"
             );
             let link = Registrant::enrolment(token("link"));
-            assert_eq!(code(site.start_registration(link).await), "ok");
+            assert_eq!(site.may_begin(link).await, "ok");
             assert_eq!(code(site.accounts().create("Gone").await), "name_retired");
             // None has a PIN. Bob's ES256 session added his second key, which format 2 did not record.
             for (seed, name, algorithm, is_post_quantum) in [
@@ -253,10 +249,8 @@ mod sqlite {
             "Zoë"
         );
         assert_eq!(
-            code(
-                site.start_registration(Registrant::enrolment(&known("enrolment")))
-                    .await
-            ),
+            site.may_begin(Registrant::enrolment(&known("enrolment")))
+                .await,
             "ok"
         );
         let decoy = site.start_login(Some("nobody")).await.unwrap().public_key;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use futures_util::future::try_join_all;
 use pqsk_rp::store::{MemoryStore, Store, StoreError, conformance};
-use pqsk_rp::{Accounts, Registrant, Tier};
+use pqsk_rp::{Accounts, Tier};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
@@ -153,10 +153,7 @@ pub async fn one_of_many_gets_a_new_name(stores: [impl Store; 2]) {
         .cycle()
         .zip(["alice", "Alice", "ALICE ", "alice"].repeat(2))
     {
-        let challenge = site
-            .start_registration(Registrant::named(name))
-            .await
-            .unwrap();
+        let challenge = site.begin(name).await;
         let (site, response) = (site.clone(), key(SD_MSS).create(&challenge.public_key));
         calls.push(async move { code(site.submit_registration(&challenge, response).await) });
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::faulty::Fault;
 use crate::key::SD_MSS;
-use crate::site::{HOUR, ORIGIN, Site, USER_VERIFIED, code, key};
+use crate::site::{HOUR, Site, USER_VERIFIED, code, key};
 
 fn change(members: Value) -> AccountChange {
     serde_json::from_value(members).unwrap()
@@ -72,20 +72,13 @@ async fn details_are_tidied_reach_open_sessions_and_name_their_actor() {
 async fn disabling_ends_sessions_and_links_and_enabling_revives_none() {
     let site = Site::new().await;
     let (mut first, alice) = site.user("alice", SD_MSS).await;
-    let link = site
-        .accounts()
-        .create_enrolment("alice", HOUR)
-        .await
-        .unwrap();
+    let link = site.link("alice").await;
     let link = Registrant::enrolment(link.as_str());
     let begun = site.start_registration(link).await.unwrap();
 
-    assert_eq!(code(site.session(alice.session.as_str()).await), "ok");
+    assert_eq!(site.standing(&alice.session).await, "ok");
     set(&site, &alice, json!({"disabled": true})).await;
-    assert_eq!(
-        code(site.session(alice.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&alice.session).await, "not_signed_in");
     assert_eq!(
         code(site.login("alice", &mut first).await),
         "account_disabled"
@@ -94,10 +87,7 @@ async fn disabling_ends_sessions_and_links_and_enabling_revives_none() {
     assert_eq!(code(another), "account_disabled");
 
     set(&site, &alice, json!({"disabled": false})).await;
-    assert_eq!(
-        code(site.session(alice.session.as_str()).await),
-        "not_signed_in"
-    );
+    assert_eq!(site.standing(&alice.session).await, "not_signed_in");
     let answer = key(SD_MSS).create(&begun.public_key);
     assert_eq!(
         code(site.submit_registration(&begun, answer).await),
@@ -208,13 +198,9 @@ async fn only_a_trial_lets_strangers_and_keys_without_a_pin_in() {
         .await
         .user("alice", SD_MSS)
         .await;
-    let site = Site(
-        RelyingParty::new(Config::new([ORIGIN]).unwrap(), store)
-            .await
-            .unwrap(),
-    );
+    let site = Site::by_default(store).await;
     assert_eq!(
-        code(site.start_registration(Registrant::named("admin")).await),
+        site.may_begin(Registrant::named("admin")).await,
         "registration_closed"
     );
     let session = site.login("alice", &mut old).await.unwrap().session;
@@ -251,7 +237,7 @@ async fn a_name_that_was_given_up_is_given_out_again_only_on_request() {
     for name in ["Alice", "BOB"] {
         assert_eq!(code(site.accounts().create(name).await), "name_retired");
         assert_eq!(
-            code(site.start_registration(Registrant::named(name)).await),
+            site.may_begin(Registrant::named(name)).await,
             "name_retired"
         );
     }
@@ -296,7 +282,7 @@ async fn renames_hide_an_account_from_no_session_sign_in_link_or_revocation() {
     site.heir("alice", &mut key(SD_MSS)).await;
     assert_eq!(site.answer(&begun, &mut first).await.unwrap().username, "a");
 
-    let link = site.accounts().create_enrolment("a", HOUR).await.unwrap();
+    let link = site.link("a").await;
     let renames = async {
         for round in 0..200 {
             let name = ["b", "a rather long name", "a"][round % 3];
@@ -305,12 +291,9 @@ async fn renames_hide_an_account_from_no_session_sign_in_link_or_revocation() {
     };
     let reads = async {
         for _ in 0..40 {
-            assert_eq!(code(site.session(alice.session.as_str()).await), "ok");
+            assert_eq!(site.standing(&alice.session).await, "ok");
             assert_eq!(
-                code(
-                    site.start_registration(Registrant::enrolment(link.as_str()))
-                        .await
-                ),
+                site.may_begin(Registrant::enrolment(link.as_str())).await,
                 "ok"
             );
         }

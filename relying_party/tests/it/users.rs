@@ -275,10 +275,7 @@ async fn a_clock_that_jumps_two_years_ahead_deletes_nothing() {
         let store = MemoryStore::new();
         let site = Site::on(store.clone(), |_| {}).await;
         let (_, alice) = site.user("alice", SD_MSS).await;
-        site.accounts()
-            .create_enrolment("alice", HOUR)
-            .await
-            .unwrap();
+        site.link("alice").await;
         if was_swept {
             site.sweep().await.unwrap();
         }
@@ -309,7 +306,7 @@ async fn a_clock_that_jumps_two_years_ahead_deletes_nothing() {
         }
         jump(-2 * YEAR_MS).await;
         assert_eq!(site.trail("alice").await.len(), 2);
-        assert_eq!(code(site.session(alice.session.as_str()).await), "ok");
+        assert_eq!(site.standing(&alice.session).await, "ok");
     }
 }
 
