@@ -16,7 +16,6 @@ import pytest
 from model_key import REPOSITORY
 from pqsk.testing import ApiError
 from serve_rig import (
-    admin,
     call,
     eventually,
     free_port,
@@ -102,18 +101,13 @@ def start_application():
 class Stack:
     """The guide's set-up on free ports. It is a site for a `User`, whose cookies it keeps."""
 
-    def __init__(self, program, ports, database):
+    def __init__(self, ports, database):
         port, self.gate_port, application = ports.values()
-        self.program, self.database = program, database
+        self.database = database
         self.address, self.cookies = f"127.0.0.1:{port}", {}
         self.origin, self.app = (f"http://{h}.example.localhost:{port}" for h in ("login", "app"))
         # Two more hosts that get the domain's cookie. Only the first is a --gate-origin.
         self.sibling, self.stranger = (f"http://{h}.example.localhost:{application}" for h in "ab")
-
-    def invite(self, *arguments):
-        """A link from `pqsk admin enrol`."""
-        command = "enrol", *arguments, "--origin", self.origin
-        return admin(self.program, self.database, *command).stdout.strip()
 
     def send(self, method, url, body=None, **headers):
         host = urlsplit(url).netloc
@@ -173,7 +167,7 @@ def set_up(proxy, pqsk_bin, tmp_path, application):
     (tmp_path / "site/vault/index.html").write_text("<h1>Vault</h1>")
     (tmp_path / "backend-token").write_text("a" * 64)
 
-    site = Stack(pqsk_bin, ports, f"sqlite:{tmp_path}/pqsk.db")
+    site = Stack(ports, tmp_path / "pqsk.db")
     flags = re.search(r"^pqsk (serve .*?) &$", GUIDE, re.DOTALL | re.MULTILINE)[1].replace("\\", "")
     serve = [pqsk_bin, *on_our_ports(flags).split(), "--log-level", "warn"]
     serve += ["--gate-origin", site.sibling, "--user-verification", "preferred"]

@@ -40,12 +40,11 @@ def error(answer):
 class Provider:
     """A server, and its operator."""
 
-    def __init__(self, program, server, key, database=None):
-        self.program, self.server, self.key = program, server, key
-        self.database = database or f"sqlite:{server.database}"
+    def __init__(self, server, key, database=None):
+        self.server, self.key, self.database = server, key, database or server
 
     def admin(self, *arguments, check=True):
-        return admin(self.program, self.database, *arguments, check=check)
+        return admin(self.database, *arguments, check=check)
 
     def user(self, algorithm=SD_MSS):
         user = User(self.key, self.server, f"user-{secrets.token_hex(4)}")
@@ -117,9 +116,9 @@ class Client:
 
 
 @pytest.fixture(scope="module")
-def provider(pqsk_bin):
+def provider():
     with Key() as key, Server(OPEN) as server:
-        yield Provider(pqsk_bin, server, key)
+        yield Provider(server, key)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from pqsk.testing.browser import Browser, MissingTool
-from serve_rig import admin
 from support import database
 
 S, D = 4, 16  # The default suite's windows.
@@ -168,12 +167,6 @@ class Passkeys:
 
     def close(self):
         self._session.send("WebAuthn.disable")
-
-
-def enrolment_link(pqsk_bin, server, *arguments):
-    database = f"sqlite:{server.database}"
-    printed = admin(pqsk_bin, database, "enrol", *arguments, "--origin", server.origin).stdout
-    return re.search(r"http\S+#enrol=\S+", printed)[0]
 
 
 def age_sessions(server, username, seconds):

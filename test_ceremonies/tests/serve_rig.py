@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 import pytest
 
+from pqsk._binary import find_binary
+
 PATIENCE = 120
 
 
@@ -109,9 +111,15 @@ def register_as(user, algorithm=-65601, finish=None, **start):
     return user.post("/api/register/finish", body | (finish or {}))
 
 
-def admin(program, database, *arguments, check=True):
-    command = [program, "admin", "--database", database, *arguments]
+def admin(database, *arguments, check=True):
+    """Runs `pqsk admin` on the database at a URL, or on a server's own."""
+    url = database if isinstance(database, str) else f"sqlite:{database.database}"
+    command = [find_binary(), "admin", "--database", url, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=check, timeout=PATIENCE)
+
+
+def enrolment_link(server, *arguments):
+    return admin(server, "enrol", *arguments, "--origin", server.origin).stdout.strip()
 
 
 class Postgres:

@@ -8,19 +8,19 @@ from fido2 import cbor
 from fido2.utils import websafe_decode, websafe_encode
 
 from oidc_rig import CALLBACK, ES256, OPEN, SD_MSS, Provider
-from page_rig import PIN, age_sessions, enrolment_link
+from page_rig import PIN, age_sessions
 from pqsk.testing import ApiError, Key, Server, User
-from serve_rig import call, call_as, keys_of, register_as
+from serve_rig import call, call_as, enrolment_link, keys_of, register_as
 
 TOO_WEAK = (403, "post_quantum_required")
 AGAIN = (403, "sign_in_again")
 
 
 @pytest.fixture(scope="module")
-def site(pqsk_bin):
+def site():
     with Key() as key, Server(OPEN) as server:
         key.set_pin(PIN)
-        yield Provider(pqsk_bin, server, key)
+        yield Provider(server, key)
 
 
 def administrator(site, algorithm=SD_MSS):
@@ -162,7 +162,7 @@ def test_a_user_is_shown_the_clients_that_they_may_open(site):
 def test_the_last_administrator_stays(site, pqsk_start_server):
     server = pqsk_start_server("--top-origin", "https://portal.example")
     ann = User(site.key, server)
-    register_as(ann, enrolment=enrolment_link(site.program, server, "--new", "ann", "--admin"))
+    register_as(ann, enrolment=enrolment_link(server, "--new", "ann", "--admin"))
     own = account(ann)
     ways = [("PATCH", own, {"admin": False}), ("PATCH", own, {"disabled": True}), ("DELETE", own)]
     for way in [*ways, ("DELETE", f"keys/{keys_of(ann)[0]['id']}")]:

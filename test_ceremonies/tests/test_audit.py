@@ -14,16 +14,17 @@ from shutil import copy
 import pytest
 
 from model_key import REPOSITORY
+from pqsk._binary import find_binary
 from pqsk.testing import User
 from serve_rig import Postgres, admin, call, eventually, logged
 
 
 class Log:
-    def __init__(self, program, database, folder):
-        self.program, self.database, self.key = program, database, str(folder / "key")
+    def __init__(self, database, folder):
+        self.program, self.database, self.key = find_binary(), database, str(folder / "key")
 
     def audit(self, *arguments, check=True):
-        return admin(self.program, self.database, "audit", *map(str, arguments), check=check)
+        return admin(self.database, "audit", *arguments, check=check)
 
     def init(self, *options):
         printed = self.audit("init", "--key", self.key, *options).stdout
@@ -48,10 +49,10 @@ class Log:
 
 
 @pytest.fixture
-def log(pqsk_bin, tmp_path):
+def log(tmp_path):
     """Over a database that the first release wrote, whose events have no salt."""
     database = copy(REPOSITORY / "relying_party/tests/fixtures/format-1.sqlite", tmp_path)
-    return Log(pqsk_bin, f"sqlite:{database}", tmp_path)
+    return Log(f"sqlite:{database}", tmp_path)
 
 
 def lag(server):
@@ -90,10 +91,10 @@ def test_old_events_are_sealed_and_tampering_is_named(log, scheme, tmp_path):
     assert "cannot open the database" in log.verify()
 
 
-def test_replicas_share_one_sealer_on_postgres(pqsk_bin, pqsk_key, pqsk_start_server, tmp_path):
+def test_replicas_share_one_sealer_on_postgres(pqsk_key, pqsk_start_server, tmp_path):
     with closing(Postgres()) as postgres:
         postgres.start()
-        log = Log(pqsk_bin, postgres.url, tmp_path)
+        log = Log(postgres.url, tmp_path)
         first = pqsk_start_server("--database", postgres.url, "--audit-sign-ins")
         log.init()
         second = pqsk_start_server("--database", postgres.url, "--audit-key", log.key)
@@ -118,8 +119,8 @@ def test_replicas_share_one_sealer_on_postgres(pqsk_bin, pqsk_key, pqsk_start_se
         assert "error: truncated" in log.verify(*checkpoint)
 
 
-def test_sign_ins_go_on_without_a_sealer(pqsk_bin, pqsk_key, pqsk_start_server, tmp_path):
-    log = Log(pqsk_bin, f"sqlite:{tmp_path / 'db'}", tmp_path)
+def test_sign_ins_go_on_without_a_sealer(pqsk_key, pqsk_start_server, tmp_path):
+    log = Log(f"sqlite:{tmp_path / 'db'}", tmp_path)
     options = ["--database", log.database, "--metrics-listen", "127.0.0.1:0"]
     server = pqsk_start_server(*options)
     assert lag(server) is None
@@ -145,8 +146,8 @@ def test_sign_ins_go_on_without_a_sealer(pqsk_bin, pqsk_key, pqsk_start_server, 
     assert alice.sign_in()["tier"] == "shallow"
 
 
-def test_a_user_may_have_a_commands_name(pqsk_bin, pqsk_key, pqsk_server, tmp_path):
-    log = Log(pqsk_bin, f"sqlite:{pqsk_server.database}", tmp_path)
+def test_a_user_may_have_a_commands_name(pqsk_key, pqsk_server, tmp_path):
+    log = Log(f"sqlite:{pqsk_server.database}", tmp_path)
     for name in "init", "help":
         User(pqsk_key, pqsk_server, name).register()
     for words in ["--user", "init"], ["--", "init"], ["help"]:
@@ -185,16 +186,16 @@ def test_a_restore_ends_the_log_even_if_the_key_goes_back_too(log, tmp_path):
     log.init()
     key, archive = Path(log.key, "sealer"), tmp_path / "archive"
     old_key = key.read_bytes()
-    admin(log.program, log.database, "backup", archive)
-    assert "log has ended" not in admin(log.program, log.database, "restore", archive).stderr
-    admin(log.program, log.database, "enrol", "bob")
+    admin(log.database, "backup", archive)
+    assert "log has ended" not in admin(log.database, "restore", archive).stderr
+    admin(log.database, "enrol", "bob")
     with log.sealer() as sealer:
         try:
             eventually(lambda: len(log.sql("SELECT 1 FROM pqsk_entries WHERE kind = 'seal'")) > 1)
         finally:
             sealer.kill()
     key.write_bytes(old_key)
-    assert "log has ended" in admin(log.program, log.database, "restore", archive).stderr
+    assert "log has ended" in admin(log.database, "restore", archive).stderr
     assert "init --replace" in log.audit("seal", "--key", log.key, check=False).stderr
     log.init("--replace")
     assert "ok: " in log.verify()

@@ -119,7 +119,7 @@ def test_the_guide_runs_on_its_package(guide, part, pqsk_bin):
 
 
 @pytest.mark.packaged
-def test_the_readme_adds_keys_to_an_express_site(pqsk_bin):
+def test_the_readme_adds_keys_to_an_express_site():
     package("npm")
     # The reader's own site, with the two lines that the README has them add.
     site = """```sh

@@ -60,8 +60,8 @@ def test_without_a_client_nothing_changes(pqsk_server):
     assert list(pqsk_server.database.parent.glob("*.secret")) == []
 
 
-def test_a_client_closes_registration_even_on_localhost(pqsk_bin, pqsk_server, pqsk_key):
-    provider, late = Provider(pqsk_bin, pqsk_server, pqsk_key), User(pqsk_key, pqsk_server)
+def test_a_client_closes_registration_even_on_localhost(pqsk_server, pqsk_key):
+    provider, late = Provider(pqsk_server, pqsk_key), User(pqsk_key, pqsk_server)
     begun = late.post("/api/register/start", {"username": "admin"})
     body = {"ceremony": begun["ceremony"], "credential": late.create(begun["publicKey"])}
     provider.client("--alg", "ES256")
@@ -201,9 +201,7 @@ def test_codes_and_tokens_end_at_once(provider, change):
     client.assert_ended(tokens)
 
 
-def test_a_new_name_the_audit_trail_and_the_rate_limit(
-    pqsk_bin, pqsk_start_server, pqsk_key, tmp_path
-):
+def test_a_new_name_the_audit_trail_and_the_rate_limit(pqsk_start_server, pqsk_key, tmp_path):
     (tmp_path / "token").write_text("t" * 64)
     flags = (
         "--backend-token-file",
@@ -212,7 +210,7 @@ def test_a_new_name_the_audit_trail_and_the_rate_limit(
         "--rate-limit",
         "20",
     )
-    provider = Provider(pqsk_bin, pqsk_start_server(*flags), pqsk_key)
+    provider = Provider(pqsk_start_server(*flags), pqsk_key)
     user, client = provider.user(), provider.client("--alg", "ES256")
     tokens = client.tokens(user)
     sub = part(tokens["id_token"])["sub"]
@@ -316,8 +314,8 @@ def test_a_cached_jwks_outlives_a_rotation(provider, alice):
     assert part(old, 0)["kid"] not in provider.kids("ES256")
 
 
-def test_losing_the_secret_and_restoring_an_archive(pqsk_bin, pqsk_server, pqsk_key, tmp_path):
-    provider = Provider(pqsk_bin, pqsk_server, pqsk_key)
+def test_losing_the_secret_and_restoring_an_archive(pqsk_server, pqsk_key, tmp_path):
+    provider = Provider(pqsk_server, pqsk_key)
     user, client = provider.user(), provider.client("--alg", "ES256")
     code, spent = client.code(user), client.tokens(user)
     old = provider.kids("ES256")
@@ -347,7 +345,7 @@ def test_losing_the_secret_and_restoring_an_archive(pqsk_bin, pqsk_server, pqsk_
 
 
 @pytest.mark.parametrize("name", ["before-oidc", "oidc-v1"])
-def test_a_stored_database_opens(pqsk_bin, pqsk_server, name):
+def test_a_stored_database_opens(pqsk_server, name):
     """The first is as bb78df4 wrote it. Each has a session that lasts a century."""
     stored = json.loads((DATA / f"{name}.json").read_text())
     pqsk_server.stop()
@@ -357,7 +355,7 @@ def test_a_stored_database_opens(pqsk_bin, pqsk_server, name):
     if "secret" in stored:
         pqsk_server.database.with_suffix(".db.secret").write_text(stored["secret"])
     pqsk_server.start()
-    provider = Provider(pqsk_bin, pqsk_server, None)
+    provider = Provider(pqsk_server, None)
     if "secret" in stored:
         client = Client(pqsk_server, "", CALLBACK, **stored["client"])
         assert part(client.refresh(stored).json["id_token"], 0)["kid"] in stored["kids"]
@@ -368,7 +366,7 @@ def test_a_stored_database_opens(pqsk_bin, pqsk_server, name):
 
 
 def test_two_replicas_race_on_one_code_and_one_refresh_token(
-    pqsk_bin, pqsk_start_server, pqsk_key, tmp_path, request
+    pqsk_start_server, pqsk_key, tmp_path, request
 ):
     postgres = Postgres()
     request.addfinalizer(postgres.close)
@@ -380,7 +378,7 @@ def test_two_replicas_race_on_one_code_and_one_refresh_token(
         pqsk_start_server("--database", postgres.url, "--secret-file", str(tmp_path / name))
         for name in "ab"
     ]
-    provider = Provider(pqsk_bin, replicas[0], pqsk_key, postgres.url)
+    provider = Provider(replicas[0], pqsk_key, postgres.url)
     user, client = provider.user(), provider.client("--alg", "ES256")
 
     def race(send, *arguments):

@@ -159,7 +159,7 @@ def guide(pqsk_bin, tmp_path):
             os.killpg(shell.pid, signal.SIGKILL)
 
 
-def test_the_guide_leads_to_gitea_with_groups_and_logout(guide, newcomer, pqsk_bin, tmp_path):
+def test_the_guide_leads_to_gitea_with_groups_and_logout(guide, newcomer, tmp_path):
     (link, gitea), page = guide, newcomer.page
     # The reader accepts the warning about Caddy's own certificates.
     devtools, groups = page.context.new_cdp_session(page), set()
@@ -194,7 +194,7 @@ def test_the_guide_leads_to_gitea_with_groups_and_logout(guide, newcomer, pqsk_b
     newcomer.press("Sign out")
     page.wait_for_url(gitea)
 
-    admin(pqsk_bin, f"sqlite:{tmp_path}/team/pqsk.db", "account", "alice", "--groups", "git")
+    admin(f"sqlite:{tmp_path}/team/pqsk.db", "account", "alice", "--groups", "git")
     enter()
     newcomer.start_sign_in("alice")
     assert not is_administrator()

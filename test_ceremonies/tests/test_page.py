@@ -4,9 +4,9 @@ from urllib.parse import quote
 
 import pytest
 
-from page_rig import PIN, REGISTERED, D, Passkeys, S, chromium_only, enrolment_link
+from page_rig import PIN, REGISTERED, D, Passkeys, S, chromium_only
 from pqsk.testing import ApiError, User
-from serve_rig import admin, call, eventually
+from serve_rig import admin, call, enrolment_link, eventually
 
 pytestmark = chromium_only
 
@@ -37,10 +37,10 @@ def test_managing_keys(visitor, pqsk_start_key):
     assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
-def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_server, pqsk_bin):
+def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_server):
     pqsk_user.register()
     visitor.browser.plug_in(pqsk_start_key().socket)
-    link = enrolment_link(pqsk_bin, pqsk_server, "alice")
+    link = enrolment_link(pqsk_server, "alice")
 
     visitor.open(link)
     visitor.sees("adds one key to the account alice")
@@ -60,9 +60,7 @@ def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_s
 
 
 @pytest.mark.parametrize("tried", [True, False], ids=["after a failed sign-in", "unannounced"])
-def test_a_locked_out_key_warns(
-    newcomer, pqsk_key, pqsk_start_key, pqsk_start_server, pqsk_bin, tried
-):
+def test_a_locked_out_key_warns(newcomer, pqsk_key, pqsk_start_key, pqsk_start_server, tried):
     visitor, server = newcomer, pqsk_start_server("--suite", "sdmss-128-pure")
     visitor.open(server.origin)
     visitor.register("alice")
@@ -71,7 +69,7 @@ def test_a_locked_out_key_warns(
     if tried:
         assert "remove" in visitor.sign_in("alice")
 
-    visitor.open(enrolment_link(pqsk_bin, server, "alice"))
+    visitor.open(enrolment_link(server, "alice"))
     visitor.sees("adds one key")
     visitor.press("Enrol key")
     visitor.browser.press("Close")
@@ -135,15 +133,13 @@ def test_a_key_that_the_policy_has_outdated_says_so(newcomer, pqsk_key, pqsk_sta
 
 
 @pytest.mark.parametrize("ending", ["expiry", "deletion"])
-def test_adding_a_key_after_the_session_has_ended(
-    visitor, pqsk_start_key, pqsk_server, pqsk_bin, ending
-):
+def test_adding_a_key_after_the_session_has_ended(visitor, pqsk_start_key, pqsk_server, ending):
     visitor.register("alice")
     visitor.browser.plug_in(pqsk_start_key().socket)
     if ending == "expiry":
         visitor.page.context.clear_cookies()
     else:
-        admin(pqsk_bin, f"sqlite:{pqsk_server.database}", "delete", "alice")
+        admin(pqsk_server, "delete", "alice")
     before = len(pqsk_server.credentials())
 
     visitor.start_adding()

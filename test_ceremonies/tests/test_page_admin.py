@@ -6,9 +6,9 @@ import re
 import pytest
 
 from oidc_rig import ES256
-from page_rig import PIN, REGISTERED, Passkeys, Visitor, age_sessions, chromium_only, enrolment_link
+from page_rig import PIN, REGISTERED, Passkeys, Visitor, age_sessions, chromium_only
 from pqsk.testing import User
-from serve_rig import PATIENCE, admin, register_as
+from serve_rig import PATIENCE, admin, enrolment_link, register_as
 from support import database
 
 pytestmark = chromium_only
@@ -33,7 +33,7 @@ def lines(visitor, selector):
     return visitor.page.locator(f"{selector} li").all_inner_texts()
 
 
-def test_a_day_s_work_by_keyboard(newcomer, pqsk_key, pqsk_start_key, pqsk_server, pqsk_bin):
+def test_a_day_s_work_by_keyboard(newcomer, pqsk_key, pqsk_start_key, pqsk_server):
     visitor, page = newcomer, newcomer.page
 
     def press(name, role="button"):
@@ -51,7 +51,7 @@ def test_a_day_s_work_by_keyboard(newcomer, pqsk_key, pqsk_start_key, pqsk_serve
 
     pqsk_key.set_pin(PIN)
     ann = User(pqsk_key, pqsk_server)
-    register_as(ann, enrolment=enrolment_link(pqsk_bin, pqsk_server, "--new", "ann", "--admin"))
+    register_as(ann, enrolment=enrolment_link(pqsk_server, "--new", "ann", "--admin"))
     page.goto(f"{pqsk_server.origin}/admin")
     visitor.start_sign_in("ann")
     visitor.browser.enter_pin(PIN)
@@ -88,7 +88,7 @@ def test_a_day_s_work_by_keyboard(newcomer, pqsk_key, pqsk_start_key, pqsk_serve
     enter("Groups", "ops; git")
     page.keyboard.press("Enter")
     assert visitor.notice() == "Saved."
-    shown = admin(pqsk_bin, f"sqlite:{pqsk_server.database}", "account", "bo", "--json").stdout
+    shown = admin(pqsk_server, "account", "bo", "--json").stdout
     assert json.loads(shown)["groups"] == ["ops", "git"]
     press("New link")
     visitor.sees("#enrol=")
@@ -134,7 +134,7 @@ def clone(server, name, count):
         )
 
 
-def test_three_thousand_people_on_a_phone(newcomer, pqsk_key, pqsk_server, pqsk_bin):
+def test_three_thousand_people_on_a_phone(newcomer, pqsk_key, pqsk_server):
     for name, algorithm, count in ("moved", -65601, 1996), ("classical", ES256, 1001):
         register_as(User(pqsk_key, pqsk_server, name), algorithm)
         clone(pqsk_server, name, count)
@@ -151,7 +151,7 @@ def test_three_thousand_people_on_a_phone(newcomer, pqsk_key, pqsk_server, pqsk_
             return page.evaluate("document.documentElement.scrollWidth") <= 360
 
         Passkeys(page)
-        visitor.open(enrolment_link(pqsk_bin, pqsk_server, "--new", "ann", "--admin"))
+        visitor.open(enrolment_link(pqsk_server, "--new", "ann", "--admin"))
         tap("A passkey on this device", "radio")
         tap("Enrol key")
         assert visitor.notice() == REGISTERED

@@ -2,9 +2,9 @@
 
 import pytest
 
-from page_rig import REGISTERED, Passkeys, chromium_only, enrolment_link
+from page_rig import REGISTERED, Passkeys, chromium_only
 from pqsk.testing import ApiError
-from serve_rig import admin, call, eventually
+from serve_rig import admin, call, enrolment_link, eventually
 
 pytestmark = chromium_only
 
@@ -110,11 +110,11 @@ def test_a_second_try_leaves_no_twin_on_the_key(newcomer, pqsk_server):
     assert len(passkeys.all()) == 1
 
 
-def test_tries_at_one_name_never_make_two_accounts_with_one_id(visitor, pqsk_user, pqsk_bin):
+def test_tries_at_one_name_never_make_two_accounts_with_one_id(visitor, pqsk_user):
     begun = pqsk_user.post("/api/register/start", {"username": "alice"})
     late = {"ceremony": begun["ceremony"], "credential": pqsk_user.create(begun["publicKey"])}
     visitor.register("alice")
-    admin(pqsk_bin, f"sqlite:{pqsk_user.server.database}", "delete", "alice")
+    admin(pqsk_user.server, "delete", "alice")
     with pytest.raises(ApiError):
         pqsk_user.post("/api/register/finish", late)
 
@@ -128,8 +128,8 @@ def test_a_refused_registration_has_its_own_words(visitor, pqsk_key):
     assert visitor.focus() == "Create account"
 
 
-def test_enrolling_with_no_reply(newcomer, pqsk_server, pqsk_bin):
-    newcomer.open(enrolment_link(pqsk_bin, pqsk_server, "--new", "alice"))
+def test_enrolling_with_no_reply(newcomer, pqsk_server):
+    newcomer.open(enrolment_link(pqsk_server, "--new", "alice"))
     newcomer.page.route("**/register/finish", lose_reply(pqsk_server))
     newcomer.press("Enrol key")
     assert "perhaps because it added your key" in newcomer.notice()

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import PATIENCE, admin, call, call_as, register_as
+from serve_rig import PATIENCE, admin, call, call_as, enrolment_link, register_as
 
 TOKEN = "0123456789abcdef0123456789abcdef"
 
@@ -26,7 +26,7 @@ def backend(server):
     return send
 
 
-def test_an_account_from_its_making_to_its_deletion(backend, server, pqsk_key, pqsk_bin):
+def test_an_account_from_its_making_to_its_deletion(backend, server, pqsk_key):
     user_id = backend("POST", "", {"username": " Zoe\u0308 "}).json["user_id"]
     account = f"/{user_id}"
     assert backend("POST", "", {"username": "ZOË"}).refusal == (403, "username_taken")
@@ -47,7 +47,7 @@ def test_an_account_from_its_making_to_its_deletion(backend, server, pqsk_key, p
     assert call_as(user, "GET", "/api/auth").status == 401
     user.name = "zed"
     assert user.sign_in() == {"username": "Zed", "tier": "shallow"}
-    trail = admin(pqsk_bin, f"sqlite:{server.database}", "audit", "zed", "--json").stdout
+    trail = admin(server, "audit", "zed", "--json").stdout
     assert [json.loads(line)["kind"] for line in reversed(trail.splitlines())] == [
         *("account_created", "enrolment_issued", "registered", "account_renamed", "sessions_ended")
     ]
@@ -57,17 +57,23 @@ def test_an_account_from_its_making_to_its_deletion(backend, server, pqsk_key, p
     assert backend("GET", account).refusal == (404, "unknown_account")
 
 
-def test_the_commands_and_the_routes_manage_the_same_team(backend, server, pqsk_key, pqsk_bin):
-    def run(*arguments):
-        return admin(pqsk_bin, f"sqlite:{server.database}", *arguments)
-
+def test_the_commands_and_the_routes_manage_the_same_team(backend, server, pqsk_key):
     def find(query):
         page = backend("GET", f"?{query}").json
         return [account["username"] for account in page["accounts"]], page["next"]
 
-    link = run("enrol", "--new", "ann", "--admin", "--origin", server.origin).stdout
-    register_as(User(pqsk_key, server), enrolment=link.strip())
-    run("account", "ANN", "--email", "ann@example.com", "--name", "Ann A", "--groups", "a, b,")
+    register_as(User(pqsk_key, server), enrolment=enrolment_link(server, "--new", "ann", "--admin"))
+    admin(
+        server,
+        "account",
+        "ANN",
+        "--email",
+        "ann@example.com",
+        "--name",
+        "Ann A",
+        "--groups",
+        "a, b,",
+    )
     for name in "bob", "cy":
         backend("POST", "", {"username": name, "groups": ["b"]})
     assert find("email=Ann@Example.com") == find("username=Ann") == (["ann"], None)
@@ -90,9 +96,9 @@ def test_the_commands_and_the_routes_manage_the_same_team(backend, server, pqsk_
     token = backend("POST", f"{account}/enrolment", {"classical": True}).json["enrolment"]
     register_as(user, enrolment=token)
     assert call_as(user, "GET", "/api/auth/post-quantum").status == 401
-    run("confirm", backend("GET", account).json["keys"][0]["id"])
+    admin(server, "confirm", backend("GET", account).json["keys"][0]["id"])
     assert call_as(user, "GET", "/api/auth/post-quantum").status == 200
-    assert '(by "command line")' in run("audit", "ann", "--limit", "1").stdout
+    assert '(by "command line")' in admin(server, "audit", "ann", "--limit", "1").stdout
 
 
 def test_only_the_token_opens_them(backend, server, pqsk_server):

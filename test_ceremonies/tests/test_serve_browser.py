@@ -6,7 +6,7 @@ import gate_rig
 from gate_rig import Echo, each_proxy
 from page_rig import REGISTERED, D, Passkeys, S, chromium_only
 from pqsk.testing import User
-from serve_rig import admin, call
+from serve_rig import admin, call, enrolment_link
 
 stack, stacks, start_application = gate_rig.stack, gate_rig.stacks, gate_rig.start_application
 pytestmark = chromium_only
@@ -18,9 +18,9 @@ def enrol(visitor, link):
     assert visitor.notice() == REGISTERED
 
 
-def test_through_nginx_to_a_static_page_on_all_three_tiers(newcomer, stack, pqsk_key, pqsk_bin):
+def test_through_nginx_to_a_static_page_on_all_three_tiers(newcomer, stack, pqsk_key):
     visitor, page, wanted = newcomer, newcomer.page, f"{stack.app}/index.html?a=1&b=%2F"
-    enrol(visitor, stack.invite("--new", "alice"))
+    enrol(visitor, enrolment_link(stack, "--new", "alice"))
 
     for losses, tier in (0, "shallow"), (S, "deep"), (S + D, "backup"), (0, "shallow"):
         visitor.sign_out()
@@ -46,7 +46,7 @@ def test_through_nginx_to_a_static_page_on_all_three_tiers(newcomer, stack, pqsk
     with ThreadPoolExecutor(8) as pool:
         answers = pool.map(lambda _: stack.send("POST", finish, held[0]).status, range(8))
         assert sorted(answers) == [200] + [400] * 7
-    assert admin(pqsk_bin, stack.database, "audit").stdout.count("tier_fall") == 2
+    assert admin(stack, "audit").stdout.count("tier_fall") == 2
 
 
 def follow(visitor, url, source=None):
@@ -60,7 +60,7 @@ def follow(visitor, url, source=None):
 @each_proxy
 def test_into_the_application_and_out_again(newcomer, stack, start_application):
     visitor, page, inside = newcomer, newcomer.page, f"{stack.app}/app/inside"
-    enrol(visitor, stack.invite("--new", "bob"))
+    enrol(visitor, enrolment_link(stack, "--new", "bob"))
     visitor.photograph("enrolled")
     visitor.press(f"Continue to {stack.app.removeprefix('http://')}", "link")
     page.wait_for_url(f"{stack.app}/")
@@ -91,7 +91,7 @@ def test_into_the_application_and_out_again(newcomer, stack, start_application):
 @each_proxy
 def test_an_applications_scripts(newcomer, stack):
     page, url = newcomer.page, f"{stack.app}/app/"
-    enrol(newcomer, stack.invite("--new", "carol"))
+    enrol(newcomer, enrolment_link(stack, "--new", "carol"))
 
     def fetch(options):
         return page.evaluate(f"""fetch("{url}", {{ credentials: "include", {options} }}).then(
@@ -125,7 +125,7 @@ def test_an_applications_scripts(newcomer, stack):
 def test_a_post_quantum_location_leads_its_owner_to_a_key(newcomer, stack):
     visitor, page, vault = newcomer, newcomer.page, f"{stack.app}/vault/"
     passkeys = Passkeys(page)
-    enrol(visitor, stack.invite("--new", "dave"))
+    enrol(visitor, enrolment_link(stack, "--new", "dave"))
     visitor.sign_out()
 
     visitor.open(vault)
@@ -140,7 +140,7 @@ def test_a_post_quantum_location_leads_its_owner_to_a_key(newcomer, stack):
     passkeys.close()
     visitor.start_adding("Blue")
     visitor.sees("Ask the site's operator to confirm Blue")
-    admin(stack.program, stack.database, "confirm", visitor.keys()[1]["id"])
+    admin(stack, "confirm", visitor.keys()[1]["id"])
     visitor.reload()
     visitor.sees("Sign in with Blue.")
     visitor.photograph("step-up")

@@ -21,6 +21,7 @@ from serve_rig import (
     admin,
     call,
     call_as,
+    enrolment_link,
     eventually,
     keys_of,
     logged,
@@ -45,8 +46,8 @@ def postgres(cluster):
     return cluster
 
 
-def names(program, database):
-    lines = admin(program, database, "list", "--json").stdout.splitlines()
+def names(database):
+    lines = admin(database, "list", "--json").stdout.splitlines()
     return [json.loads(line)["username"] for line in lines]
 
 
@@ -85,9 +86,9 @@ def test_a_serializable_default_turns_no_race_into_an_error(postgres, pqsk_key, 
         assert sorted(answer.result().status for answer in answers) == [200, 400]
 
 
-def test_tls_in_the_url_is_honoured_or_stops_the_start(postgres, pqsk_bin, pqsk_start_server):
+def test_tls_in_the_url_is_honoured_or_stops_the_start(postgres, pqsk_start_server):
     def refusal(url):
-        return admin(pqsk_bin, url, "list", check=False).stderr
+        return admin(url, "list", check=False).stderr
 
     url = postgres.url.replace("127.0.0.1", "localhost")
     pqsk_start_server("--database", url).stop()
@@ -131,13 +132,12 @@ def test_a_full_sqlite_is_not_healthy(pqsk_bin, tmp_path):
 
 
 @pytest.mark.parametrize("accident", ["crash", "copied back", "overwritten", "deleted"])
-def test_restoring_sqlite_after_an_accident(pqsk_user, pqsk_bin, tmp_path, accident):
+def test_restoring_sqlite_after_an_accident(pqsk_user, tmp_path, accident):
     alice, server, archive = pqsk_user, pqsk_user.server, tmp_path / "what? 100%.db"
-    database = f"sqlite:{server.database}"
     alice.register()
-    link = admin(pqsk_bin, database, "enrol", "alice").stdout
+    link = admin(server, "enrol", "alice").stdout
     begun = alice.post("/api/register/start", {"username": "carol"})
-    admin(pqsk_bin, database, "backup", archive)
+    admin(server, "backup", archive)
     assert [(file, stat.S_IMODE(file.stat().st_mode)) for file in tmp_path.iterdir()] == [
         (archive, 0o600)
     ]
@@ -149,15 +149,15 @@ def test_restoring_sqlite_after_an_accident(pqsk_user, pqsk_bin, tmp_path, accid
     assert server.database.with_name("pqsk.db-wal").stat().st_size > 0
     if accident == "copied back":
         shutil.copy(archive, server.database)
-        assert "pqsk admin restore" in admin(pqsk_bin, database, "list", check=False).stderr
+        assert "pqsk admin restore" in admin(server, "list", check=False).stderr
     elif accident == "overwritten":
         server.database.write_bytes(b"\xff" * 100_000)
         server.database.with_name("pqsk.db-wal").write_bytes(b"\xff" * 100_000)
     elif accident == "deleted":
         server.database.unlink()
-    admin(pqsk_bin, database, "restore", archive)
+    admin(server, "restore", archive)
     assert run_sql(server.database, "PRAGMA integrity_check") == [("ok",)]
-    assert (names(pqsk_bin, database), archive.read_bytes()) == (["alice"], saved)
+    assert (names(server), archive.read_bytes()) == (["alice"], saved)
     if accident == "overwritten":
         assert list(server.database.parent.glob("pqsk.db.damaged-*"))
 
@@ -171,48 +171,43 @@ def test_restoring_sqlite_after_an_accident(pqsk_user, pqsk_bin, tmp_path, accid
     assert alice.sign_in()["tier"] == "shallow"
 
 
-def test_an_archive_moves_between_the_databases(
-    postgres, pqsk_user, pqsk_bin, pqsk_start_server, tmp_path
-):
-    sqlite, server = f"sqlite:{pqsk_user.server.database}", pqsk_user.server
+def test_an_archive_moves_between_the_databases(postgres, pqsk_user, pqsk_start_server, tmp_path):
+    server = pqsk_user.server
     pqsk_user.register()
-    admin(pqsk_bin, sqlite, "backup", tmp_path / "there")
-    admin(pqsk_bin, postgres.url, "restore", tmp_path / "there")
+    admin(server, "backup", tmp_path / "there")
+    admin(postgres.url, "restore", tmp_path / "there")
     moved = User(pqsk_user.key, pqsk_start_server("--database", postgres.url))
     assert moved.sign_in()["tier"] == "shallow"
     User(pqsk_user.key, moved.server, "bob").register()
 
-    admin(pqsk_bin, postgres.url, "backup", tmp_path / "back")
-    admin(pqsk_bin, sqlite, "restore", tmp_path / "back")
+    admin(postgres.url, "backup", tmp_path / "back")
+    admin(server, "restore", tmp_path / "back")
     assert User(pqsk_user.key, server, "bob").sign_in()["tier"] == "shallow"
-    assert admin(pqsk_bin, sqlite, "audit").stdout == admin(pqsk_bin, postgres.url, "audit").stdout
+    assert admin(server, "audit").stdout == admin(postgres.url, "audit").stdout
 
 
-def test_a_restore_of_postgres_keeps_a_revocation(
-    postgres, pqsk_key, pqsk_bin, pqsk_start_server, tmp_path
-):
+def test_a_restore_of_postgres_keeps_a_revocation(postgres, pqsk_key, pqsk_start_server, tmp_path):
     alice = User(pqsk_key, pqsk_start_server("--database", postgres.url))
     alice.register()
-    admin(pqsk_bin, postgres.url, "backup", tmp_path / "archive")
-    admin(pqsk_bin, postgres.url, "revoke", keys_of(alice)[0]["id"])
-    restored = admin(pqsk_bin, postgres.url, "restore", tmp_path / "archive")
+    admin(postgres.url, "backup", tmp_path / "archive")
+    admin(postgres.url, "revoke", keys_of(alice)[0]["id"])
+    restored = admin(postgres.url, "restore", tmp_path / "archive")
     assert (restored.stdout.endswith("still hold: 1.\n"), restored.stderr) == (True, "")
-    assert json.loads(admin(pqsk_bin, postgres.url, "list", "--json").stdout)["credentials"] == []
+    assert json.loads(admin(postgres.url, "list", "--json").stdout)["credentials"] == []
 
 
-def test_a_restore_keeps_swapped_names_and_a_pin_set_since(pqsk_user, pqsk_bin, tmp_path):
+def test_a_restore_keeps_swapped_names_and_a_pin_set_since(pqsk_user, tmp_path):
     server, key = pqsk_user.server, pqsk_user.key
-    database = f"sqlite:{server.database}"
     pqsk_user.register()
-    admin(pqsk_bin, database, "enrol", "--new", "bob", "--origin", server.origin)
-    admin(pqsk_bin, database, "backup", tmp_path / "archive")
+    enrolment_link(server, "--new", "bob")
+    admin(server, "backup", tmp_path / "archive")
     key.set_pin("1234")
     pqsk_user.sign_in()
     for old, new in ("alice", "x"), ("bob", "alice"), ("x", "bob"):
-        admin(pqsk_bin, database, "account", old, "--rename", new, "--reuse-name")
-    admin(pqsk_bin, database, "restore", tmp_path / "archive")
+        admin(server, "account", old, "--rename", new, "--reuse-name")
+    admin(server, "restore", tmp_path / "archive")
 
-    assert names(pqsk_bin, database) == ["alice", "bob"]
+    assert names(server) == ["alice", "bob"]
     bob = User(key, server, "bob")
     start = bob.post(START, {"username": "bob"})
     unverified = bob.get(start["publicKey"] | {"userVerification": "discouraged"})
@@ -221,7 +216,7 @@ def test_a_restore_keeps_swapped_names_and_a_pin_set_since(pqsk_user, pqsk_bin, 
     assert bob.sign_in()["username"] == "bob"
 
 
-def test_the_removals_and_drafts_of_format_3_are_read(pqsk_bin, pqsk_start_server, tmp_path):
+def test_the_removals_and_drafts_of_format_3_are_read(pqsk_start_server, tmp_path):
     """The later fixture is the earlier after two removals and a try at a name. Never remake it."""
     fixtures, path = REPOSITORY / "relying_party/tests/fixtures", tmp_path / "db"
     database = f"sqlite:{path}"
@@ -234,17 +229,17 @@ def test_the_removals_and_drafts_of_format_3_are_read(pqsk_bin, pqsk_start_serve
 
     # Only the removals are left to show what went.
     run_sql(path, "DELETE FROM pqsk_entries WHERE kind IN ('event', 'retired')")
-    admin(pqsk_bin, database, "restore", fixtures / "format-3.sqlite")
-    accounts = map(json.loads, admin(pqsk_bin, database, "list", "--json").stdout.splitlines())
+    admin(database, "restore", fixtures / "format-3.sqlite")
+    accounts = map(json.loads, admin(database, "list", "--json").stdout.splitlines())
     assert {it["username"]: len(it["credentials"]) for it in accounts} == {"bob": 1, "Zoë": 1}
 
 
 @pytest.fixture
-def large(pqsk_bin, tmp_path):
+def large(tmp_path):
     """A database of 100,000 events, with nothing beside it."""
     path = tmp_path / "db"
     shutil.copy(REPOSITORY / "relying_party/tests/fixtures/format-1.sqlite", path)
-    admin(pqsk_bin, f"sqlite:{path}", "list")
+    admin(f"sqlite:{path}", "list")
     run_sql(
         path,
         """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
@@ -282,20 +277,19 @@ def test_a_long_audit_trail_is_listed_in_little_memory(pqsk_bin, large):
     assert kilobytes * 1024 < large.stat().st_size / 2
 
 
-def test_a_copy_from_the_first_release_is_restored_and_migrated(pqsk_server, pqsk_bin):
-    database = f"sqlite:{pqsk_server.database}"
+def test_a_copy_from_the_first_release_is_restored_and_migrated(pqsk_server):
     copy = REPOSITORY / "relying_party/tests/fixtures/format-1.sqlite"
-    admin(pqsk_bin, database, "restore", copy)
+    admin(pqsk_server, "restore", copy)
     assert run_sql(
         pqsk_server.database, "SELECT count(*) FROM pqsk_entries WHERE kind = 'user_id'"
     ) == [(2,)]
-    assert len(admin(pqsk_bin, database, "audit", "zoë").stdout.splitlines()) == 3
+    assert len(admin(pqsk_server, "audit", "zoë").stdout.splitlines()) == 3
 
 
-def test_a_bad_archive_changes_nothing(pqsk_user, pqsk_bin, tmp_path):
+def test_a_bad_archive_changes_nothing(pqsk_user, tmp_path):
     path = pqsk_user.server.database
     pqsk_user.register()
-    admin(pqsk_bin, f"sqlite:{path}", "backup", tmp_path / "good")
+    admin(f"sqlite:{path}", "backup", tmp_path / "good")
     good = (tmp_path / "good").read_bytes()
     files = {"empty": b"", "text": b"hello\n" * 999, "cut": good[:-4096], "newer": good}
     for name, content in files.items():
@@ -314,7 +308,7 @@ def test_a_bad_archive_changes_nothing(pqsk_user, pqsk_bin, tmp_path):
         ("backup", "text", "it exists"),
         ("backup", "absent/archive", "No such file"),
     ):
-        result = admin(pqsk_bin, f"sqlite:{path}", command, tmp_path / file, check=False)
+        result = admin(f"sqlite:{path}", command, tmp_path / file, check=False)
         assert (result.returncode, cause in result.stderr) == (1, True), result.stderr
     assert (tmp_path / "text").read_bytes() == files["text"]
     assert call_as(pqsk_user, "GET", "/api/keys").status == 200
@@ -323,26 +317,26 @@ def test_a_bad_archive_changes_nothing(pqsk_user, pqsk_bin, tmp_path):
 @pytest.mark.parametrize(
     "damage", ["substr(value, 1, 99)", "x'fffe'", """replace(value, '"key":"', '"key":"AAAA')"""]
 )
-def test_one_damaged_account_is_named_and_can_be_deleted(pqsk_user, pqsk_bin, damage):
-    server, database = pqsk_user.server, f"sqlite:{pqsk_user.server.database}"
+def test_one_damaged_account_is_named_and_can_be_deleted(pqsk_user, damage):
+    server = pqsk_user.server
     alice, bob, carol = (User(pqsk_user.key, server, name) for name in ("alice", "Bob", "carol"))
     for user in alice, bob, carol:
         user.register()
     run_sql(server.database, f"UPDATE pqsk_entries SET value = {damage} WHERE key = 'bob'")
 
-    listed = admin(pqsk_bin, database, "list")
+    listed = admin(server, "list")
     assert [row.split()[2] for row in listed.stdout.splitlines()[1:]] == [
         "active",
         "damaged",
         "active",
     ]
     assert '"bob" is damaged' in listed.stderr
-    assert "damaged account" in admin(pqsk_bin, database, "list", "bob", check=False).stderr
+    assert "damaged account" in admin(server, "list", "bob", check=False).stderr
     answer = call(server.address, "POST", START, {"username": "bob"})
     assert answer.refusal == (500, "store_damaged")
     assert "damaged" in answer.json["message"]
 
-    admin(pqsk_bin, database, "delete", "BOB")
+    admin(server, "delete", "BOB")
     assert (
         run_sql(
             server.database, 'SELECT kind FROM pqsk_entries WHERE value LIKE \'{"account":"bob"}\''
@@ -352,5 +346,5 @@ def test_one_damaged_account_is_named_and_can_be_deleted(pqsk_user, pqsk_bin, da
     assert call_as(bob, "GET", "/api/keys").status == 401
     with pytest.raises(ApiError, match="name_retired"):
         bob.register()
-    link = admin(pqsk_bin, database, "enrol", "--new", "Bob", "--reuse-name").stdout
+    link = admin(server, "enrol", "--new", "Bob", "--reuse-name").stdout
     assert register_as(bob, enrolment=link.strip())["username"] == "Bob"

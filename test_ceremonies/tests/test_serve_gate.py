@@ -17,6 +17,7 @@ from serve_rig import (
     admin,
     call,
     call_as,
+    enrolment_link,
     eventually,
     logged,
     register_as,
@@ -168,7 +169,7 @@ def test_a_setting_that_cannot_work_stops_the_start(pqsk_bin, tmp_path, flags, c
 
 
 def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key):
-    register_as(User(pqsk_key, stack), enrolment=stack.invite("--new", "alice"))
+    register_as(User(pqsk_key, stack), enrolment=enrolment_link(stack, "--new", "alice"))
     token = stack.cookies["pqsk_gate"]
     key, secret = token.split(".")
 
@@ -208,7 +209,7 @@ def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key):
     user = User(pqsk_key, stack, "Zoë")
     with pytest.raises(ApiError, match="registration_closed"):
         user.register()
-    register_as(user, -7, enrolment=stack.invite("--new", "Zoë"))
+    register_as(user, -7, enrolment=enrolment_link(stack, "--new", "Zoë"))
 
     ours = stack.line()
     for cookie, left in (
@@ -240,14 +241,11 @@ def test_each_proxy_tells_the_application_only_the_truth(stack, pqsk_key):
 
 @each_proxy
 def test_a_location_demands_a_group_and_tells_those_outside_it(stack, pqsk_key):
-    def change(*flags):
-        admin(stack.program, stack.database, "account", "dora", *flags)
-
     def visit(path, **headers):
         return stack.send("GET", stack.app + path, cookie=stack.line(), **headers)
 
     assert visit("/staff/").status == 302
-    link = stack.invite("--new", "dora", "--name", "Dora Ü", "--groups", "dev,on call")
+    link = enrolment_link(stack, "--new", "dora", "--name", "Dora Ü", "--groups", "dev,on call")
     register_as(User(pqsk_key, stack), enrolment=link)
     forged = {f"Remote{sign}{name}": "staff" for name in ("Groups", "Email") for sign in "-_"}
     seen = visit("/app/", **forged).json
@@ -262,11 +260,11 @@ def test_a_location_demands_a_group_and_tells_those_outside_it(stack, pqsk_key):
         )
         assert "your account is not allowed here" in answer.text
 
-    change("--groups", "Staff", "--email", "dora@example.com")
+    admin(stack, "account", "dora", "--groups", "Staff", "--email", "dora@example.com")
     # nginx looks for a file outside /app/.
     assert visit("/staff/").status in (200, 404)
     assert visit("/app/").json["remote-email"] == "dora@example.com"
-    change("--disable")
+    admin(stack, "account", "dora", "--disable")
     assert visit("/app/").status == 302
 
 
@@ -285,7 +283,7 @@ def test_nginx_keeps_its_connections_to_the_gate(stack, pqsk_key):
         rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
         return {end for row in rows if f"0100007F:{stack.gate_port:04X}" in row for end in row[1:3]}
 
-    register_as(User(pqsk_key, stack), enrolment=stack.invite("--new", "bob"))
+    register_as(User(pqsk_key, stack), enrolment=enrolment_link(stack, "--new", "bob"))
     before = connections()
     for cookie, status in [(stack.line(), 200), ("", 302)] * 5:
         assert stack.send("GET", f"{stack.app}/", cookie=cookie).status == status

@@ -141,17 +141,16 @@ def test_a_header_from_an_untrusted_proxy_is_warned_of_once(pqsk_start_server):
         assert server.output.count('"header":"x-forwarded-for"') == warnings
 
 
-def test_names_in_any_script_can_be_pasted_back(pqsk_bin, pqsk_server):
-    database = f"sqlite:{pqsk_server.database}"
+def test_names_in_any_script_can_be_pasted_back(pqsk_server):
     for name in "हिन्दी", "น้ำผึ้ง", "தமிழ்", "ශ්\u200dරී", 'a "b" \\c':
-        admin(pqsk_bin, database, "enrol", "--new", name)
+        admin(pqsk_server, "enrol", "--new", name)
         for command in "list", "audit":
-            line = admin(pqsk_bin, database, command).stdout.splitlines()[1]
+            line = admin(pqsk_server, command).stdout.splitlines()[1]
             assert shlex.split(line[line.index('"') :])[0] == name
-        admin(pqsk_bin, database, "delete", name)
-    slip = admin(pqsk_bin, database, "enrol", "--new", "a", "--valid-for", "30M", check=False)
+        admin(pqsk_server, "delete", name)
+    slip = admin(pqsk_server, "enrol", "--new", "a", "--valid-for", "30M", check=False)
     assert "type 30min or 30months" in slip.stderr
-    assert admin(pqsk_bin, database, "list", "--json").stdout == ""
+    assert admin(pqsk_server, "list", "--json").stdout == ""
 
 
 def test_shutdown_finishes_the_request_in_flight(pqsk_bin, tmp_path):
@@ -174,7 +173,7 @@ def test_shutdown_finishes_the_request_in_flight(pqsk_bin, tmp_path):
 
 
 def test_a_fall_of_tier_reaches_the_metrics_the_log_and_the_audit_trail(
-    pqsk_bin, pqsk_key, pqsk_start_server
+    pqsk_key, pqsk_start_server
 ):
     server = pqsk_start_server("--metrics-listen", "127.0.0.1:0")
     user = User(pqsk_key, server)
@@ -193,23 +192,23 @@ def test_a_fall_of_tier_reaches_the_metrics_the_log_and_the_audit_trail(
     } <= set(metrics.text.splitlines())
     assert logged(server, route="/api/login/finish", status=200)["client"] == "127.0.0.1"
     assert logged(server, target="pqsk::audit", event="tier_fall")
-    trail = admin(pqsk_bin, f"sqlite:{server.database}", "audit", "alice", "--json").stdout
+    trail = admin(server, "audit", "alice", "--json").stdout
     assert [json.loads(line)["kind"] for line in trail.splitlines()] == ["tier_fall", "registered"]
 
 
-def test_someone_who_lost_a_key_enrols_another(pqsk_bin, pqsk_user, pqsk_start_key):
-    server, database = pqsk_user.server, f"sqlite:{pqsk_user.server.database}"
+def test_someone_who_lost_a_key_enrols_another(pqsk_user, pqsk_start_key):
+    server = pqsk_user.server
     pqsk_user.register()
-    _, row = admin(pqsk_bin, database, "list").stdout.splitlines()
+    _, row = admin(server, "list").stdout.splitlines()
     lost, algorithm, state, *_ = row.split()
     assert (lost, algorithm, state) == (keys_of(pqsk_user)[0]["id"], "sdmss-128", "active")
 
-    admin(pqsk_bin, database, "revoke", lost)
+    admin(server, "revoke", lost)
     assert call_as(pqsk_user, "GET", "/api/keys").status == 401
-    again = admin(pqsk_bin, database, "revoke", lost, check=False)
+    again = admin(server, "revoke", lost, check=False)
     assert (again.returncode, again.stdout) == (1, "")
 
-    link = admin(pqsk_bin, database, "enrol", "alice", "--origin", server.origin).stdout
+    link = admin(server, "enrol", "alice", "--origin", server.origin).stdout
     page, token = link.strip().split("#enrol=")
     assert page == server.origin + "/"
     alice = User(pqsk_start_key(), server)
@@ -221,21 +220,19 @@ def test_someone_who_lost_a_key_enrols_another(pqsk_bin, pqsk_user, pqsk_start_k
         alice.post("/api/register/start", {"enrolment": token})
 
 
-def test_the_operator_makes_and_deletes_the_accounts_of_a_closed_site(
-    pqsk_bin, pqsk_key, pqsk_start_server
-):
+def test_the_operator_makes_and_deletes_the_accounts_of_a_closed_site(pqsk_key, pqsk_start_server):
     server = pqsk_start_server("--closed-registration")
-    database, alice = f"sqlite:{server.database}", User(pqsk_key, server)
+    alice = User(pqsk_key, server)
     with pytest.raises(ApiError, match="registration_closed"):
         alice.register()
-    assert "--new makes" in admin(pqsk_bin, database, "enrol", "alice", check=False).stderr
+    assert "--new makes" in admin(server, "enrol", "alice", check=False).stderr
 
-    unnamed = admin(pqsk_bin, database, "enrol", "--new", "alice")
+    unnamed = admin(server, "enrol", "--new", "alice")
     assert unnamed.stdout.startswith("http://localhost:8080/#enrol=")
     assert "--origin" in unnamed.stderr
-    again = admin(pqsk_bin, database, "enrol", "--new", "ALICE", check=False)
+    again = admin(server, "enrol", "--new", "ALICE", check=False)
     assert (again.returncode, again.stdout) == (1, "")
-    link = admin(pqsk_bin, database, "enrol", "alice", "--origin", server.origin)
+    link = admin(server, "enrol", "alice", "--origin", server.origin)
     assert link.stderr == "Whoever opens this link within 24h can add one key to the account.\n"
 
     start = alice.post("/api/register/start", {"enrolment": link.stdout})
@@ -243,15 +240,15 @@ def test_the_operator_makes_and_deletes_the_accounts_of_a_closed_site(
     alice.post("/api/register/finish", body)
     assert alice.sign_in() == {"username": "alice", "tier": "shallow"}
 
-    admin(pqsk_bin, database, "delete", "alice")
+    admin(server, "delete", "alice")
     assert call_as(alice, "GET", "/api/keys").status == 401
-    assert admin(pqsk_bin, database, "list", "--json").stdout == ""
-    assert admin(pqsk_bin, database, "delete", "alice", check=False).returncode == 1
+    assert admin(server, "list", "--json").stdout == ""
+    assert admin(server, "delete", "alice", check=False).returncode == 1
 
 
-def test_a_suspended_clone_signs_in_once_it_is_cleared(pqsk_bin, pqsk_key, pqsk_start_server):
+def test_a_suspended_clone_signs_in_once_it_is_cleared(pqsk_key, pqsk_start_server):
     server = pqsk_start_server("--on-clone", "suspend")
-    database, user = f"sqlite:{server.database}", User(pqsk_key, server)
+    user = User(pqsk_key, server)
     user.register()
     files = [path for path in pqsk_key.store.parent.rglob("*") if path.is_file()]
     snapshot = {path: path.read_bytes() for path in files}
@@ -265,14 +262,14 @@ def test_a_suspended_clone_signs_in_once_it_is_cleared(pqsk_bin, pqsk_key, pqsk_
         with pytest.raises(ApiError, match="suspended"):
             user.sign_in()
     assert logged(server, event="clone_warning")["level"] == "WARN"
-    [key] = json.loads(admin(pqsk_bin, database, "list", "ALICE", "--json").stdout)["credentials"]
+    [key] = json.loads(admin(server, "list", "ALICE", "--json").stdout)["credentials"]
     assert key["suspended"]
-    admin(pqsk_bin, database, "unsuspend", key["id"])
+    admin(server, "unsuspend", key["id"])
     assert user.sign_in()["tier"] == "shallow"
 
 
-def test_admin_makes_no_database_by_mistake(pqsk_bin, tmp_path):
-    result = admin(pqsk_bin, f"sqlite:{tmp_path}/typo.db", "list", check=False)
+def test_admin_makes_no_database_by_mistake(tmp_path):
+    result = admin(f"sqlite:{tmp_path}/typo.db", "list", check=False)
     assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
     assert "typo.db" in result.stderr
 

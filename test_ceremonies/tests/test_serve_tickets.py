@@ -6,7 +6,7 @@ from threading import Barrier
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import Postgres, logged
+from serve_rig import Postgres, admin, logged
 from support import database
 from ticket_rig import Operator, key_file, read_issuer
 
@@ -34,10 +34,6 @@ def outcome(action, *arguments):
     except ApiError as error:
         return error.status, error.code
     return 200, None
-
-
-def admin(server, *arguments):
-    return "admin", "--database", f"sqlite:{server.database}", *arguments
 
 
 def test_in_a_browser_only_an_issued_key_registers(
@@ -68,7 +64,7 @@ def test_in_a_browser_only_an_issued_key_registers(
 
     operator.provision(other, issued, 1)  # The same file, so its first ticket is Alice's again.
     assert "already used" in attempt(other, "replay")
-    operator.ok(*admin(pqsk_server, "revoke-key", issued / "issuer", 1))
+    admin(pqsk_server, "revoke-key", issued / "issuer", 1)
     assert "revoked" in attempt(pqsk_key, "revoked")
     assert pqsk_server.credentials() == []
 
@@ -85,10 +81,16 @@ def test_revoking_a_key_ends_what_it_admitted_and_nothing_else(
     )
     for user in alice, bob, carol:
         user.register()
-    trail = operator.ok(*admin(pqsk_server, "audit", "carol"))
+    trail = admin(pqsk_server, "audit", "carol").stdout
     assert f"key number 3 of issuer {read_issuer(issued).id.hex()}" in trail
 
-    revoke = admin(pqsk_server, "revoke-key", issued / "issuer")
+    revoke = (
+        "admin",
+        "--database",
+        f"sqlite:{pqsk_server.database}",
+        "revoke-key",
+        issued / "issuer",
+    )
     printed = operator.ok(*revoke, "002")
     assert [name in printed for name in ("alice", "bob", "carol")] == [True, True, False]
     assert "no credential" in operator.ok(*revoke, 2)
@@ -107,7 +109,7 @@ def test_a_ticket_stays_spent_when_its_account_is_gone(
     for user in users:
         operator.provision(user.key, issued, 0)
     users[0].register()
-    operator.ok(*admin(pqsk_server, "delete", "alice"))
+    admin(pqsk_server, "delete", "alice")
     pqsk_server.restart()
     assert outcome(users[1].register) == SPENT
     with database(pqsk_server) as rows:

@@ -137,7 +137,7 @@ def test_it_answers_503_while_postgres_hangs(alice, postgres):
     assert alice.sign_in()["tier"] == "shallow"
 
 
-def test_a_key_catches_a_restored_database_up(alice, postgres, pqsk_bin):
+def test_a_key_catches_a_restored_database_up(alice, postgres):
     dump = postgres.dump()
     # More than the 19 losses that both windows hold, but sign-ins spend no deep leaves.
     for sign_ins_undone, tier in (2, "shallow"), (21, "deep"):
@@ -147,7 +147,7 @@ def test_a_key_catches_a_restored_database_up(alice, postgres, pqsk_bin):
         postgres.restore(dump)
         alice.server.start()
         assert [alice.sign_in()["tier"] for _ in range(2)] == [tier, "shallow"]
-    assert "clone" not in admin(pqsk_bin, postgres.url, "audit").stdout
+    assert "clone" not in admin(postgres.url, "audit").stdout
 
 
 def test_slow_clients_do_not_keep_a_user_out(pqsk_user):
@@ -300,7 +300,7 @@ def test_input_past_each_limit_is_refused_under_a_cap_on_memory(pqsk_user):
     assert pqsk_user.sign_in()["tier"] == "shallow"
 
 
-def test_secrets_stay_out_of_the_log_and_of_refusals(pqsk_bin, pqsk_key, pqsk_start_server):
+def test_secrets_stay_out_of_the_log_and_of_refusals(pqsk_key, pqsk_start_server):
     server = pqsk_start_server("--log-level", "debug")
     user = User(pqsk_key, server)
     start = user.post("/api/register/start", {"username": "alice"})
@@ -313,7 +313,7 @@ def test_secrets_stay_out_of_the_log_and_of_refusals(pqsk_bin, pqsk_key, pqsk_st
     signed = user.sign()
     user.finish(signed)
     [cookie] = user.cookies
-    link = admin(pqsk_bin, f"sqlite:{server.database}", "enrol", "alice").stdout
+    link = admin(server, "enrol", "alice").stdout
     token = link.strip().partition("=")[2]
     user.post("/api/register/start", {"enrolment": token})
 
