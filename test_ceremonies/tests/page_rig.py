@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pqsk.testing.browser import Browser, MissingTool
-from support import database
+from support import sql
 
 S, D = 4, 16  # The default suite's windows.
 PIN = "271828"
@@ -170,13 +170,10 @@ class Passkeys:
 
 
 def age_sessions(server, username, seconds):
-    with database(server) as connection:
-        connection.execute(
-            """UPDATE pqsk_entries SET version = version + 1,
-                value = json_set(value, '$.created_at', json_extract(value, '$.created_at') - ?)
-            WHERE kind = 'session' AND json_extract(value, '$.account') = ?""",
-            [seconds, username],
-        )
+    statement = """UPDATE pqsk_entries SET version = version + 1,
+            value = json_set(value, '$.created_at', json_extract(value, '$.created_at') - ?)
+        WHERE kind = 'session' AND json_extract(value, '$.account') = ?"""
+    sql(server, statement, seconds, username)
 
 
 @pytest.fixture(scope="module", params=["chromium", "firefox"])

@@ -164,15 +164,15 @@ def with_response(signed, **fields):
     return {**signed, "credential": {**credential, "response": credential["response"] | encoded}}
 
 
-@contextmanager
-def database(server):
-    with closing(sqlite3.connect(server.database, timeout=120, isolation_level=None)) as connection:
-        yield connection
+def sql(database, statement, *values):
+    """Runs one statement on an SQLite file, or on a site's own, and returns its rows."""
+    path = getattr(database, "database", database)
+    with closing(sqlite3.connect(path, timeout=120, isolation_level=None)) as connection:
+        return connection.execute(statement, values).fetchall()
 
 
 def accounts(server):
     """All that the server stores about accounts and their credentials."""
-    with database(server) as rows:
-        found = rows.execute("SELECT * FROM pqsk_entries WHERE kind = 'account'").fetchall()
+    found = sql(server, "SELECT * FROM pqsk_entries WHERE kind = 'account'")
     assert found
     return found

@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import re
-import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing
@@ -17,6 +16,7 @@ from model_key import REPOSITORY
 from pqsk._binary import find_binary
 from pqsk.testing import User
 from serve_rig import Postgres, admin, call, eventually, logged
+from support import sql
 
 
 class Log:
@@ -44,8 +44,7 @@ class Log:
         return subprocess.Popen([*command, "--key", self.key], stdout=subprocess.PIPE, text=True)
 
     def sql(self, statement):
-        with closing(sqlite3.connect(self.database.removeprefix("sqlite:"))) as database, database:
-            return database.execute(statement).fetchall()
+        return sql(self.database.removeprefix("sqlite:"), statement)
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
 """The Express example, and so `pqsk/express`, set up from the package and outside the checkout."""
 
 import re
-import sqlite3
-from contextlib import closing
 
 import pytest
 from fido2.utils import websafe_decode
@@ -12,7 +10,7 @@ from packages import package
 from page_rig import PIN, D, S, chromium_only
 from pqsk.testing import ApiError, Site, User
 from site_rig import copy_of, refusal, replay
-from support import kit, with_response
+from support import kit, sql, with_response
 
 ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("start", "finish")]
 
@@ -31,11 +29,6 @@ def pqsk_site(express_example, pqsk_start_app):
     site = pqsk_start_app("node", "app.js", cwd=express_example)
     yield site
     assert not re.search(r"Traceback|\n +at ", site.output)
-
-
-def stored_credentials(site):
-    with closing(sqlite3.connect(site.database, timeout=120)) as database:
-        return database.execute("SELECT * FROM pqsk_credentials").fetchall()
 
 
 @chromium_only
@@ -159,7 +152,7 @@ def test_bad_input_is_refused_and_changes_nothing(pqsk_site, pqsk_user, pqsk_key
     pqsk_user.register(discoverable=True)
     bob = User(pqsk_key, pqsk_site, "bob")
     bobs_handle = bob.post("/api/register/start", {"username": "bob"})["publicKey"]["user"]["id"]
-    before = stored_credentials(pqsk_site)
+    before = sql(pqsk_site, "SELECT * FROM pqsk_credentials")
 
     bodies = [b"{", b"null", b"7", b"\xff\xfe", b"[" * 10_000, {"username": "x" * 200_000}]
     bodies += [{"username": name, "ceremony": name} for name in (7, ["a"], " ", "a\0", "\ud800")]
@@ -185,7 +178,7 @@ def test_bad_input_is_refused_and_changes_nothing(pqsk_site, pqsk_user, pqsk_key
         assert refusal(pqsk_user.finish, mangle(pqsk_user.sign())) in codes.split()
     assert refusal(pqsk_user.post, "/api/register/finish", pqsk_user.sign()) == "unknown_ceremony"
 
-    assert stored_credentials(pqsk_site) == before
+    assert sql(pqsk_site, "SELECT * FROM pqsk_credentials") == before
     assert pqsk_user.sign_in()["username"] == "alice"
 
 

@@ -29,14 +29,10 @@ from oidc_rig import (  # noqa: F401
 )
 from pqsk.testing import ApiError, User
 from serve_rig import Postgres, call, call_as, keys_of, logged
+from support import sql
 
 # ruff: noqa: F811
 DATA = Path(__file__).with_name("data")
-
-
-def sql(server, script):
-    with closing(sqlite3.connect(server.database, timeout=60)) as database:
-        database.executescript(script)
 
 
 def way_back(answer):
@@ -351,7 +347,8 @@ def test_a_stored_database_opens(pqsk_server, name):
     pqsk_server.stop()
     for file in pqsk_server.database.parent.glob("pqsk.db*"):
         file.unlink()
-    sql(pqsk_server, "\n".join(stored["sql"]))
+    with closing(sqlite3.connect(pqsk_server.database)) as database:
+        database.executescript("\n".join(stored["sql"]))
     if "secret" in stored:
         pqsk_server.database.with_suffix(".db.secret").write_text(stored["secret"])
     pqsk_server.start()

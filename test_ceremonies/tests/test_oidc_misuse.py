@@ -5,13 +5,12 @@ through `postMessage`, which `response_mode` cannot ask for. `oidc_rig.query` ch
 """
 
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from oidc_rig import CALLBACK, FORM, Client, alice, app, error, part, provider, query  # noqa: F401
 from serve_rig import call, call_as, logged
+from support import sql
 
 # ruff: noqa: F811
 NO_PKCE = {"code_challenge": None, "code_challenge_method": None}
@@ -237,8 +236,7 @@ def test_a_reader_of_the_database_or_an_archive_has_nothing_that_signs_in(
     tokens = client.redeem(code).json
     provider.admin("backup", tmp_path / "archive")
     secret = provider.server.database.with_suffix(".db.secret").read_text().strip()
-    with closing(sqlite3.connect(provider.server.database)) as database:
-        rows = dict(database.execute("SELECT key, value FROM pqsk_entries"))
+    rows = dict(sql(provider.server, "SELECT key, value FROM pqsk_entries"))
     held = (tmp_path / "archive").read_bytes() + json.dumps(rows).encode()
     halves = [*tokens["refresh_token"].split("."), tokens["access_token"].split(".")[1]]
     assert not any(text.encode() in held for text in (*halves, code, private.secret, secret))

@@ -9,7 +9,7 @@ from oidc_rig import ES256
 from page_rig import PIN, REGISTERED, Passkeys, Visitor, age_sessions, chromium_only
 from pqsk.testing import User
 from serve_rig import PATIENCE, admin, enrolment_link, register_as
-from support import database
+from support import sql
 
 pytestmark = chromium_only
 
@@ -123,15 +123,12 @@ def test_a_day_s_work_by_keyboard(newcomer, pqsk_key, pqsk_start_key, pqsk_serve
 
 def clone(server, name, count):
     """Fills the list with copies of an account, which nothing leads to."""
-    with database(server) as connection:
-        numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < {count})"
-        connection.execute(
-            f"""{numbers} INSERT INTO pqsk_entries (kind, key, value, version)
-            SELECT kind, key || i, json_set(value, '$.name', key || i, '$.handle',
-                hex(randomblob(16))), version
-            FROM pqsk_entries, n WHERE kind = 'account' AND key = ?""",
-            [name],
-        )
+    statement = """WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < ?)
+        INSERT INTO pqsk_entries (kind, key, value, version)
+        SELECT kind, key || i, json_set(value, '$.name', key || i, '$.handle',
+            hex(randomblob(16))), version
+        FROM pqsk_entries, n WHERE kind = 'account' AND key = ?"""
+    sql(server, statement, count, name)
 
 
 def test_three_thousand_people_on_a_phone(newcomer, pqsk_key, pqsk_server):

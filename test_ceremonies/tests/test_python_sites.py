@@ -1,8 +1,6 @@
 """`pqsk.django` beside allauth, and the Flask example."""
 
-import sqlite3
 import sys
-from contextlib import closing
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlencode
@@ -13,7 +11,7 @@ import pytest
 from page_rig import PIN, S, chromium_only
 from pqsk.testing import App, Site, User
 from site_rig import copy_of, refusal, replay
-from support import SOURCE
+from support import SOURCE, sql
 
 pytest.importorskip("pqsk.server._core", reason="needs the extension that ./run_tests.sh builds")
 HERE = Path(__file__).parent
@@ -115,22 +113,18 @@ def test_a_client_from_outside_is_limited(django):
 
 
 def test_django_follows_the_state_of_the_account(django, pqsk_key):
-    def sql(statement):
-        with closing(sqlite3.connect(django.database)) as database, database:
-            return database.execute(statement).fetchall()
-
     pqsk_key.set_pin(PIN)
     dave, visit = with_password(django, pqsk_key, "dave")
-    [(pk,)] = sql("SELECT id FROM auth_user WHERE username = 'dave'")
+    [(pk,)] = sql(django, "SELECT id FROM auth_user WHERE username = 'dave'")
     columns = 'account_emailaddress (user_id, email, verified, "primary")'
-    sql(f"INSERT INTO {columns} VALUES ({pk}, 'dave@example.com', 0, 1)")
+    sql(django, f"INSERT INTO {columns} VALUES ({pk}, 'dave@example.com', 0, 1)")
     assert refusal(dave.register) == "unverified_email"
-    sql("UPDATE account_emailaddress SET verified = 1")
+    sql(django, "UPDATE account_emailaddress SET verified = 1")
     dave.register()
-    sql(f"UPDATE auth_user SET is_active = 0 WHERE id = {pk}")
+    sql(django, f"UPDATE auth_user SET is_active = 0 WHERE id = {pk}")
     assert refusal(User(pqsk_key, dave.server, "dave").sign_in) == "account_disabled"
-    sql(f"UPDATE auth_user SET is_active = 1 WHERE id = {pk}")
-    [(key,)] = sql(f"SELECT id FROM pqsk_key WHERE user_id = {pk}")
+    sql(django, f"UPDATE auth_user SET is_active = 1 WHERE id = {pk}")
+    [(key,)] = sql(django, f"SELECT id FROM pqsk_key WHERE user_id = {pk}")
     visit("/later")
     assert refusal(dave.register) == "sign_in_again"
     assert key in visit("/keys/", remove=key)

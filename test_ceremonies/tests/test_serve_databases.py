@@ -4,7 +4,6 @@ import json
 import resource
 import shutil
 import signal
-import sqlite3
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +28,7 @@ from serve_rig import (
     register_as,
     running,
 )
+from support import sql
 
 START, FINISH = "/api/login/start", "/api/login/finish"
 
@@ -49,11 +49,6 @@ def postgres(cluster):
 def names(database):
     lines = admin(database, "list", "--json").stdout.splitlines()
     return [json.loads(line)["username"] for line in lines]
-
-
-def run_sql(path, statement):
-    with closing(sqlite3.connect(path)) as database, database:
-        return database.execute(statement).fetchall()
 
 
 def test_a_crash_of_a_hasty_postgres_undoes_no_sign_in(postgres, pqsk_key, pqsk_start_server):
@@ -156,7 +151,7 @@ def test_restoring_sqlite_after_an_accident(pqsk_user, tmp_path, accident):
     elif accident == "deleted":
         server.database.unlink()
     admin(server, "restore", archive)
-    assert run_sql(server.database, "PRAGMA integrity_check") == [("ok",)]
+    assert sql(server, "PRAGMA integrity_check") == [("ok",)]
     assert (names(server), archive.read_bytes()) == (["alice"], saved)
     if accident == "overwritten":
         assert list(server.database.parent.glob("pqsk.db.damaged-*"))
@@ -221,14 +216,14 @@ def test_the_removals_and_drafts_of_format_3_are_read(pqsk_start_server, tmp_pat
     fixtures, path = REPOSITORY / "relying_party/tests/fixtures", tmp_path / "db"
     database = f"sqlite:{path}"
     shutil.copy(fixtures / "format-3-later.sqlite", path)
-    run_sql(path, "UPDATE pqsk_entries SET expires = 1 << 62 WHERE kind = 'draft'")
+    sql(path, "UPDATE pqsk_entries SET expires = 1 << 62 WHERE kind = 'draft'")
     start = pqsk_start_server("--database", database).post(
         "/api/register/start", {"username": "new"}
     )
     assert start["publicKey"]["user"]["id"].endswith("S-OKPsV9uqsYLMK30jCOWdtwH7HCvnBbt0Nog")
 
     # Only the removals are left to show what went.
-    run_sql(path, "DELETE FROM pqsk_entries WHERE kind IN ('event', 'retired')")
+    sql(path, "DELETE FROM pqsk_entries WHERE kind IN ('event', 'retired')")
     admin(database, "restore", fixtures / "format-3.sqlite")
     accounts = map(json.loads, admin(database, "list", "--json").stdout.splitlines())
     assert {it["username"]: len(it["credentials"]) for it in accounts} == {"bob": 1, "Zoë": 1}
@@ -240,7 +235,7 @@ def large(tmp_path):
     path = tmp_path / "db"
     shutil.copy(REPOSITORY / "relying_party/tests/fixtures/format-1.sqlite", path)
     admin(f"sqlite:{path}", "list")
-    run_sql(
+    sql(
         path,
         """WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
         INSERT INTO pqsk_entries SELECT 'event', printf('%024x', i), 1, NULL, json_object(
@@ -263,7 +258,7 @@ def test_a_backup_is_whole_or_leaves_no_file(pqsk_bin, large):
     assert [file.name for file in folder.iterdir() if not file.name.startswith("db")] == []
 
     subprocess.run(["prlimit", f"--fsize={size * 11 // 10}", *command], check=True)
-    assert run_sql(folder / "archive", "SELECT count(*) > 100000 FROM pqsk_entries") == [(1,)]
+    assert sql(folder / "archive", "SELECT count(*) > 100000 FROM pqsk_entries") == [(1,)]
 
 
 def test_a_long_audit_trail_is_listed_in_little_memory(pqsk_bin, large):
@@ -280,9 +275,7 @@ def test_a_long_audit_trail_is_listed_in_little_memory(pqsk_bin, large):
 def test_a_copy_from_the_first_release_is_restored_and_migrated(pqsk_server):
     copy = REPOSITORY / "relying_party/tests/fixtures/format-1.sqlite"
     admin(pqsk_server, "restore", copy)
-    assert run_sql(
-        pqsk_server.database, "SELECT count(*) FROM pqsk_entries WHERE kind = 'user_id'"
-    ) == [(2,)]
+    assert sql(pqsk_server, "SELECT count(*) FROM pqsk_entries WHERE kind = 'user_id'") == [(2,)]
     assert len(admin(pqsk_server, "audit", "zoë").stdout.splitlines()) == 3
 
 
@@ -294,11 +287,11 @@ def test_a_bad_archive_changes_nothing(pqsk_user, tmp_path):
     files = {"empty": b"", "text": b"hello\n" * 999, "cut": good[:-4096], "newer": good}
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
-    run_sql(
+    sql(
         tmp_path / "newer",
         """UPDATE pqsk_entries SET value = '{"version":99}' WHERE kind = 'format'""",
     )
-    run_sql(tmp_path / "foreign", "CREATE TABLE other (a)")
+    sql(tmp_path / "foreign", "CREATE TABLE other (a)")
 
     for command, file, cause in (
         *(("restore", name, "not an archive") for name in ("empty", "text", "cut", "foreign")),
@@ -322,7 +315,7 @@ def test_one_damaged_account_is_named_and_can_be_deleted(pqsk_user, damage):
     alice, bob, carol = (User(pqsk_user.key, server, name) for name in ("alice", "Bob", "carol"))
     for user in alice, bob, carol:
         user.register()
-    run_sql(server.database, f"UPDATE pqsk_entries SET value = {damage} WHERE key = 'bob'")
+    sql(server, f"UPDATE pqsk_entries SET value = {damage} WHERE key = 'bob'")
 
     listed = admin(server, "list")
     assert [row.split()[2] for row in listed.stdout.splitlines()[1:]] == [
@@ -337,12 +330,7 @@ def test_one_damaged_account_is_named_and_can_be_deleted(pqsk_user, damage):
     assert "damaged" in answer.json["message"]
 
     admin(server, "delete", "BOB")
-    assert (
-        run_sql(
-            server.database, 'SELECT kind FROM pqsk_entries WHERE value LIKE \'{"account":"bob"}\''
-        )
-        == []
-    )
+    assert sql(server, "SELECT kind FROM pqsk_entries WHERE value = ?", '{"account":"bob"}') == []
     assert call_as(bob, "GET", "/api/keys").status == 401
     with pytest.raises(ApiError, match="name_retired"):
         bob.register()

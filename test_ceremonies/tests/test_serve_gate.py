@@ -1,8 +1,6 @@
 """The gate: by itself, and behind each proxy with the configuration that we publish."""
 
-import sqlite3
 import subprocess
-from contextlib import closing
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
@@ -22,6 +20,7 @@ from serve_rig import (
     logged,
     register_as,
 )
+from support import sql
 
 stack, stacks, start_application = gate_rig.stack, gate_rig.stacks, gate_rig.start_application
 GATE, STRICT = "/api/auth", "/api/auth/post-quantum"
@@ -43,16 +42,15 @@ def test_the_gate_names_the_user_and_writes_nothing(pqsk_key, pqsk_start_server,
         user.register()
         user_id = call_as(user, "GET", "/api/session").json["user_id"]
         user.server = server
-        with closing(sqlite3.connect(pqsk_user.server.database)) as database:
-            query = "SELECT * FROM pqsk_entries WHERE kind != 'horizon'"
-            before = database.execute(query).fetchall()
-            for route in GATE, STRICT, f"{GATE}?the=application's":
-                link = {"sec_fetch_site": "cross-site", "origin": "https://other.example"}
-                answer = call_as(user, "GET", route, remote_user="admin", **link)
-                identity = [answer.headers[f"remote-{h}"] for h in ("user", "user-id", "algorithm")]
-                assert (answer.status, identity) == (200, [encoded, user_id, "sdmss-128"])
-                assert answer.headers["cache-control"] == "no-store"
-            assert database.execute(query).fetchall() == before
+        query = "SELECT * FROM pqsk_entries WHERE kind != 'horizon'"
+        before = sql(pqsk_user.server, query)
+        for route in GATE, STRICT, f"{GATE}?the=application's":
+            link = {"sec_fetch_site": "cross-site", "origin": "https://other.example"}
+            answer = call_as(user, "GET", route, remote_user="admin", **link)
+            identity = [answer.headers[f"remote-{h}"] for h in ("user", "user-id", "algorithm")]
+            assert (answer.status, identity) == (200, [encoded, user_id, "sdmss-128"])
+            assert answer.headers["cache-control"] == "no-store"
+        assert sql(pqsk_user.server, query) == before
     for method in "HEAD", "POST", "PUT", "OPTIONS", "PROPFIND":
         assert call_as(user, method, GATE, "a body").status == 200
         assert call(server.address, method, GATE).status == 401

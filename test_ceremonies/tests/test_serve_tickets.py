@@ -7,7 +7,7 @@ import pytest
 
 from pqsk.testing import ApiError, User
 from serve_rig import Postgres, admin, logged
-from support import database
+from support import sql
 from ticket_rig import Operator, key_file, read_issuer
 
 UNTRUSTED, SPENT = (403, "untrusted_attestation"), (403, "ticket_spent")
@@ -112,10 +112,7 @@ def test_a_ticket_stays_spent_when_its_account_is_gone(
     admin(pqsk_server, "delete", "alice")
     pqsk_server.restart()
     assert outcome(users[1].register) == SPENT
-    with database(pqsk_server) as rows:
-        assert rows.execute(
-            "SELECT expires FROM pqsk_entries WHERE kind = 'ticket'"
-        ).fetchall() == [(None,)]
+    assert sql(pqsk_server, "SELECT expires FROM pqsk_entries WHERE kind = 'ticket'") == [(None,)]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

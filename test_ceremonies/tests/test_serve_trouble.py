@@ -6,7 +6,6 @@ import random
 import re
 import resource
 import socket
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -16,6 +15,7 @@ import pytest
 
 from pqsk.testing import ApiError, User
 from serve_rig import PATIENCE, Postgres, admin, call, call_as, connect, eventually, keys_of, logged
+from support import sql
 
 START, FINISH = "/api/login/start", "/api/login/finish"
 HEAD = f"POST {START} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
@@ -60,9 +60,7 @@ def allow_many_files():
 
 
 def count_rows(server, kind):
-    with closing(sqlite3.connect(server.database)) as database:
-        query = "SELECT count(*) FROM pqsk_entries WHERE kind = ?"
-        return database.execute(query, [kind]).fetchone()[0]
+    return len(sql(server, "SELECT 1 FROM pqsk_entries WHERE kind = ?", kind))
 
 
 def submit(server, signed):
