@@ -140,17 +140,7 @@ class Postgres:
             shutil.chown(self._folder, "nobody")
         self._port = str(free_port())
         self.url = f"postgres://pqsk:{self.PASSWORD}@127.0.0.1:{self._port}/postgres"
-        initdb = [
-            self._programs / "initdb",
-            "-U",
-            "pqsk",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "-N",
-            "data",
-        ]
+        initdb = [self._programs / "initdb", "-Upqsk", "-Atrust", "-EUTF8", "-N", "data"]
         subprocess.run(initdb, check=True, capture_output=True, **self._how)
         self._child = None
 
@@ -173,10 +163,12 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def configure(self, **settings):
-        """Restarts the cluster with these settings, and with no others that a test has made."""
-        self.crash()
-        lines = [f"{name} = '{value}'\n" for name, value in settings.items()]
-        (self._folder / "data/postgresql.auto.conf").write_text("".join(lines))
+        """Has the cluster run with these settings, and with no others that a test has made."""
+        file = self._folder / "data/postgresql.auto.conf"
+        text = "".join(f"{name} = '{value}'\n" for name, value in settings.items())
+        if file.read_text() != text:
+            self.crash()
+            file.write_text(text)
         self.start()
 
     def certify(self, name):
@@ -210,3 +202,17 @@ class Postgres:
 
     def _psql(self):
         return [self._programs / "psql", "-XqAt", "-v", "ON_ERROR_STOP=1", self.url]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with closing(Postgres()) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres(cluster):
+    """The cluster, running and empty."""
+    cluster.configure()
+    cluster.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return cluster

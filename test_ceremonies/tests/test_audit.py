@@ -6,7 +6,6 @@ import pty
 import re
 import subprocess
 import tempfile
-from contextlib import closing
 from pathlib import Path
 from shutil import copy
 
@@ -15,7 +14,7 @@ import pytest
 from model_key import REPOSITORY
 from pqsk._binary import find_binary
 from pqsk.testing import User
-from serve_rig import Postgres, admin, call, eventually, logged
+from serve_rig import admin, call, eventually, logged
 from support import sql
 
 
@@ -90,32 +89,30 @@ def test_old_events_are_sealed_and_tampering_is_named(log, scheme, tmp_path):
     assert "cannot open the database" in log.verify()
 
 
-def test_replicas_share_one_sealer_on_postgres(pqsk_key, pqsk_start_server, tmp_path):
-    with closing(Postgres()) as postgres:
-        postgres.start()
-        log = Log(postgres.url, tmp_path)
-        first = pqsk_start_server("--database", postgres.url, "--audit-sign-ins")
-        log.init()
-        second = pqsk_start_server("--database", postgres.url, "--audit-key", log.key)
-        alice = User(pqsk_key, first)
-        alice.register()
-        alice.sign_in()
-        User(pqsk_key, second, "bob").register()
-        log.wait_for(3)
-        events = map(json.loads, log.audit("alice", "--json").stdout.splitlines())
-        assert [event["kind"] for event in events] == ["signed_in", "registered"]
+def test_replicas_share_one_sealer_on_postgres(postgres, pqsk_key, pqsk_start_server, tmp_path):
+    log = Log(postgres.url, tmp_path)
+    first = pqsk_start_server("--database", postgres.url, "--audit-sign-ins")
+    log.init()
+    second = pqsk_start_server("--database", postgres.url, "--audit-key", log.key)
+    alice = User(pqsk_key, first)
+    alice.register()
+    alice.sign_in()
+    User(pqsk_key, second, "bob").register()
+    log.wait_for(3)
+    events = map(json.loads, log.audit("alice", "--json").stdout.splitlines())
+    assert [event["kind"] for event in events] == ["signed_in", "registered"]
 
-        postgres.crash()
-        postgres.start()
-        eventually(lambda: call(first.address, "GET", "/healthz").status == 200)
-        User(pqsk_key, first, "carol").register()
-        log.wait_for(4)
-        checkpoint = ["--checkpoint", tmp_path / "checkpoint"]
-        assert "ok: " in log.verify(*checkpoint)
-        second.stop()
-        newest = "SELECT max(key) FROM pqsk_entries WHERE kind = 'seal'"
-        postgres.sql(f"DELETE FROM pqsk_entries WHERE kind = 'seal' AND key = ({newest})")
-        assert "error: truncated" in log.verify(*checkpoint)
+    postgres.crash()
+    postgres.start()
+    eventually(lambda: call(first.address, "GET", "/healthz").status == 200)
+    User(pqsk_key, first, "carol").register()
+    log.wait_for(4)
+    checkpoint = ["--checkpoint", tmp_path / "checkpoint"]
+    assert "ok: " in log.verify(*checkpoint)
+    second.stop()
+    newest = "SELECT max(key) FROM pqsk_entries WHERE kind = 'seal'"
+    postgres.sql(f"DELETE FROM pqsk_entries WHERE kind = 'seal' AND key = ({newest})")
+    assert "error: truncated" in log.verify(*checkpoint)
 
 
 def test_sign_ins_go_on_without_a_sealer(pqsk_key, pqsk_start_server, tmp_path):

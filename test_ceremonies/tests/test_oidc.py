@@ -28,7 +28,7 @@ from oidc_rig import (  # noqa: F401
     query,
 )
 from pqsk.testing import ApiError, User
-from serve_rig import Postgres, call, call_as, keys_of, logged
+from serve_rig import call, call_as, keys_of, logged
 from support import sql
 
 # ruff: noqa: F811
@@ -363,11 +363,8 @@ def test_a_stored_database_opens(pqsk_server, name):
 
 
 def test_two_replicas_race_on_one_code_and_one_refresh_token(
-    pqsk_start_server, pqsk_key, tmp_path, request
+    postgres, pqsk_start_server, pqsk_key, tmp_path
 ):
-    postgres = Postgres()
-    request.addfinalizer(postgres.close)
-    postgres.start()
     # One secret, as two editors save it.
     (tmp_path / "a").write_text("5f" * 32 + "\n")
     (tmp_path / "b").write_text("5f" * 32 + "\r\n", "utf-16")

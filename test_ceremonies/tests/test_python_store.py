@@ -9,7 +9,6 @@ from fido2.cose import EdDSA
 from fido2.webauthn import Aaguid, AttestedCredentialData
 
 from pqsk.server import SqlStore
-from serve_rig import Postgres
 
 COLUMNS = {"table": "passkeys", "id_column": "key_id", "data_column": "blob"}
 
@@ -33,13 +32,10 @@ def connect(request, tmp_path):
         return connect
 
     if request.param == "sqlite3":
-        yield fill(lambda: sqlite3.connect(tmp_path / "site.db", timeout=120), "BLOB", "?")
-        return
+        return fill(lambda: sqlite3.connect(tmp_path / "site.db", timeout=120), "BLOB", "?")
     psycopg = pytest.importorskip("psycopg")
-    with closing(Postgres()) as postgres:
-        postgres.start()
-        rows = psycopg.rows.dict_row
-        yield fill(lambda: psycopg.connect(postgres.url, row_factory=rows), "BYTEA", "%s")
+    url, rows = request.getfixturevalue("postgres").url, psycopg.rows.dict_row
+    return fill(lambda: psycopg.connect(url, row_factory=rows), "BYTEA", "%s")
 
 
 def test_of_eight_racing_replacements_one_wins_and_is_committed(connect):

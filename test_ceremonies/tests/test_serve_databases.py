@@ -7,7 +7,6 @@ import signal
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,6 @@ from model_key import REPOSITORY
 from pqsk.testing import ApiError, User
 from serve_rig import (
     PATIENCE,
-    Postgres,
     admin,
     call,
     call_as,
@@ -31,19 +29,6 @@ from serve_rig import (
 from support import sql
 
 START, FINISH = "/api/login/start", "/api/login/finish"
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with closing(Postgres()) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def postgres(cluster):
-    cluster.configure()
-    cluster.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    return cluster
 
 
 def names(database):

@@ -6,7 +6,7 @@ from threading import Barrier
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import Postgres, admin, logged
+from serve_rig import admin, logged
 from support import sql
 from ticket_rig import Operator, key_file, read_issuer
 
@@ -121,10 +121,7 @@ def test_two_replicas_that_race_on_a_ticket_admit_one(
 ):
     url = f"sqlite:{operator.folder}/shared.db"
     if kind == "postgres":
-        postgres = Postgres()
-        request.addfinalizer(postgres.close)
-        postgres.start()
-        url = postgres.url
+        url = request.getfixturevalue("postgres").url
     replicas = [
         pqsk_start_server("--database", url, "--ticket-issuer", str(issued / "issuer"))
         for _ in range(2)

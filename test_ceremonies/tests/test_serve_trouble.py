@@ -8,31 +8,18 @@ import resource
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import PATIENCE, Postgres, admin, call, call_as, connect, eventually, keys_of, logged
+from serve_rig import PATIENCE, admin, call, call_as, connect, eventually, keys_of, logged
 from support import sql
 
 START, FINISH = "/api/login/start", "/api/login/finish"
 HEAD = f"POST {START} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
 MB = 1_000_000
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with closing(Postgres()) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def postgres(cluster):
-    cluster.start()
-    cluster.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    return cluster
 
 
 @pytest.fixture
