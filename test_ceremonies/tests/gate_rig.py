@@ -13,15 +13,15 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from model_key import REPOSITORY
 from pqsk.testing import ApiError
+from pqsk.testing._site import _free_port
 from serve_rig import (
     call,
     eventually,
-    free_port,
     ready,
     running,
 )
+from support import REPOSITORY
 
 GUIDE = (REPOSITORY / "docs/gate.md").read_text()
 PROXIES = {
@@ -152,7 +152,7 @@ def stack(request, stacks):
 @contextmanager
 def set_up(proxy, pqsk_bin, tmp_path, application):
     program, (file, arguments) = need(proxy), PROXIES[proxy]
-    ports = {"8470": free_port(), "8471": free_port(), "8472": application}
+    ports = {"8470": _free_port(), "8471": _free_port(), "8472": application}
 
     def on_our_ports(text):
         return re.sub("847[012]", lambda port: str(ports[port[0]]), text)

@@ -6,13 +6,13 @@ All of it runs in a private mount namespace, on its own buses, with its own acco
 import os
 import shutil
 import subprocess
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
-from desk import PATIENCE, Desk
+from desk import Desk
+from serve_rig import eventually
 
 UID, PASSWORD = 61234, "login password"
 POLKITD = "/usr/lib/polkit-1/polkitd"
@@ -65,10 +65,9 @@ class Login(Desk):
     def await_name(self, bus, name):
         ask = ("dbus-send", bus, "--print-reply", "--dest=org.freedesktop.DBus", "/")
         command = (*self.prefix, *ask, "org.freedesktop.DBus.GetNameOwner", f"string:{name}")
-        deadline = time.monotonic() + PATIENCE
-        while subprocess.run(command, env=self.env, capture_output=True).returncode:
-            assert time.monotonic() < deadline, f"{name} did not start"
-            time.sleep(0.02)
+        eventually(
+            lambda: not subprocess.run(command, env=self.env, capture_output=True).returncode
+        )
 
     def stop_keyring(self):
         if self.keyring:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from model_key import REPOSITORY
+from support import REPOSITORY
 
 DIST = Path(os.environ.get("PQSK_DIST", REPOSITORY / "dist")).absolute()
 PATTERNS = {

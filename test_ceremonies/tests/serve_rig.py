@@ -17,6 +17,7 @@ from typing import NamedTuple
 import pytest
 
 from pqsk._binary import find_binary
+from pqsk.testing._site import _free_port
 
 PATIENCE = 120
 
@@ -96,9 +97,19 @@ def ready(process):
     return re.fullmatch(r"Listening on (\S+)\. Open (\S+)\n", process.stdout.readline()).groups()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def refused_start(folder, *arguments, **environment):
+    """What `pqsk serve` says when it will not start."""
+    command = [find_binary(), "serve", *arguments]
+    with running(command, folder, PQSK_LISTEN="127.0.0.1:0", **environment) as process:
+        output, errors = process.communicate(timeout=PATIENCE)
+    assert (process.returncode in (1, 2), output) == (True, "")
+    return errors
+
+
+def half_register(user, **start):
+    """What would finish a registration, which `start` or else the user's name begins."""
+    begun = user.post("/api/register/start", start or {"username": user.name})
+    return {"ceremony": begun["ceremony"], "credential": user.create(begun["publicKey"])}
 
 
 def register_as(user, algorithm=-65601, finish=None, **start):
@@ -138,7 +149,7 @@ class Postgres:
         self._how = {"user": "nobody" if os.geteuid() == 0 else None, "cwd": self._folder}
         if self._how["user"]:
             shutil.chown(self._folder, "nobody")
-        self._port = str(free_port())
+        self._port = str(_free_port())
         self.url = f"postgres://pqsk:{self.PASSWORD}@127.0.0.1:{self._port}/postgres"
         initdb = [self._programs / "initdb", "-Upqsk", "-Atrust", "-EUTF8", "-N", "data"]
         subprocess.run(initdb, check=True, capture_output=True, **self._how)

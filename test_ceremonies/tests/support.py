@@ -1,10 +1,14 @@
 """What several test files share."""
 
+import json
 import os
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from copy import deepcopy
+from http.cookiejar import CookieJar
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,10 +24,12 @@ import pqsk
 from pqsk import SUITES
 from pqsk.cose import SdMssKey
 from pqsk.server import MemoryStore
+from pqsk.testing import ApiError
 from pqsk.testing._user import _TypesPin
 
 ORIGIN, RP = "https://example.com", {"id": "example.com", "name": "Example"}
 PIN = "correct horse"
+REPOSITORY = Path(__file__).parents[2]
 SOURCE = Path(pqsk.__file__).parents[1]
 FIXTURE = Path(__file__).parent / "data/recording-v1.json"
 ERR = CtapError.ERR
@@ -151,6 +157,40 @@ def refused(*codes):
         yield
     error = caught.value.cause if isinstance(caught.value, ClientError) else caught.value
     assert getattr(error, "code", error) in codes
+
+
+def refusal(call, *arguments):
+    """The code with which a site refuses the call as its client's fault."""
+    with pytest.raises(ApiError) as caught:
+        call(*arguments)
+    assert 400 <= caught.value.status < 500
+    assert caught.value.body["message"]
+    return caught.value.code
+
+
+def copy_of(cookies):
+    jar = CookieJar()
+    for cookie in cookies:
+        jar.set_cookie(deepcopy(cookie))
+    return jar
+
+
+def replay(site, signed):
+    """What comes of sending one answer eight times at once."""
+
+    def send(_):
+        try:
+            return site.post("/api/login/finish", signed)["username"]
+        except ApiError as error:
+            return error.code
+
+    with ThreadPoolExecutor(8) as pool:
+        return sorted(pool.map(send, range(8)))
+
+
+def stories():
+    """The project's known answers."""
+    return json.loads((REPOSITORY / "libraries/pq_sig/tests/sdmss.json").read_text())
 
 
 def signature_of(signed):

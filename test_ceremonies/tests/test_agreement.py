@@ -12,12 +12,11 @@ from dataclasses import replace
 
 import pytest
 
-from model_key import REPOSITORY
 from pqsk import SUITES, Params, Position, Record, VerificationError, verify
 from pqsk._rust import Question, Refusal, ask_rust
 from pqsk.testing import Server
 from pqsk.testing._model_key import ModelKey
-from support import SOURCE, kit
+from support import REPOSITORY, SOURCE, kit
 
 CEREMONIES = 10_000
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551

@@ -11,11 +11,10 @@ from shutil import copy
 
 import pytest
 
-from model_key import REPOSITORY
 from pqsk._binary import find_binary
 from pqsk.testing import User
-from serve_rig import admin, call, eventually, logged
-from support import sql
+from serve_rig import admin, call, eventually, logged, refused_start
+from support import REPOSITORY, sql
 
 
 class Log:
@@ -158,10 +157,8 @@ def test_slips_are_refused_with_their_cause(log, tmp_path):
 
     assert "no sealed log" in refusal("export")
     assert "holds no sealing key" in refusal("seal", "--key", log.key)
-    serve = [log.program, "serve", "--listen", "127.0.0.1:0", "--database", log.database]
-    run = subprocess.run([*serve, "--audit-key", log.key], capture_output=True, timeout=120)
-    assert run.returncode == 1
-    assert b"holds no sealing key" in run.stderr
+    flags = "--database", log.database, "--audit-key", log.key
+    assert "holds no sealing key" in refused_start(tmp_path, *flags)
 
     log.init()
     old = log.fingerprint

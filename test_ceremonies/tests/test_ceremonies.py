@@ -8,6 +8,7 @@ from fido2.utils import websafe_decode
 
 from pqsk import SUITES
 from pqsk.testing import ApiError, User
+from serve_rig import register_as
 from support import ERR, PIN, accounts, refused, signature_of, with_response
 
 LOSSES_TO_REACH = {"shallow": 0, "deep": 4, "backup": 20}
@@ -145,12 +146,5 @@ def test_a_usernameless_sign_in_past_the_window_gets_a_hinted_retry(pqsk_user):
 @pytest.mark.any_key
 @pytest.mark.parametrize("algorithm", [-7, -8, -48], ids=["ES256", "EdDSA", "ML-DSA-44"])
 def test_other_algorithms_sign_in_with_no_tier(pqsk_user, algorithm):
-    start = pqsk_user.post("/api/register/start", {"username": "alice"})
-    only = [entry for entry in start["publicKey"]["pubKeyCredParams"] if entry["alg"] == algorithm]
-    options = {**start["publicKey"], "pubKeyCredParams": only}
-    if algorithm == -7:
-        # Stands for a key that has never heard of the envelope.
-        options["user"] = {**options["user"], "id": "AAAA"}
-    made = {"ceremony": start["ceremony"], "credential": pqsk_user.create(options)}
-    assert pqsk_user.post("/api/register/finish", made)["algorithm"] == algorithm
+    assert register_as(pqsk_user, algorithm)["algorithm"] == algorithm
     assert [tier(pqsk_user), tier(pqsk_user)] == [None, None]

@@ -14,7 +14,6 @@ import pytest
 import webauthn
 from fido2.webauthn import AttestationObject
 
-from model_key import REPOSITORY
 from planted_site import OFFERED, PlantedSite
 from pqsk import Record, verify
 from pqsk.__main__ import main
@@ -22,6 +21,7 @@ from pqsk.testing.check._cases import cases
 from pqsk.testing.check._judge import run_cases
 from pqsk.testing.check._reach import Adapter, Limits, Session
 from pqsk.testing.check._tester import Tester as Visitor
+from support import REPOSITORY
 
 CASES = {case.name: case for case in cases(list(OFFERED))}
 PAGE = b"""<title>Site</title><input aria-label="Name"><button>register</button>

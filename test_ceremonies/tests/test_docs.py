@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from model_key import REPOSITORY
+from support import REPOSITORY
 
 DOCS = sorted(REPOSITORY.glob("docs/*.md"))
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *DOCS, *sorted(REPOSITORY.glob("third_party/*.md"))]

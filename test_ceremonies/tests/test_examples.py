@@ -5,12 +5,11 @@ import re
 import pytest
 from fido2.utils import websafe_decode
 
-from model_key import REPOSITORY
 from packages import package
 from page_rig import PIN, D, S, chromium_only
 from pqsk.testing import ApiError, Site, User
-from site_rig import copy_of, refusal, replay
-from support import kit, sql, with_response
+from serve_rig import half_register
+from support import REPOSITORY, copy_of, kit, refusal, replay, sql, with_response
 
 ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("start", "finish")]
 
@@ -123,11 +122,7 @@ def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
     spare = User(pqsk_start_key(), pqsk_site)
     spare.key.set_pin(PIN)
 
-    def begin():
-        start = spare.post("/api/register/start", {"username": "alice"})
-        return {"ceremony": start["ceremony"], "credential": spare.create(start["publicKey"])}
-
-    too_late = begin()
+    too_late = half_register(spare)
     pqsk_user.register()
     assert refusal(spare.post, "/api/register/finish", too_late) == "username_taken"
     for name in "alice", " Alice ":
@@ -135,7 +130,7 @@ def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
 
     spare.cookies = pqsk_user.cookies
     assert refusal(spare.post, "/api/register/start", {"username": "alicf"}) == "signed_in"
-    signed_out_since, stolen = begin(), copy_of(spare.cookies)
+    signed_out_since, stolen = half_register(spare), copy_of(spare.cookies)
     assert pqsk_site.get("/api/session", stolen) == {"username": "alice"}
     spare.post("/api/logout", {})
     assert pqsk_site.get("/api/session", stolen) == {"username": None}

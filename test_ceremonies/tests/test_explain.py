@@ -8,10 +8,9 @@ from contextlib import suppress
 
 import pytest
 
-from model_key import stories
 from pqsk import Record
 from pqsk._explain import explain
-from support import FIXTURE, kit
+from support import FIXTURE, kit, stories
 
 STORY = stories()[0]
 STEP = STORY["steps"][1]

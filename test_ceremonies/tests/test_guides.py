@@ -25,9 +25,8 @@ from pathlib import Path
 
 import pytest
 
-from model_key import REPOSITORY
 from packages import copy_examples, package
-from support import SOURCE
+from support import REPOSITORY, SOURCE
 
 BLOCK = re.compile(
     r"(?:^ *<!-- (?P<rule>not run|file|input|from): (?P<argument>[^\n]+?) -->\n)?"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from model_key import REPOSITORY
 from packages import package, run
 from page_rig import PIN, D, S
 from pqsk.testing import ApiError, User
+from support import REPOSITORY
 
 pytestmark = pytest.mark.packaged
 

@@ -28,7 +28,7 @@ from oidc_rig import (  # noqa: F401
     query,
 )
 from pqsk.testing import ApiError, User
-from serve_rig import call, call_as, keys_of, logged
+from serve_rig import call, call_as, half_register, keys_of, logged
 from support import sql
 
 # ruff: noqa: F811
@@ -58,8 +58,7 @@ def test_without_a_client_nothing_changes(pqsk_server):
 
 def test_a_client_closes_registration_even_on_localhost(pqsk_server, pqsk_key):
     provider, late = Provider(pqsk_server, pqsk_key), User(pqsk_key, pqsk_server)
-    begun = late.post("/api/register/start", {"username": "admin"})
-    body = {"ceremony": begun["ceremony"], "credential": late.create(begun["publicKey"])}
+    body = half_register(late, username="admin")
     provider.client("--alg", "ES256")
     for step in provider.user, lambda: late.post("/api/register/finish", body):
         with pytest.raises(ApiError, match="registration_closed"):

@@ -15,12 +15,13 @@ import pytest
 from authlib.integrations.flask_client import OAuth
 from werkzeug.serving import make_server
 
-from model_key import REPOSITORY
 from oidc_rig import provider  # noqa: F401
 from packages import copy_examples
 from page_rig import chromium_only
 from pqsk.testing import User
-from serve_rig import admin, call, eventually, free_port, running
+from pqsk.testing._site import _free_port
+from serve_rig import admin, call, eventually, running
+from support import REPOSITORY
 from test_guides import UNSET, script_of
 
 # ruff: noqa: F811
@@ -41,7 +42,7 @@ def test_openid_client_with_ml_dsa(provider, newcomer, pqsk_key, tmp_path):
     fetch = subprocess.run(["npm", "ci", "--ignore-scripts"], cwd=site, capture_output=True)
     if fetch.returncode:
         pytest.skip(f"npm cannot fetch openid-client: {fetch.stderr.decode()[-300:]}")
-    port, page = str(free_port()), newcomer.page
+    port, page = str(_free_port()), newcomer.page
     home = f"http://app.localhost:{port}/"
     client = provider.client("--alg", "ML-DSA-44", "--post-quantum", uri=home + "callback")
     User(pqsk_key, provider.server, "alice").register()
@@ -103,7 +104,7 @@ def test_authlib_with_rs256(provider, newcomer, pqsk_key, request):
 
 
 def test_a_popup_keeps_its_opener(provider, newcomer):
-    home, page = f"http://app.localhost:{free_port()}/", newcomer.page
+    home, page = f"http://app.localhost:{_free_port()}/", newcomer.page
     client = provider.client(uri=home + "callback")
     page.context.route(home + "**", lambda route: route.fulfill(body="", content_type="text/html"))
     page.goto(home)
@@ -122,7 +123,7 @@ def guide(pqsk_bin, tmp_path):
     tools = os.environ.get("PQSK_GITEA_BIN")
     if not tools:
         pytest.skip("needs PQSK_GITEA_BIN, the bin folder of conda-forge's gitea and caddy")
-    ports = {port: str(free_port()) for port in ("8443", "8441", "8442")}
+    ports = {port: str(_free_port()) for port in ("8443", "8441", "8442")}
 
     def on_our_ports(path):
         return re.sub("844[123]", lambda port: ports[port[0]], path.read_text())

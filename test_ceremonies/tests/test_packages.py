@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from model_key import REPOSITORY
 from packages import DIST, PATTERNS, package, run
 from pqsk.testing import Key, User
-from support import FIXTURE
+from support import FIXTURE, REPOSITORY
 
 pytestmark = pytest.mark.packaged
 

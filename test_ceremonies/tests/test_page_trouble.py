@@ -4,7 +4,7 @@ import pytest
 
 from page_rig import REGISTERED, Passkeys, chromium_only
 from pqsk.testing import ApiError
-from serve_rig import admin, call, enrolment_link, eventually
+from serve_rig import admin, call, enrolment_link, eventually, half_register
 
 pytestmark = chromium_only
 
@@ -111,8 +111,7 @@ def test_a_second_try_leaves_no_twin_on_the_key(newcomer, pqsk_server):
 
 
 def test_tries_at_one_name_never_make_two_accounts_with_one_id(visitor, pqsk_user):
-    begun = pqsk_user.post("/api/register/start", {"username": "alice"})
-    late = {"ceremony": begun["ceremony"], "credential": pqsk_user.create(begun["publicKey"])}
+    late = half_register(pqsk_user)
     visitor.register("alice")
     admin(pqsk_user.server, "delete", "alice")
     with pytest.raises(ApiError):

@@ -10,8 +10,7 @@ import pytest
 
 from page_rig import PIN, S, chromium_only
 from pqsk.testing import App, Site, User
-from site_rig import copy_of, refusal, replay
-from support import SOURCE, sql
+from support import SOURCE, copy_of, refusal, replay, sql
 
 pytest.importorskip("pqsk.server._core", reason="needs the extension that ./run_tests.sh builds")
 HERE = Path(__file__).parent

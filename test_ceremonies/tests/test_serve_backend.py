@@ -1,12 +1,11 @@
 """The routes by which an application's server manages accounts."""
 
 import json
-import subprocess
 
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import PATIENCE, admin, call, call_as, enrolment_link, register_as
+from serve_rig import admin, call, call_as, enrolment_link, refused_start, register_as
 
 TOKEN = "0123456789abcdef0123456789abcdef"
 
@@ -141,11 +140,6 @@ def test_bad_requests_are_told_why(backend, server, pqsk_key):
 
 
 @pytest.mark.parametrize("content", [b"", b"\r\n", b"one\ntwo\n", TOKEN.encode("utf-16-le")])
-def test_a_file_without_one_token_stops_the_start(pqsk_bin, tmp_path, content):
+def test_a_file_without_one_token_stops_the_start(tmp_path, content):
     (tmp_path / "token").write_bytes(content)
-    command = [pqsk_bin, "serve", "--listen", "127.0.0.1:0", "--backend-token-file", "token"]
-    result = subprocess.run(
-        command, cwd=tmp_path, capture_output=True, timeout=PATIENCE, check=False
-    )
-    assert (result.returncode, result.stdout) == (1, b"")
-    assert b"the backend's token" in result.stderr
+    assert "the backend's token" in refused_start(tmp_path, "--backend-token-file", "token")

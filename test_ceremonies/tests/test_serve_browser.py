@@ -1,12 +1,11 @@
 """The server's cookies in real Chromium: through a proxy to a guarded page, and inside a frame."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import gate_rig
 from gate_rig import Echo, each_proxy
 from page_rig import REGISTERED, D, Passkeys, S, chromium_only
 from pqsk.testing import User
 from serve_rig import admin, call, enrolment_link
+from support import replay
 
 stack, stacks, start_application = gate_rig.stack, gate_rig.stacks, gate_rig.start_application
 pytestmark = chromium_only
@@ -42,10 +41,7 @@ def test_through_nginx_to_a_static_page_on_all_three_tiers(newcomer, stack, pqsk
     held = []
     page.route("**/login/finish", lambda r: (held.append(r.request.post_data_json), r.abort()))
     visitor.sign_in("alice")
-    finish = f"{stack.origin}/api/login/finish"
-    with ThreadPoolExecutor(8) as pool:
-        answers = pool.map(lambda _: stack.send("POST", finish, held[0]).status, range(8))
-        assert sorted(answers) == [200] + [400] * 7
+    assert replay(stack, held[0]) == ["alice"] + ["unknown_ceremony"] * 7
     assert admin(stack, "audit").stdout.count("tier_fall") == 2
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from model_key import REPOSITORY
 from pqsk.testing import ApiError, User
 from serve_rig import (
     PATIENCE,
@@ -26,7 +25,7 @@ from serve_rig import (
     register_as,
     running,
 )
-from support import sql
+from support import REPOSITORY, sql
 
 START, FINISH = "/api/login/start", "/api/login/finish"
 

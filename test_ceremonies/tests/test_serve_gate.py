@@ -1,6 +1,5 @@
 """The gate: by itself, and behind each proxy with the configuration that we publish."""
 
-import subprocess
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
@@ -11,13 +10,13 @@ import test_guides
 from gate_rig import GUIDE, each_proxy, need
 from pqsk.testing import ApiError, User
 from serve_rig import (
-    PATIENCE,
     admin,
     call,
     call_as,
     enrolment_link,
     eventually,
     logged,
+    refused_start,
     register_as,
 )
 from support import sql
@@ -153,17 +152,8 @@ def test_a_post_quantum_path_covers_each_way_to_spell_it(pqsk_user):
         ("--logo /dev/zero", "256 KiB or smaller"),
     ],
 )
-def test_a_setting_that_cannot_work_stops_the_start(pqsk_bin, tmp_path, flags, cause):
-    command = f"serve --listen 127.0.0.1:0 --origin https://login.example.com {flags}".split()
-    result = subprocess.run(
-        [pqsk_bin, *command],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        check=False,
-    )
-    assert (result.returncode, cause in result.stderr) == (1, True)
+def test_a_setting_that_cannot_work_stops_the_start(tmp_path, flags, cause):
+    assert cause in refused_start(tmp_path, "--origin=https://login.example.com", *flags.split())
 
 
 def test_the_domains_cookie_opens_the_gate_and_nothing_else(stack, pqsk_key):

@@ -9,9 +9,21 @@ from types import SimpleNamespace
 
 import pytest
 
-from model_key import REPOSITORY
 from pqsk.testing import ApiError, User
-from serve_rig import PATIENCE, admin, call, call_as, connect, keys_of, logged, ready, running
+from serve_rig import (
+    PATIENCE,
+    admin,
+    call,
+    call_as,
+    connect,
+    keys_of,
+    logged,
+    ready,
+    refused_start,
+    register_as,
+    running,
+)
+from support import REPOSITORY
 
 
 @pytest.mark.parametrize(
@@ -41,23 +53,18 @@ from serve_rig import PATIENCE, admin, call, call_as, connect, keys_of, logged, 
         ("--database mysql://user:hunter2@127.0.0.1/db", "postgres"),
     ],
 )
-def test_bad_configuration_is_named_at_start(pqsk_bin, tmp_path, arguments, cause):
-    command = [pqsk_bin, "serve", *shlex.split(arguments)]
-    with running(command, tmp_path, PQSK_LISTEN="127.0.0.1:0") as process:
-        output, errors = process.communicate(timeout=PATIENCE)
-    assert (process.returncode in (1, 2), output) == (True, "")
+def test_bad_configuration_is_named_at_start(tmp_path, arguments, cause):
+    errors = refused_start(tmp_path, *shlex.split(arguments))
     assert cause in errors
     assert "hunter2" not in errors
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("line", ["DATABASE=sqlite:a.db\t#b", "RP_NAME=A # b", "AUDIT_KEY=a #b"])
-def test_a_comment_does_not_become_part_of_a_setting(pqsk_bin, tmp_path, line):
+def test_a_comment_does_not_become_part_of_a_setting(tmp_path, line):
     name, value = line.split("=")
-    environment = {"PQSK_LISTEN": "127.0.0.1:0", f"PQSK_{name}": value}
-    with running([pqsk_bin, "serve"], tmp_path, **environment) as process:
-        assert "comment" in process.communicate(timeout=PATIENCE)[1]
-    assert (process.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "comment" in refused_start(tmp_path, **{f"PQSK_{name}": value})
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_environment_configures_it(pqsk_bin, tmp_path):
@@ -212,9 +219,7 @@ def test_someone_who_lost_a_key_enrols_another(pqsk_user, pqsk_start_key):
     page, token = link.strip().split("#enrol=")
     assert page == server.origin + "/"
     alice = User(pqsk_start_key(), server)
-    start = alice.post("/api/register/start", {"enrolment": token})
-    body = {"ceremony": start["ceremony"], "credential": alice.create(start["publicKey"])}
-    assert alice.post("/api/register/finish", body)["username"] == "alice"
+    assert register_as(alice, enrolment=token)["username"] == "alice"
     assert alice.sign_in()["tier"] == "shallow"
     with pytest.raises(ApiError, match="invalid_enrolment"):
         alice.post("/api/register/start", {"enrolment": token})
@@ -235,9 +240,7 @@ def test_the_operator_makes_and_deletes_the_accounts_of_a_closed_site(pqsk_key, 
     link = admin(server, "enrol", "alice", "--origin", server.origin)
     assert link.stderr == "Whoever opens this link within 24h can add one key to the account.\n"
 
-    start = alice.post("/api/register/start", {"enrolment": link.stdout})
-    body = {"ceremony": start["ceremony"], "credential": alice.create(start["publicKey"])}
-    alice.post("/api/register/finish", body)
+    register_as(alice, enrolment=link.stdout)
     assert alice.sign_in() == {"username": "alice", "tier": "shallow"}
 
     admin(server, "delete", "alice")
@@ -274,26 +277,17 @@ def test_admin_makes_no_database_by_mistake(tmp_path):
     assert "typo.db" in result.stderr
 
 
-def test_the_example_site_lets_members_in(pqsk_key, tmp_path):
+def test_the_example_site_lets_members_in(pqsk_key, pqsk_start_app, tmp_path):
     source = REPOSITORY / "relying_party/examples/site.rs"
     assert len(source.read_text().splitlines()) < 80
     program = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/site"
     if not program.exists():
         pytest.skip("needs the examples that `./run_tests.sh rust` builds")
-    with running([program, "0"], tmp_path) as process:
-        origin = process.stdout.readline().split()[1]
-        address = origin.replace("http://localhost", "127.0.0.1")
-        jar = {}
-
-        def post(route, body, _cookies):
-            answer = call(address, "POST", route, body, origin=origin)
-            jar["cookie"] = answer.headers.get("set-cookie", "").partition(";")[0]
-            return answer.json
-
-        user = User(pqsk_key, SimpleNamespace(origin=origin, post=post))
-        assert "export class Client" in call(address, "GET", "/pqsk.js").text
-        assert call(address, "GET", "/members").status == 401
-        user.register()
-        assert user.sign_in() == {"username": "alice", "tier": "shallow"}
-        assert call(address, "GET", "/members", **jar).text == "Welcome, alice."
-        assert call(address, "GET", "/members", sec_fetch_site="cross-site", **jar).status == 200
+    site = pqsk_start_app("sh", "-c", 'exec "$0" $PORT', program, cwd=tmp_path)
+    user = User(pqsk_key, site)
+    assert "export class Client" in call(site.address, "GET", "/pqsk.js").text
+    assert call(site.address, "GET", "/members").status == 401
+    user.register()
+    assert user.sign_in() == {"username": "alice", "tier": "shallow"}
+    assert call_as(user, "GET", "/members").text == "Welcome, alice."
+    assert call_as(user, "GET", "/members", sec_fetch_site="cross-site").status == 200

@@ -6,7 +6,7 @@ from threading import Barrier
 import pytest
 
 from pqsk.testing import ApiError, User
-from serve_rig import admin, logged
+from serve_rig import admin, half_register, logged
 from support import sql
 from ticket_rig import Operator, key_file, read_issuer
 
@@ -131,8 +131,7 @@ def test_two_replicas_that_race_on_a_ticket_admit_one(
         operator.provision(key, issued, 0)
 
     def register(user):
-        start = user.post("/api/register/start", {"username": user.name})
-        body = {"ceremony": start["ceremony"], "credential": user.create(start["publicKey"])}
+        body = half_register(user)
         together.wait(120)
         return outcome(user.post, "/api/register/finish", body)
 

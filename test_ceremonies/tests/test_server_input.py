@@ -5,8 +5,7 @@ from fido2.cose import CoseKey
 from fido2.utils import websafe_decode, websafe_encode
 from fido2.webauthn import AttestationObject, AttestedCredentialData, AuthenticatorData
 
-from pqsk.testing import ApiError
-from support import accounts, signature_of, with_response
+from support import accounts, refusal, signature_of, with_response
 
 ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("start", "finish")]
 MALFORMED_KEY = ("malformed", "algorithm_not_offered")
@@ -23,23 +22,18 @@ def user(pqsk_user):
     assert "panicked" not in pqsk_user.server.output
 
 
-def code(user, route, body):
-    with pytest.raises(ApiError) as caught:
-        user.post(route, body)
-    assert 400 <= caught.value.status < 500
-    assert caught.value.body["message"]
-    return caught.value.code
-
-
 def test_malformed_json(user):
     bodies = [b"", b"{", b"null", b"7", b"\xff\xfe", b'{"username": 7}', b'{"username": "\\ud800"}']
     bodies += [b"[" * 10_000, b'{"username": "bob"} x', b'{"username": ["bob"], "ceremony": 1}']
     for route in ROUTES:
         for body in bodies:
-            assert code(user, route, body) in ("bad_request", "malformed"), (route, body[:40])
-        assert code(user, route, {"username": "x" * 70_000}) == "too_large"
+            assert refusal(user.post, route, body) in ("bad_request", "malformed"), (
+                route,
+                body[:40],
+            )
+        assert refusal(user.post, route, {"username": "x" * 70_000}) == "too_large"
     for name in "", " ", "a\0b", "x" * 1000:
-        assert code(user, "/api/register/start", {"username": name}) == "invalid_username"
+        assert refusal(user.post, "/api/register/start", {"username": name}) == "invalid_username"
 
 
 def test_malformed_signatures(user):
@@ -51,7 +45,7 @@ def test_malformed_signatures(user):
     ):
         signed = user.sign()
         body = with_response(signed, signature=mangle(signature_of(signed)))
-        assert code(user, "/api/login/finish", body) == "retry"
+        assert refusal(user.post, "/api/login/finish", body) == "retry"
 
 
 def test_malformed_public_keys(user):
@@ -86,4 +80,4 @@ def test_malformed_public_keys(user):
         "an envelope's length": mangled(same, lambda i: i[:-8] + b"\xff\xffsd-MSS", es256),
         "an envelope's key": mangled(same, lambda i: i[:-30] + i[-29:], es256),
     }.items():
-        assert code(user, "/api/register/finish", body) in MALFORMED_KEY, name
+        assert refusal(user.post, "/api/register/finish", body) in MALFORMED_KEY, name

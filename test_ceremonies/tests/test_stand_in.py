@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from model_key import REPOSITORY
 from pqsk.testing.browser import MissingTool
 from pqsk.testing.browser._browser import _launch_options
-from support import SOURCE
+from support import REPOSITORY, SOURCE
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
 

@@ -4,7 +4,6 @@ import json
 import shutil
 from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
 
 import pytest
 from fido2.ctap import CtapError
@@ -13,12 +12,10 @@ from pqsk import VerificationError
 from pqsk._explain import explain
 from pqsk.testing import User
 from pqsk.tickets import Issuer
-from support import PIN, kit
+from support import PIN, REPOSITORY, kit
 from ticket_rig import Operator, key_file, read_issuer, spend
 
-VECTORS = json.loads(
-    (Path(__file__).parents[2] / "libraries/pq_sig/tests/ots-ske.json").read_text()
-)
+VECTORS = json.loads((REPOSITORY / "libraries/pq_sig/tests/ots-ske.json").read_text())
 HASHED = [case for case in VECTORS["issuers"] if case["scheme"] == 1]
 (BILINEAR,) = [case for case in VECTORS["issuers"] if case["scheme"] == 2]
 

@@ -6,11 +6,11 @@ import pytest
 from cryptography.exceptions import InvalidSignature
 from fido2.cose import CoseKey
 
-from model_key import stories
 from pqsk import SUITES, Params, Position, Reason, Record, VerificationError, verify
 from pqsk._envelope import split_id
 from pqsk.cose import SdMssKey
 from pqsk.testing._model_key import ModelKey
+from support import stories
 
 EPOCH, OTHER_EPOCH, MESSAGE = b"E" * 16, b"F" * 16, b"message"
 BACKUP_RANDOM_SIZE = 2484
