@@ -6,9 +6,12 @@ import pytest
 pytest.register_assert_rewrite("desk", "support", "page_rig")
 
 from desk import desk  # noqa: E402, F401
+from gate_rig import stack, stacks, start_application  # noqa: E402, F401
+from oidc_rig import alice, app, provider  # noqa: E402, F401
 from packages import express_example  # noqa: E402, F401
 from page_rig import newcomer, shared_browser, visitor  # noqa: E402, F401
 from serve_rig import cluster, postgres  # noqa: E402, F401
+from ticket_rig import operator  # noqa: E402, F401
 
 # The guides' installs have a home of their own, and would download everything again.
 os.environ.setdefault("NPM_CONFIG_CACHE", str(Path.home() / ".npm"))

@@ -91,7 +91,7 @@ def start_application():
 
         def start(handler):
             server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
-            threading.Thread(target=server.serve_forever).start()
+            threading.Thread(target=server.serve_forever, args=[0.01]).start()
             stack.callback(server.shutdown)
             return server.server_port
 

@@ -2,7 +2,6 @@
 
 import json
 import socket
-import subprocess
 import tempfile
 import threading
 from contextlib import closing, contextmanager, suppress
@@ -54,20 +53,12 @@ def refused(refusal):
 
 
 @pytest.fixture
-def cli(pqsk_bin, tmp_path):
+def cli(operator):
     """Runs `pqsk key ...` in a new home, and returns its output, or its errors if it must fail."""
 
     def run(key, *arguments, typed="", fails=False):
-        done = subprocess.run(
-            [pqsk_bin, "key", *arguments, "--socket", getattr(key, "socket", key)],
-            input=typed,
-            env={"HOME": str(tmp_path)},
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == fails, done.stderr
-        return done.stderr if fails else done.stdout
+        words = "key", *arguments, "--socket", getattr(key, "socket", key)
+        return (operator.fails if fails else operator.ok)(*words, stdin=typed)
 
     return run
 

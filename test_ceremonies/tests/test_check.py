@@ -4,9 +4,8 @@ import io
 import json
 import select
 import socket
-import threading
 from hashlib import sha256
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -78,7 +77,7 @@ def test_one_planted_fault_gives_exactly_that_finding(fault, monkeypatch):
 
 
 @pytest.fixture
-def web():
+def web(start_application):
     """A planted site on loopback. Its `mood` may change each status and answer."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -109,13 +108,10 @@ def web():
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        url = f"http://localhost:{server.server_port}"
-        web = SimpleNamespace(url=url, site=PlantedSite(None, url), paths=[], mood=lambda *r: r)
-        web.headers = {"Set-Cookie": "visitor=1; Secure; Path=/"}
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield web
-        server.shutdown()
+    url = f"http://localhost:{start_application(Handler)}"
+    web = SimpleNamespace(url=url, site=PlantedSite(None, url), paths=[], mood=lambda *r: r)
+    web.headers = {"Set-Cookie": "visitor=1; Secure; Path=/"}
+    return web
 
 
 @pytest.fixture

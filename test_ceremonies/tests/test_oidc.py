@@ -13,25 +13,11 @@ from fido2.utils import websafe_encode
 from joserfc import jwt
 from joserfc.jwk import KeySet
 
-from oidc_rig import (  # noqa: F401
-    CALLBACK,
-    ES256,
-    FORM,
-    Client,
-    Provider,
-    alice,
-    app,
-    encode,
-    error,
-    part,
-    provider,
-    query,
-)
+from oidc_rig import CALLBACK, ES256, FORM, Client, Provider, encode, error, part, query
 from pqsk.testing import ApiError, User
 from serve_rig import call, call_as, half_register, keys_of, logged
 from support import sql
 
-# ruff: noqa: F811
 DATA = Path(__file__).with_name("data")
 
 

@@ -15,7 +15,6 @@ import pytest
 from authlib.integrations.flask_client import OAuth
 from werkzeug.serving import make_server
 
-from oidc_rig import provider  # noqa: F401
 from packages import copy_examples
 from page_rig import chromium_only
 from pqsk.testing import User
@@ -24,7 +23,6 @@ from serve_rig import admin, call, eventually, running
 from support import REPOSITORY
 from test_guides import UNSET, script_of
 
-# ruff: noqa: F811
 pytestmark = chromium_only
 
 

@@ -8,11 +8,10 @@ import json
 
 import pytest
 
-from oidc_rig import CALLBACK, FORM, Client, alice, app, error, part, provider, query  # noqa: F401
+from oidc_rig import CALLBACK, FORM, Client, error, part, query
 from serve_rig import call, call_as, logged
 from support import sql
 
-# ruff: noqa: F811
 NO_PKCE = {"code_challenge": None, "code_challenge_method": None}
 HTML = {"accept": "text/html"}
 

@@ -3,9 +3,8 @@
 import json
 import os
 import subprocess
-import threading
 from contextlib import ExitStack, closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from queue import Queue
 
 import pytest
@@ -34,7 +33,7 @@ QUIET = {
 
 
 @pytest.mark.skipif("PQSK_FIREFOX_140" not in os.environ, reason="PQSK_FIREFOX_140 is not set")
-def test_it_registers_sd_mss(pqsk_hidraw, tmp_path):
+def test_it_registers_sd_mss(pqsk_hidraw, start_application, tmp_path):
     """It falls back to U2F, and so to ES256, if getInfo lists an algorithm unknown to it."""
     posted = Queue()
 
@@ -49,12 +48,9 @@ def test_it_registers_sd_mss(pqsk_hidraw, tmp_path):
     preferences = (_FIREFOX_PREFERENCES | QUIET).items()
     lines = (f"user_pref({json.dumps(name)}, {json.dumps(on)});" for name, on in preferences)
     (tmp_path / "user.js").write_text("\n".join(lines))
+    url = f"http://localhost:{start_application(Site)}/"
     with ExitStack() as stack:
-        site = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Site))
-        threading.Thread(target=site.serve_forever).start()
-        stack.callback(site.shutdown)
         screen = stack.enter_context(closing(Screen(tmp_path)))
-        url = f"http://localhost:{site.server_port}/"
         command = [os.environ["PQSK_FIREFOX_140"], "--no-remote", "--profile", tmp_path, url]
         env = _isolated(pqsk_hidraw.environment(), tmp_path) | screen.environment
         stack.callback(stack.enter_context(subprocess.Popen(command, env=env)).kill)

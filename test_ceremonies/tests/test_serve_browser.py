@@ -1,13 +1,11 @@
 """The server's cookies in real Chromium: through a proxy to a guarded page, and inside a frame."""
 
-import gate_rig
 from gate_rig import Echo, each_proxy
 from page_rig import REGISTERED, D, Passkeys, S, chromium_only
 from pqsk.testing import User
 from serve_rig import admin, call, enrolment_link
 from support import replay
 
-stack, stacks, start_application = gate_rig.stack, gate_rig.stacks, gate_rig.start_application
 pytestmark = chromium_only
 
 

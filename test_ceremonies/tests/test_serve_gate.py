@@ -5,7 +5,6 @@ from urllib.parse import parse_qs, unquote
 
 import pytest
 
-import gate_rig
 import test_guides
 from gate_rig import GUIDE, each_proxy, need
 from pqsk.testing import ApiError, User
@@ -21,7 +20,6 @@ from serve_rig import (
 )
 from support import sql
 
-stack, stacks, start_application = gate_rig.stack, gate_rig.stacks, gate_rig.start_application
 GATE, STRICT = "/api/auth", "/api/auth/post-quantum"
 
 

@@ -8,14 +8,9 @@ import pytest
 from pqsk.testing import ApiError, User
 from serve_rig import admin, half_register, logged
 from support import sql
-from ticket_rig import Operator, key_file, read_issuer
+from ticket_rig import key_file, read_issuer
 
 UNTRUSTED, SPENT = (403, "untrusted_attestation"), (403, "ticket_spent")
-
-
-@pytest.fixture
-def operator(pqsk_bin, tmp_path):
-    return Operator(pqsk_bin, tmp_path)
 
 
 @pytest.fixture

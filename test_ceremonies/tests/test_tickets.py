@@ -13,16 +13,11 @@ from pqsk._explain import explain
 from pqsk.testing import User
 from pqsk.tickets import Issuer
 from support import PIN, REPOSITORY, kit
-from ticket_rig import Operator, key_file, read_issuer, spend
+from ticket_rig import key_file, read_issuer, spend
 
 VECTORS = json.loads((REPOSITORY / "libraries/pq_sig/tests/ots-ske.json").read_text())
 HASHED = [case for case in VECTORS["issuers"] if case["scheme"] == 1]
 (BILINEAR,) = [case for case in VECTORS["issuers"] if case["scheme"] == 2]
-
-
-@pytest.fixture
-def operator(pqsk_bin, tmp_path):
-    return Operator(pqsk_bin, tmp_path)
 
 
 def verify(case, item):

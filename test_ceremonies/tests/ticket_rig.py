@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 
+import pytest
 from fido2.ctap2 import Ctap2
 
 from pqsk import tickets
@@ -51,6 +52,11 @@ class Operator:
     def left(self, key):
         info = json.loads(self.ok("key", "info", "--json", "--socket", key.socket))
         return [entry["left"] for entry in info["tickets"]]
+
+
+@pytest.fixture
+def operator(pqsk_bin, tmp_path):
+    return Operator(pqsk_bin, tmp_path)
 
 
 def key_file(folder, number):
