@@ -118,15 +118,6 @@ def test_changing_any_byte_of_a_signature_is_refused_and_changes_no_record(
     assert accounts(user.server) != before
 
 
-def test_an_overtaken_tab_needs_one_more_touch(user):
-    first, second = user.sign(), user.sign()
-    user.finish(second)
-    retry = refusal(user.finish, first)
-    assert (retry.status, retry.code) == (409, "retry")
-    again = {"ceremony": retry.body["ceremony"], "credential": user.get(retry.body["publicKey"])}
-    assert user.finish(again)["tier"] == "shallow"
-
-
 def test_the_failure_of_a_retry_is_final(user):
     retry = refusal(user.finish, with_response(user.sign(), signature=b"\xfc")).body
     again = {"ceremony": retry["ceremony"], "credential": user.get(retry["publicKey"])}

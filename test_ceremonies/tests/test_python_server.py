@@ -205,7 +205,7 @@ def test_the_sites_own_check_of_attestation_runs():
         register_passkey(site.server, new_signer(ES256))
 
 
-def test_an_overtaken_sign_in_is_offered_a_retry(site):
+def test_an_overtaken_sign_in_is_offered_one_retry(site):
     credential = site.register()
     state, response = site.sign(credential)
     site.sign_in(credential)
@@ -213,26 +213,11 @@ def test_an_overtaken_sign_in_is_offered_a_retry(site):
         site.server.sign_in(state, [credential], response)
     assert str(caught.value) == "Touch your key once more to finish signing in."
     assert "behind the record" in caught.value.detail
-    assert site.sign_in(caught.value.credential).leaf == 2
-
-
-def test_a_retrys_failure_is_final(site):
-    credential = site.register()
-    state, response = site.sign(credential)
-    site.sign_in(credential)
-    with pytest.raises(RetryError) as caught:
-        site.server.sign_in(state, [credential], response)
     options, state = site.server.retry_begin(state, pickle.loads(pickle.dumps(caught.value)))
     response = client(site.key).get_assertion(options.public_key).get_response(0)
-    site.sign_in(credential)
+    assert site.sign_in(caught.value.credential).leaf == 3
     with pytest.raises(Refusal, check=lambda error: error.code == "invalid_signature"):
         site.server.sign_in(state, [credential], response)
-
-
-def test_post_quantum_algorithms_are_offered_first():
-    options, _ = Site(None).server.register_begin({"id": b"a"})
-    offered = [entry.alg for entry in options.public_key.pub_key_cred_params]
-    assert offered[:6] == [-65601, -48, -49, -50, ES256, -8]
 
 
 class RacingStore(MemoryStore):

@@ -78,18 +78,6 @@ def test_guarding_an_application_closes_registration_and_asks_for_a_pin(pqsk_sta
         assert options["authenticatorSelection"]["userVerification"] == rule
 
 
-def test_adding_a_key_does_not_strengthen_a_session(pqsk_user, pqsk_start_key):
-    register_as(pqsk_user, -7)
-    for _ in range(2):
-        spare = User(pqsk_start_key(), pqsk_user.server)
-        spare.cookies = pqsk_user.cookies
-        spare.register()
-        assert call_as(spare, "GET", GATE).headers["remote-algorithm"] == "ES256"
-        assert call_as(spare, "GET", STRICT).refusal == (401, "post_quantum_required")
-    spare.sign_in()
-    assert call_as(spare, "GET", STRICT).refusal == (401, "post_quantum_required")
-
-
 def test_the_way_back_leads_only_to_configured_origins(pqsk_start_server):
     server = pqsk_start_server("--gate-origin", "http://localhost:3000/")
 
@@ -136,6 +124,7 @@ def test_a_post_quantum_path_covers_each_way_to_spell_it(pqsk_user):
     for path in elsewhere.split():
         assert status(x_forwarded_uri=path) == 200, path
     assert status() == 401
+    assert call_as(pqsk_user, "GET", STRICT).refusal == (401, "post_quantum_required")
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,7 @@ def test_bad_requests_are_told_why(pqsk_server):
         ("POST", LOGIN, b'["alice"]', 400, "bad_request", "JSON object"),
         ("POST", LOGIN, "{}".encode("utf-16"), 400, "bad_request", "UTF-8"),
         ("POST", LOGIN, b'{"username": "\xff"}', 400, "bad_request", "username"),
+        ("POST", LOGIN, b'{"username": "\\ud800"}', 400, "bad_request", "username"),
         ("POST", LOGIN, b'{"username": 1}', 400, "bad_request", "username"),
         ("POST", LOGIN, b'{"username": "a", "username": "b"}', 400, "bad_request", "duplicate"),
         ("POST", LOGIN, b"{} {}", 400, "bad_request", "trailing"),

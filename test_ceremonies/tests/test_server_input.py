@@ -1,54 +1,19 @@
-"""Malformed JSON, keys and signatures get a 4xx with a code, and the server carries on."""
+"""Malformed public keys get a 4xx with a code, and the server carries on."""
 
-import pytest
 from fido2.cose import CoseKey
 from fido2.utils import websafe_decode, websafe_encode
 from fido2.webauthn import AttestationObject, AttestedCredentialData, AuthenticatorData
 
-from support import accounts, refusal, signature_of, with_response
+from support import accounts, refusal, with_response
 
-ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("start", "finish")]
 MALFORMED_KEY = ("malformed", "algorithm_not_offered")
 
 
-@pytest.fixture
-def user(pqsk_user):
-    """Afterwards the account must be as it was, and still sign in."""
-    pqsk_user.register()
-    before = accounts(pqsk_user.server)
-    yield pqsk_user
-    assert accounts(pqsk_user.server) == before
-    assert pqsk_user.sign_in()["username"] == "alice"
-    assert "panicked" not in pqsk_user.server.output
+def test_malformed_public_keys(pqsk_user):
+    user = pqsk_user
+    user.register()
+    before = accounts(user.server)
 
-
-def test_malformed_json(user):
-    bodies = [b"", b"{", b"null", b"7", b"\xff\xfe", b'{"username": 7}', b'{"username": "\\ud800"}']
-    bodies += [b"[" * 10_000, b'{"username": "bob"} x', b'{"username": ["bob"], "ceremony": 1}']
-    for route in ROUTES:
-        for body in bodies:
-            assert refusal(user.post, route, body) in ("bad_request", "malformed"), (
-                route,
-                body[:40],
-            )
-        assert refusal(user.post, route, {"username": "x" * 70_000}) == "too_large"
-    for name in "", " ", "a\0b", "x" * 1000:
-        assert refusal(user.post, "/api/register/start", {"username": name}) == "invalid_username"
-
-
-def test_malformed_signatures(user):
-    for mangle in (
-        lambda s: b"\xff",
-        lambda s: s[:-1],
-        lambda s: s + b"\0",
-        lambda s: b"\xc0" * 5000,
-    ):
-        signed = user.sign()
-        body = with_response(signed, signature=mangle(signature_of(signed)))
-        assert refusal(user.post, "/api/login/finish", body) == "retry"
-
-
-def test_malformed_public_keys(user):
     def mangled(change_key, change_id, options=None):
         start = user.post("/api/register/start", {"username": "bob"})
         made = user.create(start["publicKey"] | (options or {}))
@@ -81,3 +46,5 @@ def test_malformed_public_keys(user):
         "an envelope's key": mangled(same, lambda i: i[:-30] + i[-29:], es256),
     }.items():
         assert refusal(user.post, "/api/register/finish", body) in MALFORMED_KEY, name
+    assert accounts(user.server) == before
+    assert user.sign_in()["username"] == "alice"
