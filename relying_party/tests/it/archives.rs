@@ -226,3 +226,23 @@ async fn a_migration_goes_on_from_where_it_was_killed() {
     assert_eq!(entries(&store, "user_event").await.len(), 1200);
     assert_eq!(entries(&store, "retired").await.len(), 1);
 }
+
+/// The entries are as format 3 stores them, and must never be made again.
+#[tokio::test]
+async fn a_stored_place_in_a_migration_is_read() {
+    for (format, indexed) in [
+        (r#"{"version":3,"unfinished":["user_ids","a"]}"#, [1, 2]),
+        (r#"{"version":3,"unfinished":["user_events",""]}"#, [0, 2]),
+        (r#"{"version":3,"unfinished":["removals",""]}"#, [0, 0]),
+    ] {
+        let store = MemoryStore::new();
+        let accounts = Accounts::open(store.clone()).await.unwrap();
+        tokio::try_join!(accounts.create("a"), accounts.create("b")).unwrap();
+        remove_all(&store, "user_id").await;
+        remove_all(&store, "user_event").await;
+        tamper(&store, "format", |entry| entry.value = format.into()).await;
+        Accounts::open(store.clone()).await.unwrap();
+        let count = async |kind| entries(&store, kind).await.len();
+        assert_eq!([count("user_id").await, count("user_event").await], indexed);
+    }
+}

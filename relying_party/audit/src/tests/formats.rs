@@ -137,3 +137,13 @@ async fn an_export_of_seals_alone_verifies_and_vouches_for_no_event() {
         Err(Error::NoLog)
     ));
 }
+
+/// The entry is as a restore leaves it in format 3.
+#[tokio::test]
+async fn a_log_that_is_marked_as_ended_gets_no_more_seals() {
+    let mut log = Log::new(short_signer()).await;
+    let first = log.store.get("seal_key", "first").await.unwrap().unwrap();
+    put(&log.store, "seal_key", "ended", Some(&first.value)).await;
+    let step = log.sealer().step(log.wait(60)).await;
+    assert!(matches!(step, Err(Error::Diverged(0))));
+}
