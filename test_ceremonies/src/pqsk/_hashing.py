@@ -28,6 +28,7 @@ class AddressType(IntEnum):
 
 address = struct.Struct(">BQBIII").pack
 """FIPS 205's compressed address: layer, tree, type, and the type's three words."""
+_BYTES = [bytes([byte]) for byte in range(256)]
 
 
 def kdf(key: bytes, label: bytes, data: bytes = b"") -> bytes:
@@ -76,12 +77,13 @@ class Hasher:
 
     def chain(self, layer: int, leaf: int, chain: int, value: bytes, steps: range) -> bytes:
         """FIPS 205, Algorithm 5."""
-        for step in steps:
-            state = self._f.copy()
-            state.update(
-                address(layer, self._tree, AddressType.WOTS_HASH, leaf, chain, step) + value
-            )
-            value = state.digest()[: self._params.n]
+        # Most of the time goes here. Only the last byte of the address, the step, varies.
+        start, n = self._f.copy(), self._params.n
+        start.update(address(layer, self._tree, AddressType.WOTS_HASH, leaf, chain, 0)[:-1])
+        for step in _BYTES[steps.start : steps.stop]:
+            state = start.copy()
+            state.update(step + value)
+            value = state.digest()[:n]
         return value
 
     def leaf(self, layer: int, leaf: int, values: Sequence[bytes], digits: list[int]) -> bytes:
