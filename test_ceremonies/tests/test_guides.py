@@ -20,12 +20,13 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from packages import copy_examples, package
+from pqsk._binary import find_binary
 from support import REPOSITORY, SOURCE
 
 BLOCK = re.compile(
@@ -69,15 +70,20 @@ def script_of(page):
     return "\n".join(parts)
 
 
-def run(page, pqsk_bin):
-    """The exit status of the page's script."""
+@contextmanager
+def following(page, edit=str, **environment):
+    """Runs the page's script, and gives its exit status and its home while its jobs go on.
+
+    `edit` is applied to the page and to the examples' settings. What is printed goes to ~/../log.
+    """
     # A short path, as sockets will be made under it.
     with tempfile.TemporaryDirectory(prefix="guide-") as scratch:
-        home, tools = Path(scratch, "home"), Path(scratch, "bin")
+        home, tools, log = (Path(scratch, name) for name in ("home", "bin", "log"))
         home.mkdir(mode=0o700)
         tools.mkdir()
-        copy_examples(home / "pqsk")
-        (tools / "pqsk").symlink_to(pqsk_bin)
+        for file in (copy_examples(home / "pqsk") / "gitea").iterdir():
+            file.write_text(edit(file.read_text()))
+        (tools / "pqsk").symlink_to(find_binary())
         for name, module in {
             "python": "",
             "pqsk-kit": "-m pqsk",
@@ -86,35 +92,49 @@ def run(page, pqsk_bin):
             python = shlex.join(["env", f"PYTHONPATH={SOURCE}", sys.executable])
             (tools / name).write_text(f'#!/bin/sh\nexec {python} {module} "$@"')
             (tools / name).chmod(0o755)
-        env = {k: v for k, v in os.environ.items() if not k.startswith(UNSET)} | {
-            "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
+        env = {k: v for k, v in os.environ.items() if not k.startswith(UNSET)} | environment
+        env |= {
+            "PATH": f"{tools}{os.pathsep}{env['PATH']}",
             "NPM_CONFIG_USERCONFIG": str(Path.home() / ".npmrc"),
             "PQSK_REPO": str(REPOSITORY),
             "HOME": str(home),
             "TMPDIR": scratch,
             "XDG_RUNTIME_DIR": scratch,
         }
-        command = ["bash", "-euxo", "pipefail", "-c", script_of(page)]
+        command = [
+            "bash",
+            "-euxo",
+            "pipefail",
+            "-c",
+            f'exec >"{log}" 2>&1\n{script_of(edit(page))}',
+        ]
         shell = subprocess.Popen(
             command, cwd=home, env=env, stdin=subprocess.DEVNULL, start_new_session=True
         )
         try:
-            return shell.wait(timeout=600)
+            yield shell.wait(timeout=600), home
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
+            print(log.read_text(errors="replace"))
+
+
+def run(page):
+    """The exit status of the page's script."""
+    with following(page) as (status, _):
+        return status
 
 
 @pytest.mark.parametrize("guide", ["key.md", "web.md", "testing.md"])
-def test_the_guide_runs(guide, pqsk_bin):
-    assert run((REPOSITORY / "docs" / guide).read_text(), pqsk_bin) == 0
+def test_the_guide_runs(guide):
+    assert run((REPOSITORY / "docs" / guide).read_text()) == 0
 
 
 @pytest.mark.packaged
 @pytest.mark.parametrize(("guide", "part"), [("node.md", "npm"), ("python.md", "wheel")])
-def test_the_guide_runs_on_its_package(guide, part, pqsk_bin):
+def test_the_guide_runs_on_its_package(guide, part):
     package(part)
-    assert run((REPOSITORY / "docs" / guide).read_text(), pqsk_bin) == 0
+    assert run((REPOSITORY / "docs" / guide).read_text()) == 0
 
 
 @pytest.mark.packaged
@@ -165,21 +185,21 @@ with Key() as key:
 PYTHON
 ```
 """
-    assert run((site + readme + checks).replace("3000", "8351"), pqsk_bin) == 0
+    assert run((site + readme + checks).replace("3000", "8351")) == 0
 
 
-def test_the_rust_guide_runs_on_its_example(pqsk_bin, pqsk_start_app):
+def test_the_rust_guide_runs_on_its_example(pqsk_start_app):
     program = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/examples/own_table"
     if not program.exists():
         pytest.skip("needs the examples that `./run_tests.sh rust` builds")
     page = (REPOSITORY / "docs/rust.md").read_text()
     origin = pqsk_start_app(program).origin
-    assert run(page.replace("http://localhost:3000", origin), pqsk_bin) == 0
+    assert run(page.replace("http://localhost:3000", origin)) == 0
 
 
-def test_a_broken_guide_fails(pqsk_bin):
-    assert run("```sh\npqsk no-such-command\ntrue\n```\n", pqsk_bin) != 0
-    assert run("```sh\npqsk no-such-command &\n```\n", pqsk_bin) != 0
+def test_a_broken_guide_fails():
+    assert run("```sh\npqsk no-such-command\ntrue\n```\n") != 0
+    assert run("```sh\npqsk no-such-command &\n```\n") != 0
     for page in "```python\nprint()\n```\n", "<!-- from: LICENSE -->\n```rust\nfn main() {}\n```\n":
         with pytest.raises(AssertionError, match=r"nothing checks|no such line"):
             script_of(page)

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import threading
 from contextlib import suppress
@@ -15,13 +14,12 @@ import pytest
 from authlib.integrations.flask_client import OAuth
 from werkzeug.serving import make_server
 
-from packages import copy_examples
 from page_rig import chromium_only
 from pqsk.testing import User
 from pqsk.testing._site import _free_port
 from serve_rig import admin, call, eventually, running
 from support import REPOSITORY
-from test_guides import UNSET, script_of
+from test_guides import following
 
 pytestmark = chromium_only
 
@@ -116,50 +114,38 @@ def test_a_popup_keeps_its_opener(provider, newcomer):
 
 
 @pytest.fixture
-def guide(pqsk_bin, tmp_path):
-    """Runs docs/oidc.md on free ports, and gives the enrolment link and Gitea's address."""
+def guide():
+    """Runs docs/oidc.md on free ports, and gives the link, Gitea's address and the database."""
     tools = os.environ.get("PQSK_GITEA_BIN")
     if not tools:
         pytest.skip("needs PQSK_GITEA_BIN, the bin folder of conda-forge's gitea and caddy")
     ports = {port: str(_free_port()) for port in ("8443", "8441", "8442")}
 
-    def on_our_ports(path):
-        return re.sub("844[123]", lambda port: ports[port[0]], path.read_text())
+    def on_our_ports(text):
+        return re.sub("844[123]", lambda port: ports[port[0]], text)
 
-    for file in (copy_examples(tmp_path / "pqsk") / "gitea").iterdir():
-        file.write_text(on_our_ports(file))
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/pqsk").symlink_to(pqsk_bin)
-    env = {name: value for name, value in os.environ.items() if not name.startswith(UNSET)}
-    env |= {"HOME": str(tmp_path), "PATH": f"{tmp_path}/bin:{tools}:{env['PATH']}"}
-    env |= {"GITEA_I_AM_BEING_UNSAFE_RUNNING_AS_ROOT": "true"}
-    script = script_of(on_our_ports(REPOSITORY / "docs/oidc.md"))
+    def answers():
+        with suppress(OSError):
+            return call(f"127.0.0.1:{ports['8442']}", "GET", "/api/healthz").status == 200
+
     # Gitea makes its only user an administrator, whatever their groups.
-    script += "\ngitea -c $PWD/app.ini admin user create --admin --username other"
-    script += " --email other@example.com --random-password"
-    log = tmp_path / "log"
-    with log.open("w") as output:
-        how = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-        command = ["bash", "-euo", "pipefail", "-c", script]
-        shell = subprocess.Popen(command, cwd=tmp_path, env=env, start_new_session=True, **how)
-    try:
-        assert shell.wait(timeout=300) == 0, log.read_text()
-
-        def answers():
-            with suppress(OSError):
-                return call(f"127.0.0.1:{ports['8442']}", "GET", "/api/healthz").status == 200
-
+    other = "create --admin --username other --email other@example.com --random-password"
+    page = (REPOSITORY / "docs/oidc.md").read_text()
+    page += f"```sh\ngitea -c $PWD/app.ini admin user {other}\n```\n"
+    env = {
+        "PATH": f"{tools}:{os.environ['PATH']}",
+        "GITEA_I_AM_BEING_UNSAFE_RUNNING_AS_ROOT": "true",
+    }
+    with following(page, on_our_ports, **env) as (status, home):
+        log = home.with_name("log").read_text()
+        assert (status, "group: X25519MLKEM768" in log) == (0, True)
         eventually(answers)
-        assert "group: X25519MLKEM768" in log.read_text()
-        link = re.search(r"https\S+#enrol=\S+", log.read_text())[0]
-        yield link, f"https://git.localhost:{ports['8443']}/"
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)
+        link = re.search(r"https\S+#enrol=\S+", log)[0]
+        yield link, f"https://git.localhost:{ports['8443']}/", f"sqlite:{home}/team/pqsk.db"
 
 
-def test_the_guide_leads_to_gitea_with_groups_and_logout(guide, newcomer, tmp_path):
-    (link, gitea), page = guide, newcomer.page
+def test_the_guide_leads_to_gitea_with_groups_and_logout(guide, newcomer):
+    (link, gitea, database), page = guide, newcomer.page
     # The reader accepts the warning about Caddy's own certificates.
     devtools, groups = page.context.new_cdp_session(page), set()
     devtools.send("Security.setIgnoreCertificateErrors", {"ignore": True})
@@ -193,7 +179,7 @@ def test_the_guide_leads_to_gitea_with_groups_and_logout(guide, newcomer, tmp_pa
     newcomer.press("Sign out")
     page.wait_for_url(gitea)
 
-    admin(f"sqlite:{tmp_path}/team/pqsk.db", "account", "alice", "--groups", "git")
+    admin(database, "account", "alice", "--groups", "git")
     enter()
     newcomer.start_sign_in("alice")
     assert not is_administrator()

@@ -62,17 +62,8 @@ def test_the_commands_and_the_routes_manage_the_same_team(backend, server, pqsk_
         return [account["username"] for account in page["accounts"]], page["next"]
 
     register_as(User(pqsk_key, server), enrolment=enrolment_link(server, "--new", "ann", "--admin"))
-    admin(
-        server,
-        "account",
-        "ANN",
-        "--email",
-        "ann@example.com",
-        "--name",
-        "Ann A",
-        "--groups",
-        "a, b,",
-    )
+    details = "--email", "ann@example.com", "--name", "Ann A", "--groups", "a, b,"
+    admin(server, "account", "ANN", *details)
     for name in "bob", "cy":
         backend("POST", "", {"username": name, "groups": ["b"]})
     assert find("email=Ann@Example.com") == find("username=Ann") == (["ann"], None)

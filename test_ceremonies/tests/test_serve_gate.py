@@ -23,9 +23,9 @@ from support import sql
 GATE, STRICT = "/api/auth", "/api/auth/post-quantum"
 
 
-def test_the_guide_runs(pqsk_bin):
+def test_the_guide_runs():
     need("nginx")
-    assert test_guides.run(GUIDE, pqsk_bin) == 0
+    assert test_guides.run(GUIDE) == 0
 
 
 def test_the_gate_names_the_user_and_writes_nothing(pqsk_key, pqsk_start_server, pqsk_user):

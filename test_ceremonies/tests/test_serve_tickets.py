@@ -1,6 +1,7 @@
 """`pqsk serve --ticket-issuer` and `pqsk admin revoke-key`, with python-fido2 and browsers."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier
 
 import pytest
@@ -79,17 +80,11 @@ def test_revoking_a_key_ends_what_it_admitted_and_nothing_else(
     trail = admin(pqsk_server, "audit", "carol").stdout
     assert f"key number 3 of issuer {read_issuer(issued).id.hex()}" in trail
 
-    revoke = (
-        "admin",
-        "--database",
-        f"sqlite:{pqsk_server.database}",
-        "revoke-key",
-        issued / "issuer",
-    )
-    printed = operator.ok(*revoke, "002")
+    revoke = partial(admin, pqsk_server, "revoke-key", issued / "issuer")
+    printed = revoke("002").stdout
     assert [name in printed for name in ("alice", "bob", "carol")] == [True, True, False]
-    assert "no credential" in operator.ok(*revoke, 2)
-    assert "key numbers 0 to 3" in operator.fails(*revoke, 4)
+    assert "no credential" in revoke(2).stdout
+    assert "key numbers 0 to 3" in revoke(4, check=False).stderr
     assert outcome(pqsk_server.get, "/api/keys", alice.cookies)[0] == 401
     assert outcome(User(lost, pqsk_server, "dave").register) == SPENT
     assert logged(pqsk_server, event="ticket_refused", username="dave")["level"] == "WARN"
