@@ -19,6 +19,20 @@ os.environ.setdefault("PIP_CACHE_DIR", str(Path.home() / ".cache/pip"))
 os.environ.update(NPM_CONFIG_PREFER_OFFLINE="true", NPM_CONFIG_AUDIT="false")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Puts the tests of each shared browser together, so that a worker starts it once.
+
+    They come last, as no other Playwright can start beside one. Chromium's short tests end the run.
+    """
+
+    def place(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return [None, "firefox", "chromium"].index(parameters.get("shared_browser"))
+
+    items.sort(key=place)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     return _forbid_skip((yield))

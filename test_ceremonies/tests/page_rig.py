@@ -176,7 +176,7 @@ def age_sessions(server, username, seconds):
     sql(server, statement, seconds, username)
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(scope="session", params=["chromium", "firefox"])
 def shared_browser(request):
     try:
         browser = Browser(request.param, os.devnull)
