@@ -14,8 +14,8 @@ import pytest
 
 from pqsk import SUITES, Params, Position, Record, VerificationError, verify
 from pqsk._rust import Question, Refusal, ask_rust
-from pqsk.testing import Server
 from pqsk.testing._model_key import ModelKey
+from pqsk.testing.check._cases import cases
 from support import REPOSITORY, SOURCE, kit
 
 CEREMONIES = 10_000
@@ -27,6 +27,10 @@ TOLERATED = {
     "sign-in/backup-eligibility": "warn",
     "registration/attestation-trust": "skip",
 }
+# The libraries' sites demand verification, which a trial server does only when told to.
+WITH_VERIFICATION = TOLERATED | {"accept/no-verification": "skip"}
+# Some keys take no more than these twelve.
+OFFERED = [-65601, -65603, -65606, -48, -49, -50, -7, -8, -35, -257, -36, -37]
 
 # Each story is one credential's life. Those with w = 256 are short, as Python hashes slowly.
 STORIES = [
@@ -208,41 +212,35 @@ def test_the_rust_filter_names_bad_input(pqsk_bin, line, complaint):
 
 
 def findings(url):
-    """What `pqsk-kit check` makes of a site: each case's outcome, and the post-quantum verdict."""
+    """The cases that `pqsk-kit check` does not pass on a site, which must be given every one."""
     run = kit("check", url, "--json", "--rate", "5000")
     assert run.returncode == 0, run.stdout + run.stderr
     report = json.loads(run.stdout)
     assert report["post_quantum"]["ready"]
-    return {check["check"]: check["outcome"] for check in report["checks"]}
+    outcomes = {check["check"]: check["outcome"] for check in report["checks"]}
+    assert list(outcomes) == [case.name for case in cases(OFFERED)]
+    return {name: outcome for name, outcome in outcomes.items() if outcome != "pass"}
 
 
-@pytest.fixture(scope="module")
-def servers_findings():
-    """The libraries' sites demand verification, which a trial server does only when told to."""
-    with Server("--user-verification", "required") as server:
-        return findings(server.origin)
-
-
-def test_the_server_passes_every_case(servers_findings, pqsk_start_server):
-    trial = findings(pqsk_start_server("--rate-limit", "600").origin)
-    assert {name: outcome for name, outcome in trial.items() if outcome != "pass"} == TOLERATED
-    assert servers_findings == trial | {"accept/no-verification": "skip"}
-    assert sum(name.startswith("algorithm/") for name in trial) <= 12  # Some keys take no more.
+def test_the_server_passes_every_case(pqsk_start_server):
+    assert findings(pqsk_start_server("--rate-limit", "600").origin) == TOLERATED
+    strict = pqsk_start_server("--user-verification", "required")
+    assert findings(strict.origin) == WITH_VERIFICATION
 
 
 @pytest.mark.packaged
-def test_express_agrees_with_the_server(servers_findings, express_example, pqsk_start_app):
+def test_express_agrees_with_the_server(express_example, pqsk_start_app):
     site = pqsk_start_app("node", "app.js", cwd=express_example)
-    assert findings(site.origin) == servers_findings
+    assert findings(site.origin) == WITH_VERIFICATION
 
 
 @pytest.mark.parametrize(
     ("script", "path"),
     [("examples/flask/app.py", ""), ("test_ceremonies/tests/django_site.py", "/keys")],
 )
-def test_python_agrees_with_the_server(script, path, servers_findings, pqsk_start_app):
+def test_python_agrees_with_the_server(script, path, pqsk_start_app):
     pytest.importorskip(
         "pqsk.server._core", reason="needs the extension that ./run_tests.sh builds"
     )
     site = pqsk_start_app("env", f"PYTHONPATH={SOURCE}", sys.executable, REPOSITORY / script)
-    assert findings(site.origin + path) == servers_findings
+    assert findings(site.origin + path) == WITH_VERIFICATION

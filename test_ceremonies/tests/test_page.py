@@ -6,7 +6,7 @@ import pytest
 
 from page_rig import PIN, REGISTERED, D, Passkeys, S, chromium_only
 from pqsk.testing import ApiError, User
-from serve_rig import admin, call, enrolment_link, eventually
+from serve_rig import admin, call, enrolment_link, eventually, keys_of
 
 pytestmark = chromium_only
 
@@ -46,7 +46,8 @@ def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_s
     visitor.sees("adds one key to the account alice")
     visitor.press("Enrol key")
     assert visitor.notice() == REGISTERED
-    assert (visitor.username(), len(visitor.labels())) == ("alice", 2)
+    unnamed = [f"pqsk key ({key['id'][:4]})" for key in keys_of(pqsk_user)]
+    assert (visitor.username(), visitor.labels(), len(unnamed)) == ("alice", unnamed, 2)
     assert "#" not in visitor.page.url
     visitor.sees("Did you lose a key? Remove it below.")
     visitor.press(f"Remove {visitor.labels()[0]}")
@@ -59,15 +60,12 @@ def test_an_enrolment_link_works_once(visitor, pqsk_user, pqsk_start_key, pqsk_s
     assert visitor.sign_in("alice") == "Signed in on the shallow tier."
 
 
-@pytest.mark.parametrize("tried", [True, False], ids=["after a failed sign-in", "unannounced"])
-def test_a_locked_out_key_warns(newcomer, pqsk_key, pqsk_start_key, pqsk_start_server, tried):
+def test_a_locked_out_key_warns(newcomer, pqsk_key, pqsk_start_key, pqsk_start_server):
     visitor, server = newcomer, pqsk_start_server("--suite", "sdmss-128-pure")
     visitor.open(server.origin)
     visitor.register("alice")
     visitor.sign_out()
     User(pqsk_key, server).lose(PURE_LOSSES)
-    if tried:
-        assert "remove" in visitor.sign_in("alice")
 
     visitor.open(enrolment_link(server, "alice"))
     visitor.sees("adds one key")
@@ -75,13 +73,21 @@ def test_a_locked_out_key_warns(newcomer, pqsk_key, pqsk_start_key, pqsk_start_s
     visitor.browser.press("Close")
     assert "must be removed before it can be registered again" in visitor.notice()
 
-    visitor.browser.plug_in(pqsk_start_key().socket)
+    spare = pqsk_start_key()
+    visitor.browser.plug_in(spare.socket)
     visitor.type("Key name", "New")
     visitor.press("Enrol key")
     assert visitor.notice() == REGISTERED
+    unannounced, _ = visitor.verdicts()
+    assert unannounced.startswith("Not seen since a newer key")
+
+    visitor.sign_out()
+    for key, words in (pqsk_key, "remove"), (spare, "Signed in"):
+        visitor.browser.plug_in(key.socket)
+        assert words in visitor.sign_in("alice")
     dead, new = visitor.verdicts()
-    assert dead.startswith("It may be locked out." if tried else "Not seen since a newer key")
-    assert "only then can the same key be added again" in dead
+    assert dead.startswith("It may be locked out.")
+    assert all("only then can the same key be added again" in it for it in (unannounced, dead))
     assert new.startswith("Working")
     visitor.press("Remove New")
     assert "you could lose the account" in visitor.dialog()
@@ -246,13 +252,6 @@ def test_a_sign_of_a_copy_marks_its_row(newcomer, pqsk_start_server):
     rows = visitor.page.locator("tbody tr").all_inner_texts()
     assert ["Sign of a copy" in row for row in rows] == [False, True, False]
     visitor.photograph("copy")
-
-
-def test_unnamed_keys_can_be_told_apart(visitor, pqsk_start_key):
-    visitor.register("alice")
-    visitor.add(pqsk_start_key())
-    keys = visitor.keys()
-    assert visitor.labels() == [f"pqsk key ({key['id'][:4]})" for key in keys]
 
 
 def test_forms_keep_nothing_of_the_last_user(visitor):

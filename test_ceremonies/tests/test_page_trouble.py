@@ -1,5 +1,7 @@
 """The page when requests fail, hang or lose their replies, in Chromium."""
 
+from itertools import product
+
 import pytest
 
 from page_rig import REGISTERED, Passkeys, chromium_only
@@ -210,21 +212,18 @@ def test_a_first_load_past_the_rate_limit(still):
     still.sees("Create an account")
 
 
-@pytest.mark.parametrize("step", ["start", "finish"])
-@pytest.mark.parametrize(
-    ("fault", "words"), [(cut, NO_ANSWER), (busy, "Busy.")], ids=["cut", "503"]
-)
-def test_autofill_in_trouble(newcomer, pqsk_server, step, fault, words):
+def test_autofill_in_trouble(newcomer, pqsk_server):
     visitor = newcomer
     Passkeys(visitor.page)  # It picks its passkey as soon as one is offered.
     visitor.open(pqsk_server.origin)
     visitor.register("alice", passkey=True)
-    visitor.page.context.clear_cookies()
-    visitor.page.route(f"**/login/{step}", fault, times=1)
-    visitor.reload()
-    assert words in visitor.notice()
-    visitor.press("Try again")
-    visitor.sees("Signed in.")
+    for step, (fault, words) in product(["start", "finish"], [(cut, NO_ANSWER), (busy, "Busy.")]):
+        visitor.page.context.clear_cookies()
+        visitor.page.route(f"**/login/{step}", fault, times=1)
+        visitor.reload()
+        assert words in visitor.notice()
+        visitor.press("Try again")
+        visitor.sees("Signed in.")
 
 
 def test_coming_back_to_the_tab_catches_up(visitor):

@@ -181,14 +181,15 @@ def test_one_busy_address_does_not_shut_the_others_out(pqsk_key, pqsk_start_serv
     assert logged(server, level="WARN", client="127.0.0.2")["held"] > 800
 
 
-def test_bodies_in_tiny_chunks_take_no_more_memory_than_their_bytes(pqsk_user):
+def test_unfinished_bodies_time_out_and_take_no_more_memory_than_their_bytes(pqsk_user):
     server = pqsk_user.server
     pqsk_user.register()
     # Kept as they came, these chunks would take 36 MB.
     cap_memory(server, 20 * MB)
     with ExitStack() as stack:
         slow = [stack.enter_context(connect(server.address)) for _ in range(150)]
-        for connection in slow:
+        slow[0].sendall(HEAD + b"Content-Length: 2\r\n\r\n{")
+        for connection in slow[1:]:
             connection.sendall(HEAD + b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\n \r\n" * 6000)
         assert {each.recv(12, socket.MSG_WAITALL) for each in slow} == {b"HTTP/1.1 408"}
     assert pqsk_user.sign_in()["tier"] == "shallow"
@@ -205,12 +206,6 @@ def test_a_flood_of_health_checks_shares_a_few_writes(alice, postgres):
             connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert {each.recv(12, socket.MSG_WAITALL) for each in askers} == {b"HTTP/1.1 200"}
     assert 0 < commits() - before < 100
-
-
-def test_a_body_that_never_comes_times_out(pqsk_server):
-    with connect(pqsk_server.address) as connection:
-        connection.sendall(HEAD + b"Content-Length: 2\r\n\r\n{")
-        assert connection.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 408"
 
 
 def test_a_flood_of_unfinished_ceremonies_stays_bounded(pqsk_key, pqsk_start_server):
