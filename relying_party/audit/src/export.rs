@@ -37,22 +37,6 @@ struct Header {
     first_key: Vec<u8>,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Line {
-    Seal {
-        number: u64,
-        #[serde(with = "hex")]
-        bytes: Vec<u8>,
-    },
-    Event {
-        id: String,
-        json: String,
-    },
-    /// Tells a download that broke off from a log that was cut.
-    End {},
-}
-
 /// Writes the first key, the seals and, if `with_events`, the events.
 pub async fn export(
     store: impl Store,
@@ -73,14 +57,9 @@ pub async fn export(
             write(&mut out, &header)
         }
         _ if !has_key => Err(Error::NoLog),
-        Record::Seal { number, bytes } => write(&mut out, &Line::Seal { number, bytes }),
-        Record::Event { key: id, json } => write(&mut out, &Line::Event { id, json }),
+        record => write(&mut out, &record),
     };
     Trail(store).read(with_events, take).await?;
-    if !has_key {
-        return Err(Error::NoLog);
-    }
-    write(&mut out, &Line::End {})?;
     out.flush().map_err(|e| Error::Io("write the export", e))
 }
 
@@ -107,25 +86,21 @@ pub(crate) fn read(
 
     let (mut last_seal, mut last_event) = (None, None);
     loop {
-        match lines.next()? {
-            Some(Line::Seal { number, bytes })
-                if last_seal < Some(number) && last_event.is_none() =>
-            {
-                last_seal = Some(number);
-                take(Record::Seal { number, bytes })?;
+        let record = lines.next()?;
+        let record = record.ok_or_else(|| lines.refuse("the file ends before its last line"))?;
+        match &record {
+            &Record::Seal { number, .. } if last_seal < Some(number) && last_event.is_none() => {
+                last_seal = Some(number)
             }
-            Some(Line::Event { id, json })
-                if header.with_events && last_event.as_ref() < Some(&id) =>
-            {
-                last_event = Some(id.clone());
-                take(Record::Event { key: id, json })?;
+            Record::Event { id, .. } if header.with_events && last_event.as_ref() < Some(id) => {
+                last_event = Some(id.clone())
             }
-            Some(Line::End {}) => break,
-            Some(_) => return Err(lines.refuse("it is out of place, so the file was edited")),
-            None => return Err(lines.refuse("the file ends before its last line")),
+            Record::End {} => break,
+            _ => return Err(lines.refuse("it is out of place, so the file was edited")),
         }
+        take(record)?;
     }
-    match lines.next::<Line>()? {
+    match lines.next::<Record>()? {
         Some(_) => Err(lines.refuse("it comes after the last line, so the file was edited")),
         None => Ok(header.with_events),
     }

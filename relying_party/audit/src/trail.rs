@@ -10,6 +10,7 @@
 
 use pqsk_rp::store::kind::{ENDED_LOG, EVENT, FIRST_SEAL_KEY, SEAL, SEAL_KEY, UNSEALED};
 use pqsk_rp::store::{Change, Entry as Row, Store};
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::seal::{Body, Entry, EventId, MAX_ENTRIES};
@@ -19,11 +20,24 @@ use crate::state::State;
 const PAGE: u32 = 256;
 const PAGE_OF_SEALS: u32 = 16;
 
-/// A part of a log. They come in this order: the key, the seals by number, the events by key.
+/// A part of a log. They come in this order: the key, the seals by number, the events by ID, and the
+/// end. All but the key are also the lines of an export.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) enum Record {
+    #[serde(skip)]
     FirstKey(Vec<u8>),
-    Seal { number: u64, bytes: Vec<u8> },
-    Event { key: String, json: String },
+    Seal {
+        number: u64,
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
+    Event {
+        id: String,
+        json: String,
+    },
+    /// Tells a download that broke off from a log that was cut.
+    End {},
 }
 
 /// The oldest `unsealed` entries, at most as many as one seal takes.
@@ -186,8 +200,8 @@ impl<S: Store> Trail<S> {
                 for row in page {
                     let number = u64::from_str_radix(&row.key, 16).ok();
                     if kind == EVENT {
-                        let (key, json) = (row.key, row.value);
-                        take(Record::Event { key, json })?;
+                        let (id, json) = (row.key, row.value);
+                        take(Record::Event { id, json })?;
                     } else if let Some(number) = number.filter(|n| seal_key(*n) == row.key) {
                         let bytes = bytes(&row);
                         take(Record::Seal { number, bytes })?;
@@ -196,7 +210,7 @@ impl<S: Store> Trail<S> {
                 page = self.0.list(kind, &after, limit).await?;
             }
         }
-        Ok(())
+        take(Record::End {})
     }
 
     async fn delete_between(

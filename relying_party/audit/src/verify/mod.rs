@@ -179,7 +179,8 @@ impl<'a, F: FnMut(Progress)> Verifier<'a, F> {
                 self.chain = Some(Chain::new(key.ok_or(Error::Fault(Fault::OtherLog))?));
             }
             Record::Seal { number, bytes } => self.take_seal(number, &bytes)?,
-            Record::Event { key, json } => self.take_event(key, &json)?,
+            Record::Event { id, json } => self.take_event(id, &json)?,
+            Record::End {} => return Ok(()),
         }
         let (seals, events) = (self.seals, self.events);
         (self.observe)(Progress::Read { seals, events });
