@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::algorithm::Algorithm;
+use crate::attestation;
 use crate::attestation::ticket::Ticket;
-use crate::attestation::{self, Attested};
-use crate::authenticator_data::MAX_ID_LEN;
+use crate::authenticator_data::{AttestedCredential, MAX_ID_LEN};
 use crate::ceremony::{Ceremony, Expected, RelyingParty, Terms};
 use crate::cose::PublicKey;
 use crate::credential::Credential;
@@ -193,24 +193,18 @@ impl RelyingParty {
             user_present: !state.conditional,
             ..self.expect(&state.terms, now)?
         };
-        let attested = attestation::check(response, &expected)?;
-        let mut credential = state.credential(&attested)?;
+        let (mut credential, ticket) =
+            attestation::check(response, &expected, |new, key| state.credential(new, key))?;
         expected.admit(credential.algorithm)?;
         credential.user_handle = Some(state.handle.clone());
-        credential.counter = attested.counter;
-        credential.backup_eligible = attested.backup_eligible;
-        credential.backed_up = attested.backed_up;
-        credential.user_verified = attested.user_verified;
-        credential.attested = attested.trusted;
         credential.discoverable = response.reports("credProps", "rk");
         credential.prf = response.reports("prf", "enabled");
         credential.large_blob = response.reports("largeBlob", "supported");
         credential.set_transports(response.transports());
-        credential.set_aaguid(&attested.aaguid);
         Ok(Admission(Registered {
+            user_verified: credential.user_verified,
             credential,
-            user_verified: attested.user_verified,
-            ticket: attested.ticket,
+            ticket,
         }))
     }
 
@@ -259,15 +253,15 @@ impl Ceremony<RegistrationState> {
 
 impl RegistrationState {
     /// The credential's ID and key, taken out of their envelope if they came in one.
-    fn credential(&self, attested: &Attested) -> Result<Credential> {
-        let outer = attested.key.algorithm();
+    fn credential(&self, attested: AttestedCredential<'_>, key: &PublicKey) -> Result<Credential> {
+        let outer = key.algorithm();
         if !self.algorithms.contains(&outer.cose()) {
             return Err(Error::AlgorithmNotOffered(outer.cose().into()));
         }
         let credential = match (outer, envelope::split_handle(&self.handle)) {
             // A damaged envelope must not pass for ES256, as its outer key never signs.
             (Algorithm::Es256, Some((suite, _))) if attested.id.ends_with(b"sd-MSS") => {
-                let (base_id, public) = envelope::split_id(&attested.id).ok_or_else(|| {
+                let (base_id, public) = envelope::split_id(attested.id).ok_or_else(|| {
                     Error::malformed("credential ID", "it is too short for its envelope")
                 })?;
                 let mut inner =
@@ -275,7 +269,7 @@ impl RegistrationState {
                 inner.envelope = true;
                 inner
             }
-            _ => Credential::with_key(&attested.id, &attested.key, &attested.cose_key),
+            _ => Credential::with_key(attested.id, key, attested.cose_key),
         };
         if matches!(credential.algorithm, Algorithm::SdMss(_))
             && !(1..=MAX_ID_LEN - HINT_LEN).contains(&credential.id.len())

@@ -16,10 +16,11 @@ use serde_cbor_2::Value;
 
 use self::statement::{Proof, Statement, invalid};
 use self::ticket::Ticket;
-use crate::authenticator_data::AuthenticatorData;
+use crate::authenticator_data::{AttestedCredential, AuthenticatorData};
 use crate::ceremony::{Expected, since_1970};
 use crate::config::Policy;
 use crate::cose::PublicKey;
+use crate::credential::Credential;
 use crate::encoding::{MAX_MEMBER_LEN, within};
 use crate::error::{Error, Result};
 use crate::response::RegistrationResponse;
@@ -29,28 +30,18 @@ const PART: &str = "attestation object";
 /// Twice the usual limit, as a certificate for ML-DSA-87 has 7 KiB.
 const MAX_OBJECT_LEN: usize = 2 * MAX_MEMBER_LEN;
 
-/// A new credential that has passed the checks of section 7.1, save those of its algorithm and
-/// its uniqueness.
-pub(crate) struct Attested {
-    pub(crate) id: Vec<u8>,
-    pub(crate) key: PublicKey,
-    pub(crate) cose_key: Vec<u8>,
-    pub(crate) aaguid: [u8; 16],
-    pub(crate) counter: u32,
-    pub(crate) user_verified: bool,
-    pub(crate) backup_eligible: bool,
-    pub(crate) backed_up: bool,
-    /// Whether the statement led to one of the site's anchors or ticket issuers.
-    pub(crate) trusted: bool,
-    pub(crate) ticket: Option<Ticket>,
-}
-
 /// Whether a new credential must prove where it was made.
 pub(crate) fn is_demanded(policy: &Policy) -> bool {
     !policy.trust_anchors.is_empty() || !policy.ticket_issuers.is_empty()
 }
 
-pub(crate) fn check(response: &RegistrationResponse, expected: &Expected<'_>) -> Result<Attested> {
+/// Makes the checks of section 7.1, save those of the algorithm and of uniqueness. `open` gives the
+/// credential for the ID and the key that passed them.
+pub(crate) fn check(
+    response: &RegistrationResponse,
+    expected: &Expected<'_>,
+    open: impl FnOnce(AttestedCredential<'_>, &PublicKey) -> Result<Credential>,
+) -> Result<(Credential, Option<Ticket>)> {
     let (id, response) = (response.id()?, &response.response);
     let client_data_hash = client_data::check(&response.client_data, "webauthn.create", expected)?;
     let object: BTreeMap<String, Value> =
@@ -107,19 +98,15 @@ pub(crate) fn check(response: &RegistrationResponse, expected: &Expected<'_>) ->
     if is_demanded(policy) && !trusted {
         return Err(Error::UntrustedAttestation);
     }
-    Ok(Attested {
-        id: id.to_vec(),
-        cose_key: credential.cose_key.to_vec(),
-        aaguid: *credential.aaguid,
-        key,
-        counter: data.counter,
-        user_verified: data.user_verified,
-        backup_eligible: data.backup_eligible,
-        backed_up: data.backed_up,
-        trusted,
-        ticket: match proof {
-            Proof::Ticket(ticket) => Some(ticket),
-            _ => None,
-        },
-    })
+    let mut new = open(credential, &key)?;
+    new.counter = data.counter;
+    new.user_verified = data.user_verified;
+    new.backup_eligible = data.backup_eligible;
+    new.backed_up = data.backed_up;
+    new.attested = trusted;
+    new.set_aaguid(credential.aaguid);
+    match proof {
+        Proof::Ticket(ticket) => Ok((new, Some(ticket))),
+        _ => Ok((new, None)),
+    }
 }
