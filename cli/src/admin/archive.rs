@@ -5,15 +5,18 @@ use std::io::Write;
 use std::path::Path;
 use std::task::Poll;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use pqsk_rp::store::SqlStore;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use tokio::signal::unix::signal;
 
+use super::with_store;
+
 pub(super) async fn backup(database: &str, file: &Path, out: &mut impl Write) -> Result<()> {
     // Once this is handled, passing the limit on a file's size is an error like a full disk.
     let _too_large = signal(SIGXFSZ.into())?;
-    let saving = reading(database, async |store| Ok(store.backup(file).await?));
+    let opening = SqlStore::open_to_read(database);
+    let saving = with_store(opening, async |store| Ok(store.backup(file).await?));
     let entries = unless_stopped(saving).await?;
     let file = file.display();
     Ok(writeln!(out, "Saved {entries} entries in {file}.")?)
@@ -43,18 +46,6 @@ pub(super) async fn restore(database: &str, file: &Path, out: &mut impl Write) -
         );
     }
     Ok(())
-}
-
-/// Runs `work` on a database that this user may be unable to write.
-pub(super) async fn reading<T>(
-    database: &str,
-    work: impl AsyncFnOnce(&SqlStore) -> Result<T>,
-) -> Result<T> {
-    let store = SqlStore::open_to_read(database).await;
-    let store = store.context("cannot open the database")?;
-    let result = work(&store).await;
-    store.close().await;
-    result
 }
 
 /// Drops `work` at a signal that would have ended the process, so that it can tidy up.

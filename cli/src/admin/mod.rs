@@ -14,7 +14,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use pqsk_rp::store::SqlStore;
+use pqsk_rp::store::{SqlStore, StoreError};
 use pqsk_rp::{Accounts, Actor, Error};
 
 use crate::attest::read_issuer;
@@ -110,17 +110,18 @@ async fn open_and_execute(Args { database, command }: Args) -> Result<()> {
             );
             audit::sealed::run(command, &database).await
         }
-        command => with_store(&database, async |store| execute(command, store, out).await).await,
+        command => {
+            let opening = SqlStore::open_existing(&database);
+            with_store(opening, async |store| execute(command, store, out).await).await
+        }
     }
 }
 
 async fn with_store<T>(
-    database: &str,
+    opening: impl Future<Output = Result<SqlStore, StoreError>>,
     work: impl AsyncFnOnce(&SqlStore) -> Result<T>,
 ) -> Result<T> {
-    let store = SqlStore::open_existing(database)
-        .await
-        .context("cannot open the database")?;
+    let store = opening.await.context("cannot open the database")?;
     let result = work(&store).await;
     store.close().await;
     result

@@ -13,8 +13,8 @@ use humantime::format_duration;
 use pqsk_audit::{Check, Checkpoint, Progress, Report, Sealer};
 use pqsk_client::Fingerprint;
 use pqsk_rp::Accounts;
+use pqsk_rp::store::SqlStore;
 
-use crate::admin::archive::reading;
 use crate::admin::{time, with_store};
 use crate::settings::{long_time, short_time};
 
@@ -97,7 +97,7 @@ pub(in crate::admin) async fn run(command: Command, database: &str) -> Result<()
                 Scheme::Identity => pqsk_audit::Scheme::Identity,
                 Scheme::Ant => pqsk_audit::Scheme::Ant,
             };
-            let fingerprint = with_store(database, async |store| {
+            let fingerprint = with_store(SqlStore::open_existing(database), async |store| {
                 Accounts::open(store.clone()).await?;
                 Ok(pqsk_audit::init(store.clone(), &key, scheme, replace).await?)
             });
@@ -113,7 +113,7 @@ pub(in crate::admin) async fn run(command: Command, database: &str) -> Result<()
             accept_clock,
         } => {
             let _flush_on_exit = crate::serve::start_log();
-            with_store(database, async |store| {
+            with_store(SqlStore::open_existing(database), async |store| {
                 Accounts::open(store.clone()).await?;
                 let sealer = Sealer::open(store.clone(), &key)?;
                 // A service may have nobody reading its output.
@@ -131,7 +131,7 @@ pub(in crate::admin) async fn run(command: Command, database: &str) -> Result<()
             .await
         }
         Command::Export { seals_only } => {
-            reading(database, async |store| {
+            with_store(SqlStore::open_to_read(database), async |store| {
                 let out = BufWriter::new(stdout());
                 Ok(pqsk_audit::export(store.clone(), !seals_only, out).await?)
             })
@@ -159,7 +159,7 @@ async fn verify(args: Verify, database: &str) -> Result<()> {
             pqsk_audit::verify_export(file, &check, observe).map_err(anyhow::Error::from)
         }
         None => {
-            reading(database, async |store| {
+            with_store(SqlStore::open_to_read(database), async |store| {
                 Ok(pqsk_audit::verify(store.clone(), &check, observe).await?)
             })
             .await
