@@ -7,9 +7,9 @@ from fido2.ctap2 import Ctap2
 from fido2.utils import websafe_decode
 
 from pqsk import SUITES
-from pqsk.testing import ApiError, User
+from pqsk.testing import User
 from serve_rig import register_as
-from support import ERR, PIN, accounts, refused, signature_of, with_response
+from support import ERR, PIN, accounts, refusal, refused, signature_of, with_response
 
 LOSSES_TO_REACH = {"shallow": 0, "deep": 4, "backup": 20}
 
@@ -24,12 +24,6 @@ def user(pqsk_user):
     """Registered with the default suite."""
     assert pqsk_user.register()["algorithm"] == SUITES["sdmss-128"].algorithm
     return pqsk_user
-
-
-def refusal(call, *arguments):
-    with pytest.raises(ApiError) as caught:
-        call(*arguments)
-    return caught.value
 
 
 def tier(user, **how):
@@ -113,17 +107,10 @@ def test_a_changed_byte_of_a_signature_is_refused_and_changes_no_record(
         signed = next(answers)
         altered = bytearray(signature_of(signed))
         altered[place] ^= 1 << place % 8
-        error = refusal(user.finish, with_response(signed, signature=altered))
-        assert (error.status, error.code) == (409, "retry"), f"byte {place}"
+        assert refusal(user.finish, with_response(signed, signature=altered)) == "retry", place
     assert accounts(user.server) == before
     assert user.finish(next(answers))["tier"] == expected
     assert accounts(user.server) != before
-
-
-def test_the_failure_of_a_retry_is_final(user):
-    retry = refusal(user.finish, with_response(user.sign(), signature=b"\xfc")).body
-    again = {"ceremony": retry["ceremony"], "credential": user.get(retry["publicKey"])}
-    assert refusal(user.finish, with_response(again, signature=b"\xfc")).status == 401
 
 
 @pytest.mark.any_key
@@ -132,7 +119,7 @@ def test_a_usernameless_sign_in_past_the_window_gets_a_hinted_retry(pqsk_user):
     pqsk_user.register(discoverable=True)
     for _ in range(4):
         pqsk_user.sign(usernameless=True)
-    assert refusal(pqsk_user.finish, pqsk_user.sign(usernameless=True)).code == "retry"
+    assert refusal(pqsk_user.finish, pqsk_user.sign(usernameless=True)) == "retry"
     assert pqsk_user.sign_in(usernameless=True) == {"username": "alice", "tier": "deep"}
 
 

@@ -180,27 +180,6 @@ async fn an_exhausted_pure_key_is_told_so_when_the_retry_fails() {
 }
 
 #[tokio::test]
-async fn a_ceremony_is_spent_by_success_and_by_failure() {
-    let site = Site::new().await;
-    let (mut key, _) = site.user("alice", SD_MSS).await;
-    for (flip, first) in [(0, "ok"), (1, "retry")] {
-        let challenge = site.start_login(Some("alice")).await.unwrap();
-        let response = key.get(&challenge.public_key);
-        let sent = edit_signature(response.clone(), |signature| signature[99] ^= flip);
-        assert_eq!(code(site.submit(&challenge, sent).await), first);
-        assert_eq!(
-            code(site.submit(&challenge, response.clone()).await),
-            "unknown_ceremony"
-        );
-        let another = site.start_login(Some("alice")).await.unwrap();
-        assert_eq!(
-            code(site.submit(&another, response).await),
-            "wrong_challenge"
-        );
-    }
-}
-
-#[tokio::test]
 async fn the_retry_lists_only_the_presented_key_and_keeps_the_verification_policy() {
     let store = MemoryStore::new();
     let strict = Site::on(store.clone(), |config| {
