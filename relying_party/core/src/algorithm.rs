@@ -50,11 +50,7 @@ impl Algorithm {
 
     /// The algorithm with this COSE number, if it is one that the library verifies.
     pub fn from_cose(number: i64) -> Option<Self> {
-        let stateless = Self::STATELESS
-            .into_iter()
-            .chain([Self::Es256K])
-            .find(|a| number == i64::from(a.cose()));
-        stateless.or_else(|| Suite::from_algorithm(number).map(Self::SdMss))
+        Self::all().find(|algorithm| number == i64::from(algorithm.cose()))
     }
 
     /// The COSE number.
@@ -73,6 +69,11 @@ impl Algorithm {
             self,
             Self::SdMss(_) | Self::MlDsa44 | Self::MlDsa65 | Self::MlDsa87
         )
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        let suites = Suite::ALL.iter().copied().map(Self::SdMss);
+        suites.chain(Self::STATELESS).chain([Self::Es256K])
     }
 
     fn identifiers(self) -> (i32, &'static str) {
@@ -107,15 +108,12 @@ impl Serialize for Algorithm {
 impl<'de> Deserialize<'de> for Algorithm {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let given = serde_json::Value::deserialize(deserializer)?;
-        let suites = Suite::ALL.iter().copied().map(Self::SdMss);
         let is_named = |algorithm: &Self| match given.as_str() {
             Some(name) => name.trim().eq_ignore_ascii_case(algorithm.name()),
             None => given == algorithm.cose(),
         };
-        (suites
-            .chain(Self::STATELESS)
-            .chain([Self::Es256K])
-            .find(is_named))
-        .ok_or_else(|| de::Error::custom(format_args!("{given} is not a known algorithm")))
+        Self::all()
+            .find(is_named)
+            .ok_or_else(|| de::Error::custom(format_args!("{given} is not a known algorithm")))
     }
 }

@@ -122,13 +122,6 @@ impl Clients {
         Ok(clients)
     }
 
-    /// The clients that a user may open, some of them only with a post-quantum key.
-    pub async fn open_to(&self, session: &Session) -> Result<Vec<Client>> {
-        let mut clients = self.list().await?;
-        clients.retain(|client| client.is_open_to(session));
-        Ok(clients)
-    }
-
     /// Removes a client, even a damaged one, and ends its codes and tokens.
     pub async fn remove(&self, client: &str) -> Result<()> {
         transact!(self.db(), tx => {

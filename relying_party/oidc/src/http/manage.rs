@@ -25,8 +25,9 @@ async fn applications(State(provider): State<Provider>, session: Session) -> Res
         let (name, url) = (&client.settings.name, client.front_page()?);
         Some(json!({ "name": name, "url": url, "admitted": client.admits(&session) }))
     };
-    let clients = provider.clients.open_to(&session).await?;
-    let clients = Vec::from_iter(clients.iter().filter_map(describe));
+    let clients = provider.clients.list().await?;
+    let open = clients.iter().filter(|client| client.is_open_to(&session));
+    let clients = Vec::from_iter(open.filter_map(describe));
     Ok(Json(json!({ "clients": clients, "admin": session.admin })))
 }
 
