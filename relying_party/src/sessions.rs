@@ -1,8 +1,9 @@
 //! Sessions: opening one, and deciding at each use whether it still holds.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use pqsk_rp_core::Algorithm;
 use serde::{Deserialize, Serialize};
 
@@ -187,7 +188,7 @@ impl Sessions {
     }
 
     async fn look_up(&self, digest: &str) -> Result<Arc<Known>> {
-        let last = self.known().get(digest).cloned();
+        let last = self.known.lock().get(digest).cloned();
         if let Some(last) = last.filter(|last| last.stored.is_live()) {
             let marks = [
                 (StoredSession::KIND, digest, last.stored.version()),
@@ -204,16 +205,12 @@ impl Sessions {
             account_version: account.version(),
             session: Session::of(session, account)?,
         });
-        let mut known = self.known();
+        let mut known = self.known.lock();
         if known.len() >= Known::MAX {
             known.clear();
         }
         known.insert(digest.to_owned(), found.clone());
         Ok(found)
-    }
-
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Arc<Known>>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The session that a [gate's token](Token::for_gate) stands for.

@@ -1,8 +1,8 @@
 //! The audit trail. An event is committed together with the change that it describes.
 
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::index::UserEvent;
@@ -290,7 +290,7 @@ impl Event {
     pub(super) fn new(kind: EventKind, username: &str, key: Option<&str>, detail: &str) -> Self {
         // IDs count down, so that a store lists the newest first. The random part tells replicas apart.
         static LAST_TICK: Mutex<u64> = Mutex::new(0);
-        let mut last = LAST_TICK.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = LAST_TICK.lock();
         let now = now();
         let tick = next_tick(*last, now.as_micros() as u64);
         *last = tick;

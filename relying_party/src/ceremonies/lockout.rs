@@ -4,7 +4,8 @@
 //! after the refusal has gone out, where neither its time nor its failure tells which names exist.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::accounts::model::Credential;
 use crate::database::transact;
@@ -24,19 +25,15 @@ impl Claims {
     pub(crate) fn add(&self, credential: &Credential) {
         let is_pure =
             matches!(credential.algorithm, Algorithm::SdMss(suite) if !suite.params().has_backup());
-        let mut waiting = self.waiting();
+        let mut waiting = self.0.lock();
         if is_pure && credential.lockout_reported_at.is_none() && waiting.len() < MAX_WAITING {
             waiting.insert((credential.id(), credential.sign_ins));
         }
     }
 
-    fn waiting(&self) -> MutexGuard<'_, BTreeSet<(String, u64)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Writes the waiting claims, but for those that a sign-in has since disproved.
     pub(crate) async fn note(&self, accounts: &Accounts) -> Result<()> {
-        let claims = std::mem::take(&mut *self.waiting());
+        let claims = std::mem::take(&mut *self.0.lock());
         for (id, sign_ins) in claims {
             transact!(accounts.db, tx => {
                 let (mut account, index) = match accounts.holding(&id).await {

@@ -9,12 +9,11 @@ use pqsk_rp_core::{Algorithm, Change, Evidence, LoginRequest, LoginResponse, Ver
 use super::decoy::Decoys;
 use super::lockout::Claims;
 use super::token::{Horizon, Mark, Pending, Sealed, Spent, TokenKey, Tokens};
-use super::turns::Turns;
 use crate::accounts::model::Account;
 use crate::accounts::names::Username;
 use crate::database::{Batch, Database, Document, Stored, Transaction, transact};
 use crate::sessions::{Sessions, StoredSession};
-use crate::support::{clock, random};
+use crate::support::{Queues, clock, random};
 use crate::{Challenge, Error, EventKind, Result, Token};
 
 /// A sign-in that is verified and committed.
@@ -52,7 +51,9 @@ pub(crate) struct Logins {
     decoys: Decoys,
     tokens: Tokens,
     claims: Claims,
-    turns: Turns,
+    /// Of commits that race for one account, one wins and all others must verify again. In a queue
+    /// each verifies twice at most, and an account that the database has locked holds one connection.
+    turns: Queues<1>,
 }
 
 /// A sign-in whose answer has come.
@@ -78,7 +79,7 @@ impl Logins {
             decoys: Decoys::load(db).await?,
             tokens: Tokens::load(db, sessions.config.max_ceremonies).await?,
             claims: Claims::default(),
-            turns: Turns::default(),
+            turns: Queues::default(),
             core,
             sessions,
         })

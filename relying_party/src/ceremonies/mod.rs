@@ -6,7 +6,6 @@ mod lockout;
 mod login;
 mod registration;
 mod token;
-mod turns;
 
 pub(crate) use login::Logins;
 pub use login::SignedIn;

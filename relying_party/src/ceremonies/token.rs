@@ -8,11 +8,11 @@
 
 use std::collections::HashSet;
 use std::mem;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use parking_lot::Mutex;
 use pqsk_rp_core::Error::UnknownCeremony;
 use pqsk_rp_core::{Ceremony, LoginState};
 use serde::{Deserialize, Serialize};
@@ -217,7 +217,7 @@ impl Tokens {
 
     /// The key as it was last read. A restore may have changed it since.
     pub(crate) fn last_key(&self) -> TokenKey {
-        lock(&self.last_key).clone()
+        self.last_key.lock().clone()
     }
 
     /// The key in force, from a batch that asked for [`TokenKey::PLACE`].
@@ -226,24 +226,23 @@ impl Tokens {
             Some(key) => key,
             None => TokenKey::load(db).await?,
         };
-        lock(&self.last_key).clone_from(&key);
+        self.last_key.lock().clone_from(&key);
         Ok(key)
     }
 
     pub(crate) fn was_refused(&self, mark: &Mark) -> bool {
-        (lock(&self.refused).iter()).any(|set| set.contains(&mark.challenge))
+        self.refused
+            .lock()
+            .iter()
+            .any(|set| set.contains(&mark.challenge))
     }
 
     /// Remembers a refusal, and says whether it is the ceremony's first.
     pub(crate) fn refuse(&self, mark: &Mark) -> bool {
-        let [newer, older] = &mut *lock(&self.refused);
+        let [newer, older] = &mut *self.refused.lock();
         if newer.len() >= self.capacity {
             *older = mem::take(newer);
         }
         !older.contains(&mark.challenge) && newer.insert(mark.challenge)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

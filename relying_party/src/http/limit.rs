@@ -4,11 +4,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::http::HeaderMap;
 use ipnet::IpNet;
+use parking_lot::Mutex;
 
 const MINUTE_NS: u64 = 60_000_000_000;
 const BUCKETS: usize = 1 << 16;
@@ -60,7 +60,7 @@ impl Throttle {
     }
 
     pub(crate) fn is_due(&self) -> bool {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.0.lock();
         let is_due = last.is_none_or(|last| last.elapsed() >= Duration::from_nanos(MINUTE_NS));
         if is_due {
             *last = Some(Instant::now());

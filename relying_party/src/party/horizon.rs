@@ -1,7 +1,8 @@
 //! The time that sweeps go by, which a clock that jumps ahead cannot drag along.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::ceremonies::Horizon;
 use crate::database::{Database, transact};
@@ -50,10 +51,8 @@ impl Pace {
 
     /// How far a sweep that begins now may move the horizon.
     fn step(&self) -> Duration {
-        let mut last_sweep = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let measured = last_sweep
-            .replace(Instant::now())
-            .map(|last| last.elapsed());
+        let last_sweep = self.0.lock().replace(Instant::now());
+        let measured = last_sweep.map(|last| last.elapsed());
         MAX_STEP.min(MINUTE + CATCH_UP * measured.unwrap_or_default())
     }
 }

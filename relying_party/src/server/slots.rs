@@ -5,9 +5,10 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::http::Throttle;
@@ -57,7 +58,8 @@ impl Slots {
             displaced: Notify::new(),
         });
         if let Some(holder) = holder {
-            lock(&self.holders)
+            self.holders
+                .lock()
                 .entry(holder)
                 .or_default()
                 .push(tenant.clone());
@@ -81,7 +83,7 @@ impl Slots {
 
     /// Tells the greediest address's quietest connection to close.
     fn displace(&self) {
-        let holders = lock(&self.holders);
+        let holders = self.holders.lock();
         let greediest = holders.iter().max_by_key(|(_, tenants)| tenants.len());
         let greediest = greediest.filter(|(_, tenants)| tenants.len() > SHARE);
         let Some((client, tenants)) = greediest else {
@@ -97,7 +99,7 @@ impl Slots {
             let held = tenants.len();
             tracing::warn!(%client, held, "all connections are taken, so this client's give way");
         }
-        if let Some(quietest) = tenants.iter().min_by_key(|tenant| *lock(&tenant.active)) {
+        if let Some(quietest) = tenants.iter().min_by_key(|tenant| *tenant.active.lock()) {
             quietest.displaced.notify_one();
         }
     }
@@ -106,12 +108,12 @@ impl Slots {
 impl Slot {
     /// Notes that a request has begun.
     pub(super) fn touch(&self) {
-        *lock(&self.tenant.active) = Instant::now();
+        *self.tenant.active.lock() = Instant::now();
     }
 
     /// When the last request began, or else when the connection was opened.
     pub(super) fn last_active(&self) -> Instant {
-        *lock(&self.tenant.active)
+        *self.tenant.active.lock()
     }
 
     pub(super) fn is_scarce(&self) -> bool {
@@ -126,7 +128,7 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut holders = lock(&self.slots.holders);
+        let mut holders = self.slots.holders.lock();
         if let Some(holder) = self.holder
             && let Some(tenants) = holders.get_mut(&holder)
         {
@@ -136,11 +138,6 @@ impl Drop for Slot {
             }
         }
     }
-}
-
-/// Nothing that runs under these locks can leave their contents half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -177,7 +174,7 @@ mod tests {
         held.remove(30);
         assert!(take(&slots, Some(3)).is_some());
         held.clear();
-        assert!(lock(&slots.holders).is_empty());
+        assert!(slots.holders.lock().is_empty());
     }
 
     #[test]

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::{Change, Entry, Store, StoreError};
 
@@ -18,20 +20,15 @@ impl MemoryStore {
     pub fn new() -> Self {
         Self::default()
     }
-
-    fn entries(&self) -> MutexGuard<'_, Entries> {
-        // Nothing that runs under the lock can panic between two writes.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Store for MemoryStore {
     async fn get(&self, kind: &str, key: &str) -> Result<Option<Entry>, StoreError> {
-        Ok(self.entries().get(&place(kind, key)).cloned())
+        Ok(self.0.lock().get(&place(kind, key)).cloned())
     }
 
     async fn list(&self, kind: &str, after: &str, limit: u32) -> Result<Vec<Entry>, StoreError> {
-        Ok(of_kind(&self.entries(), kind, after)
+        Ok(of_kind(&self.0.lock(), kind, after)
             .take(limit as usize)
             .cloned()
             .collect())
@@ -45,7 +42,7 @@ impl Store for MemoryStore {
             }
             Change::Delete { kind, key, version } => (place(kind, key), Some(*version), None),
         });
-        let mut entries = self.entries();
+        let mut entries = self.0.lock();
         let version_at = |place| entries.get(&place).map(|entry| entry.version);
         if writes
             .clone()
@@ -63,7 +60,7 @@ impl Store for MemoryStore {
     }
 
     async fn sweep(&self, kind: &str, now: i64, keep: Option<u32>) -> Result<u64, StoreError> {
-        let mut entries = self.entries();
+        let mut entries = self.0.lock();
         let mut expiring: Vec<(i64, String)> = of_kind(&entries, kind, "")
             .filter_map(|entry| Some((entry.expires?, entry.key.clone())))
             .collect();

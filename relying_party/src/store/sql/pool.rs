@@ -3,21 +3,20 @@
 //! sqlx's pool tests each connection that comes back, for as long as that takes. One that has gone
 //! silent, as in a failover, would keep its place for good.
 
-use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::{ConnectOptions, Connection, Executor};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::{Fallible, WAIT, failed};
+use crate::support::Queues;
 
 const CONNECTIONS: u32 = 10;
-/// How many of them may write one entry at a time. If it is locked, the rest serve other users.
-const WRITERS: usize = 2;
 /// A connection that has rested this long is tested before use, in case the server has restarted.
 const RESTED: Duration = Duration::from_millis(500);
 const PING: Duration = Duration::from_secs(1);
@@ -30,7 +29,8 @@ pub(super) struct Pool {
     places: Arc<Semaphore>,
     /// Each with the time of its last answer, the latest last.
     idle: Mutex<Vec<(PgConnection, Instant)>>,
-    queues: Mutex<HashMap<(String, String), Weak<Semaphore>>>,
+    /// Writers of one entry wait here, without a connection. If it is locked, the rest serve others.
+    pub(super) writers: Queues<2>,
 }
 
 /// A connection in use.
@@ -46,7 +46,7 @@ impl Pool {
             setup,
             places: Arc::new(Semaphore::new(CONNECTIONS as usize)),
             idle: Mutex::default(),
-            queues: Mutex::default(),
+            writers: Queues::default(),
         })
     }
 
@@ -69,31 +69,17 @@ impl Pool {
         Ok(Lease { pool, held })
     }
 
-    /// Waits, without a connection, for a turn to write this entry.
-    pub(super) async fn turn(&self, kind: &str, key: &str) -> Fallible<OwnedSemaphorePermit> {
-        let queue = {
-            let mut queues = lock(&self.queues);
-            queues.retain(|_, queue| queue.strong_count() > 0);
-            let known = queues.entry((kind.into(), key.into())).or_default();
-            let queue = known.upgrade();
-            let queue = queue.unwrap_or_else(|| Arc::new(Semaphore::new(WRITERS)));
-            *known = Arc::downgrade(&queue);
-            queue
-        };
-        queue.acquire_owned().await.map_err(failed)
-    }
-
     pub(super) async fn close(&self) {
         let _all = self.places.acquire_many(CONNECTIONS).await;
         self.places.close();
-        let idle = std::mem::take(&mut *lock(&self.idle));
+        let idle = std::mem::take(&mut *self.idle.lock());
         for (connection, _) in idle {
             let _ = timeout(PING, connection.close()).await;
         }
     }
 
     async fn connection(&self) -> sqlx::Result<PgConnection> {
-        let idle = lock(&self.idle).pop();
+        let idle = self.idle.lock().pop();
         if let Some((mut connection, since)) = idle
             && (since.elapsed() < RESTED || answers(&mut connection).await)
         {
@@ -105,7 +91,7 @@ impl Pool {
     }
 
     fn keep(&self, connection: PgConnection) {
-        lock(&self.idle).push((connection, Instant::now()));
+        self.idle.lock().push((connection, Instant::now()));
     }
 }
 
@@ -161,8 +147,4 @@ fn may_pass(error: &sqlx::Error) -> bool {
         sqlx::Error::Database(error) => matches!(error.code().as_deref(), Some("53300" | "57P03")),
         _ => false,
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -117,7 +117,7 @@ impl Postgres {
         let Some((kind, key)) = account.or(places.next()) else {
             return Ok(true);
         };
-        let _turn = self.0.turn(kind, key).await?;
+        let _turn = self.0.writers.take(&format!("{kind} {key}")).await;
         let mut lease = self.0.lease().await?;
         let committed = async {
             if changes.len() <= AT_ONCE {

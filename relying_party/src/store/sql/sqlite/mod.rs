@@ -7,9 +7,10 @@
 mod file;
 mod group;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params, params_from_iter};
 use tokio::sync::oneshot;
 
@@ -35,12 +36,12 @@ pub(crate) struct Sqlite {
     commits: mpsc::Sender<Member>,
 }
 
-/// A connection, until it is closed.
-struct Slot(Mutex<Option<Connection>>);
+/// A connection, until it is closed. A panic leaves it sound, as a dropped transaction rolls back.
+type Slot = Mutex<Option<Connection>>;
 
 impl Sqlite {
     fn new(writer: Connection, readers: Vec<Connection>) -> Fallible<Arc<Self>> {
-        let slot = |connection| Slot(Mutex::new(Some(connection)));
+        let slot = |connection| Slot::new(Some(connection));
         let writer = Arc::new(slot(writer));
         Ok(Arc::new(Self {
             readers: readers.into_iter().map(slot).collect(),
@@ -53,7 +54,7 @@ impl Sqlite {
         self: &Arc<Self>,
         places: &[(&str, &str)],
     ) -> Fallible<Vec<Entry>> {
-        let at_once = |reader: &Slot| get(reader.0.try_lock().ok()?.as_ref()?, places).ok();
+        let at_once = |reader: &Slot| get(reader.try_lock()?.as_ref()?, places).ok();
         if let Some(entries) = self.readers.iter().find_map(at_once) {
             return Ok(entries);
         }
@@ -63,7 +64,7 @@ impl Sqlite {
     }
 
     pub(super) async fn unchanged(self: &Arc<Self>, marks: &[(&str, &str, i64)]) -> Fallible<bool> {
-        let at_once = |reader: &Slot| unchanged(reader.0.try_lock().ok()?.as_ref()?, marks).ok();
+        let at_once = |reader: &Slot| unchanged(reader.try_lock()?.as_ref()?, marks).ok();
         if let Some(answer) = self.readers.iter().find_map(at_once) {
             return Ok(answer);
         }
@@ -177,7 +178,7 @@ impl Sqlite {
         }
         let this = self.clone();
         off_thread(move || {
-            let idle = this.readers.iter().find_map(|slot| slot.0.try_lock().ok());
+            let idle = this.readers.iter().find_map(Slot::try_lock);
             let any = || this.readers[rand::random_range(..this.readers.len())].lock();
             with_open(idle.unwrap_or_else(any), |connection| {
                 connection.busy_timeout(WAIT)?;
@@ -195,13 +196,6 @@ impl Sqlite {
     ) -> Fallible<T> {
         let writer = self.writer.clone();
         off_thread(move || with_open(writer.lock(), job).map_err(failed)).await
-    }
-}
-
-impl Slot {
-    fn lock(&self) -> MutexGuard<'_, Option<Connection>> {
-        // A transaction rolls back when a panic drops it.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
