@@ -56,6 +56,7 @@ struct Json {
     new_epoch: Option<Cow<'static, str>>,
     #[serde(default)]
     renewed: bool,
+    #[serde(default)]
     clone_warning: bool,
     #[serde(default)]
     counter: u32,

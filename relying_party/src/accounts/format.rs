@@ -4,7 +4,7 @@
 //! |---|---|
 //! | 1 | |
 //! | 2 | The entries of [`index`](super::index) |
-//! | 3 | Retired names, removals, a null `skipped` in a history, and members whose loss would weaken an account |
+//! | 3 | Retired names, removals, [briefer histories](super::history), and members whose loss would weaken an account |
 
 use std::collections::HashSet;
 

@@ -158,7 +158,7 @@ impl CredentialInfo {
                 has_backup: params.has_backup(),
             }
         });
-        let recent = Vec::from_iter(credential.recent());
+        let recent = Vec::from_iter(credential.recent.iter());
         Ok(Self {
             id: credential.id(),
             label: credential.label.clone(),

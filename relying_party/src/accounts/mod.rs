@@ -7,6 +7,7 @@ pub(crate) mod audit;
 mod carry;
 mod change;
 pub(crate) mod format;
+mod history;
 mod import;
 pub(crate) mod index;
 mod info;

@@ -7,8 +7,8 @@ use std::ops::{Deref, Not};
 
 use pqsk_rp_core::{Algorithm, Credential as CoreCredential, Error as CoreError, Evidence};
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
+use super::history::History;
 use super::users::FormerName;
 use crate::database::Document;
 use crate::error::MAX_CREDENTIALS;
@@ -17,9 +17,6 @@ use crate::support::clock::now;
 use crate::support::random;
 use crate::support::text::{self, base64url};
 use crate::{Error, Policy, Result, SignIn};
-
-/// How many of a credential's sign-ins are remembered.
-const MAX_RECENT: usize = 10;
 
 /// An account with all its credentials, stored under [`Username::key`](super::names::Username).
 ///
@@ -78,9 +75,7 @@ pub(crate) struct Credential {
     pub(crate) session_stamp: String,
     pub(crate) created_at: u64,
     pub(crate) sign_ins: u64,
-    /// Each a [`SignIn`], newest first. They are most of an account's JSON, so they are parsed only
-    /// when asked for.
-    recent: Vec<Box<RawValue>>,
+    pub(crate) recent: History,
     /// When a sign-in first failed with the claim that the key is locked out. Nothing signs that
     /// claim, so it may choose a warning's words and must decide nothing. A valid signature clears it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -186,7 +181,7 @@ impl Credential {
             session_stamp: text::b64(&random::bytes::<9>()),
             created_at: now().as_secs(),
             sign_ins: 0,
-            recent: Vec::new(),
+            recent: History::default(),
             lockout_reported_at: None,
         }
     }
@@ -217,27 +212,21 @@ impl Credential {
     /// Spares a key whose last sign-in was accepted though its counter did not rise, under another
     /// policy or an earlier release. Holding it to that counter would lock it out.
     pub(crate) fn spare_fallen_counter(&mut self) {
-        self.core.trusts_counter &= !self.last_warned();
+        self.core.trusts_counter = self.trusts_counter && !self.last_warned();
     }
 
     /// Whether its last sign-in showed a sign of cloning.
     pub(crate) fn last_warned(&self) -> bool {
-        self.recent().next().is_some_and(|last| last.clone_warning)
-    }
-
-    /// Its last sign-ins, newest first. A damaged one is left out, so that the account can still be
-    /// listed and disabled.
-    pub(crate) fn recent(&self) -> impl Iterator<Item = SignIn> {
-        (self.recent.iter()).filter_map(|json| serde_json::from_str(json.get()).ok())
+        self.recent
+            .iter()
+            .next()
+            .is_some_and(|last| last.clone_warning)
     }
 
     pub(crate) fn remember(&mut self, evidence: Evidence) {
         let at = now().as_secs();
         self.sign_ins += 1;
-        self.recent.truncate(MAX_RECENT - 1);
-        let json = to_raw_value(&SignIn { at, evidence });
-        self.recent
-            .insert(0, json.expect("it holds nothing that JSON cannot"));
+        self.recent.add(&SignIn { at, evidence });
     }
 }
 

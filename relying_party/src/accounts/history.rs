@@ -1,0 +1,65 @@
+//! A credential's last sign-ins, as they are stored.
+//!
+//! They would be most of an account's JSON, which every sign-in reads and writes whole. So each
+//! leaves out the members that say nothing, and they are parsed only when asked for.
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use crate::SignIn;
+
+const MAX_LEN: usize = 10;
+
+/// A JSON list, newest first.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(crate) struct History(Box<RawValue>);
+
+impl History {
+    /// A damaged sign-in is left out, so that the account can still be listed and disabled.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = SignIn> {
+        (self.unparsed().into_iter()).filter_map(|json| serde_json::from_str(json.get()).ok())
+    }
+
+    pub(crate) fn add(&mut self, sign_in: &SignIn) {
+        let (latest, mut all) = (raw(&brief(sign_in)), self.unparsed());
+        all.insert(0, &latest);
+        all.truncate(MAX_LEN);
+        self.0 = raw(&all);
+    }
+
+    fn unparsed(&self) -> Vec<&RawValue> {
+        serde_json::from_str(self.0.get()).unwrap_or_default()
+    }
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self(raw(&json!([])))
+    }
+}
+
+impl Serialize for History {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        // Formats 1 and 2 spelt out every member.
+        match self.0.get().contains("false") {
+            true => to.collect_seq(self.iter().map(|sign_in| brief(&sign_in))),
+            false => self.0.serialize(to),
+        }
+    }
+}
+
+fn brief(sign_in: &SignIn) -> Value {
+    let mut json = json!(sign_in);
+    let is_default = |name: &str, value: &Value| {
+        value.is_null() || *value == false || *value == 0 && ["skipped", "counter"].contains(&name)
+    };
+    let members = json.as_object_mut().expect("a struct is an object");
+    members.retain(|name, value| !is_default(name, value));
+    json
+}
+
+fn raw(value: &impl Serialize) -> Box<RawValue> {
+    to_raw_value(value).expect("a history holds nothing that JSON cannot")
+}
