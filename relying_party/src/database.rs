@@ -45,6 +45,11 @@ pub struct Stored<T> {
 pub(crate) struct Batch(Vec<Entry>);
 
 impl Batch {
+    /// The entry of this kind, unparsed.
+    pub(crate) fn entry(&self, kind: &str) -> Option<&Entry> {
+        self.0.iter().find(|entry| entry.kind == kind)
+    }
+
     /// As [`Database::get`].
     pub(crate) fn get<T: Document>(&mut self) -> Result<Option<Stored<T>>> {
         Stored::live(self.find())

@@ -6,6 +6,7 @@ use pq_sig::{Marker, Reason};
 use pqsk_rp_core::Error::{Conflict, InvalidSignature, UnknownCeremony, UnknownCredential};
 use pqsk_rp_core::{Algorithm, Change, Evidence, LoginRequest, LoginResponse, Verdict};
 
+use super::begun::Begun;
 use super::decoy::Decoys;
 use super::lockout::Claims;
 use super::token::{Horizon, Mark, Pending, Sealed, Spent, TokenKey, Tokens};
@@ -50,6 +51,7 @@ pub(crate) struct Logins {
     sessions: Sessions,
     decoys: Decoys,
     tokens: Tokens,
+    begun: Begun,
     claims: Claims,
     /// Of commits that race for one account, one wins and all others must verify again. In a queue
     /// each verifies twice at most, and an account that the database has locked holds one connection.
@@ -78,6 +80,7 @@ impl Logins {
         Ok(Self {
             decoys: Decoys::load(db).await?,
             tokens: Tokens::load(db, sessions.config.max_ceremonies).await?,
+            begun: Begun::default(),
             claims: Claims::default(),
             turns: Queues::default(),
             core,
@@ -96,9 +99,13 @@ impl Logins {
         let (key, horizon, mut read) = self.read(account.as_deref(), None).await?;
         let (mut request, mut credentials) = (request.clone(), None);
         if let Some(account) = &account {
+            let entry = read.entry(Account::KIND).cloned();
             let subject = self.subject(account, &mut read)?;
             request.post_quantum |= self.demands_post_quantum(subject.account());
             credentials = Some(subject.account().core_credentials());
+            if let (Some(entry), Subject::Real(account)) = (entry, subject) {
+                self.begun.keep(entry, account);
+            }
         }
         let (credentials, now) = (credentials.as_deref(), clock::time());
         let begun = (self.core).begin_login(credentials, &request, now, random::fill)?;
@@ -200,25 +207,23 @@ impl Logins {
         let Pending { account, state, .. } = &login.pending;
         let mut assertion = self.core.finish_login(state, response, clock::time())?;
         let id = assertion.fingerprint();
-        let mut subject = match account {
-            Some(key) => self.subject(key, &mut login.read)?,
-            None => match self.sessions.accounts.holding(&id).await {
-                Err(Error::NoSuchCredential) => return Err(UnknownCredential.into()),
-                found => Subject::Real(found?.0),
-            },
-        };
-        // The named account may have been renamed since the start, which listed this credential.
-        if let Some(key) = account
+        let named = account
             .as_ref()
-            .filter(|_| subject.account().find(&id).is_none())
-        {
-            subject = match self.sessions.accounts.holding(&id).await {
-                Ok((moved, _)) if moved.has_had_name(key) => Subject::Real(moved),
+            .map(|key| self.subject(key, &mut login.read));
+        let named = (named.transpose()?).and_then(|it| Some((it.account().find(&id)?, it)));
+        let (index, mut subject) = match named {
+            Some(found) => found,
+            // A named account may have been renamed since the start, which listed this credential.
+            None => match self.sessions.accounts.holding(&id).await {
+                Ok((holder, index))
+                    if account.as_ref().is_none_or(|key| holder.has_had_name(key)) =>
+                {
+                    (index, Subject::Real(holder))
+                }
                 Ok(_) | Err(Error::NoSuchCredential) => return Err(UnknownCredential.into()),
                 Err(error) => return Err(error),
-            };
-        }
-        let index = subject.account().find(&id).ok_or(UnknownCredential)?;
+            },
+        };
         if self.demands_post_quantum(subject.account()) {
             assertion.require_post_quantum();
         }
@@ -252,11 +257,12 @@ impl Logins {
     }
 
     fn subject(&self, key: &str, read: &mut Batch) -> Result<Subject> {
-        // The decoy is made for every name, so that making it takes no time of its own.
-        let decoy = self.decoys.account(&self.core, key);
+        if let Some(account) = (read.entry(Account::KIND)).and_then(|it| self.begun.take(it)) {
+            return Ok(Subject::Real(account));
+        }
         Ok(match read.get::<Account>()? {
             Some(account) if !account.credentials.is_empty() => Subject::Real(account),
-            _ => Subject::Decoy(decoy),
+            _ => Subject::Decoy(self.decoys.account(&self.core, key)),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The two ceremonies: the core's checks, joined to accounts and sessions in one commit.
 
+mod begun;
 mod decoy;
 mod draft;
 mod lockout;
