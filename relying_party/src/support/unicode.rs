@@ -35,11 +35,17 @@ static TABLES: LazyLock<Tables> = LazyLock::new(|| {
 
 /// Normalisation form C.
 pub(crate) fn compose(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_owned();
+    }
     normalize(Normalizer::new_nfc(), text)
 }
 
 /// The same for all texts that differ only in case, width, Unicode form or invisible characters.
 pub(crate) fn fold(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
     let visible = text.replace(|c| TABLES.invisible.contains(c), "");
     let text = normalize(Normalizer::new_nfkc(), &visible);
     // Down, up and down again joins the letters with two lower cases (ß and ss, ς and σ).
@@ -103,6 +109,12 @@ mod tests {
             hex::encode(digest),
             "ba7dfa0f667702666e00ba6424a0de8b94431d6accb406116cde8c7c105542de"
         );
+    }
+
+    #[test]
+    fn ascii_folds_alone_as_it_does_among_other_characters() {
+        let ascii = String::from_iter('\0'..='\x7f');
+        assert_eq!(fold(&ascii) + "é", fold(&format!("{ascii}É")));
     }
 
     #[test]
