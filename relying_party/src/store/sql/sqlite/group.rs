@@ -5,6 +5,7 @@
 //! be with a member before it.
 
 use std::sync::{Weak, mpsc};
+use std::time::{Duration, Instant};
 use std::{io, iter, thread};
 
 use rusqlite::{Connection, TransactionBehavior};
@@ -13,6 +14,10 @@ use tokio::sync::oneshot;
 use super::{Change, Fallible, Slot, apply, failed, with_open};
 
 const MAX_MEMBERS: usize = 256;
+/// After a group of this many, the next begins no sooner than [`PACE`] after it did. A quick disk
+/// would otherwise keep a busy server's groups small, and each costs a sync and the readers' caches.
+const BUSY: usize = 4;
+const PACE: Duration = Duration::from_millis(3);
 
 /// One call to `commit`.
 pub(super) struct Member {
@@ -27,7 +32,7 @@ pub(super) fn start(writer: Weak<Slot>) -> io::Result<mpsc::Sender<Member>> {
         .name("pqsk-commit".into())
         .spawn(move || {
             while let (Ok(first), Some(writer)) = (queue.recv(), writer.upgrade()) {
-                let writer = writer.lock();
+                let (writer, began) = (writer.lock(), Instant::now());
                 // A caller that has run out of time needs no commit.
                 let waiting = iter::once(first).chain(queue.try_iter());
                 let waiting = waiting.filter(|member| !member.reply.is_closed());
@@ -35,8 +40,12 @@ pub(super) fn start(writer: Weak<Slot>) -> io::Result<mpsc::Sender<Member>> {
                 let outcomes = with_open(writer, |connection| commit(connection, &group));
                 let outcomes = outcomes
                     .unwrap_or_else(|cause| group.iter().map(|_| Err(failed(&cause))).collect());
+                let is_busy = group.len() >= BUSY;
                 for (member, outcome) in group.into_iter().zip(outcomes) {
                     let _ = member.reply.send(outcome);
+                }
+                if is_busy {
+                    thread::sleep(PACE.saturating_sub(began.elapsed()));
                 }
             }
         })?;
