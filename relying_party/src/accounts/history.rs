@@ -63,3 +63,22 @@ fn brief(sign_in: &SignIn) -> Value {
 fn raw(value: &impl Serialize) -> Box<RawValue> {
     to_raw_value(value).expect("a history holds nothing that JSON cannot")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_history_is_respelt_and_loses_nothing() {
+        let old = r#"[
+            {"at":2,"tier":"backup","leaf":null,"skipped":0,"signatureBytes":4000,"newEpoch":"verifier_ahead","cloneWarning":true},
+            {"at":1,"tier":"shallow","leaf":0,"skipped":0,"signatureBytes":597,"newEpoch":null,"cloneWarning":false}
+        ]"#;
+        let old: History = serde_json::from_str(old).unwrap();
+        let stored = serde_json::to_string(&old).unwrap();
+        assert!(stored.ends_with(r#"{"at":1,"leaf":0,"signatureBytes":597,"tier":"shallow"}]"#));
+        let new: History = serde_json::from_str(&stored).unwrap();
+        assert_eq!(new.iter().count(), 2);
+        assert!(new.iter().eq(old.iter()));
+    }
+}
