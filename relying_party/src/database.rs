@@ -130,20 +130,6 @@ impl Database {
         Ok(entries.into_iter().map(Stored::parse).collect())
     }
 
-    /// Stages `value` in place of the entry under `key`, if there is one.
-    pub(crate) async fn overwrite<T: Document>(
-        &self,
-        tx: &mut Transaction,
-        key: &str,
-        value: T,
-    ) -> Result<()> {
-        if let Some(mut entry) = self.find(key).await? {
-            *entry = Some(value);
-            tx.replace(&entry);
-        }
-        Ok(())
-    }
-
     /// Stages the deletion of the entry under `key`, if there is one.
     pub(crate) async fn discard<T: Document>(&self, tx: &mut Transaction, key: &str) -> Result<()> {
         if let Some(entry) = self.find::<T>(key).await? {
@@ -271,6 +257,15 @@ impl Transaction {
         self.changes.push(Change::Replace {
             version: stored.version,
             entry,
+        });
+    }
+
+    /// Writes `value` under `key`, in place of whatever was [`found`](Database::find) there.
+    pub fn put<T: Document>(&mut self, key: &str, found: Option<Stored<Option<T>>>, value: &T) {
+        let entry = entry(key, value, found.as_ref().and_then(|found| found.expires));
+        self.changes.push(match found {
+            Some(Stored { version, .. }) => Change::Replace { version, entry },
+            None => Change::Insert(entry),
         });
     }
 

@@ -26,13 +26,8 @@ pub(super) struct Roster(Option<Stored<Option<Admins>>>, Option<Admins>);
 
 impl Roster {
     pub(super) fn stage(self, tx: &mut Transaction) {
-        match self {
-            Self(_, None) => {}
-            Self(None, Some(admins)) => tx.insert(KEY, &admins, None),
-            Self(Some(mut entry), admins) => {
-                *entry = admins;
-                tx.replace(&entry);
-            }
+        if let Self(found, Some(admins)) = self {
+            tx.put(KEY, found, &admins);
         }
     }
 }

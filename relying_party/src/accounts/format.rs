@@ -10,7 +10,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::index::{Removal, Retired, UserEvent, UserId};
+use super::index::{Pointer, Removal, Retired, UserEvent, UserId};
 use super::model::Account;
 use super::names::Username;
 use crate::database::{Database, Document, Stored, Transaction};
@@ -90,10 +90,7 @@ pub(crate) async fn migrate(db: &Database) -> Result<()> {
         };
         let (last, next) = match step {
             Step::UserIds => {
-                let entry = |account: &Stored<Account>| {
-                    let (user_id, account) = (account.user_id(), account.key.clone());
-                    Some((user_id, UserId { account }))
-                };
+                let entry = |it: &Stored<Account>| Some((it.user_id(), UserId::to(&it.key)));
                 (index(db, tx, &after, entry).await?, Some(Step::UserEvents))
             }
             Step::UserEvents => {

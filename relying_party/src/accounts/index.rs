@@ -5,36 +5,66 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::model::{Account, Enrolment, Owner};
+use super::model::Account;
 use super::names::Username;
-use crate::database::{Document, Stored};
+use crate::database::{Document, Stored, Transaction};
 use crate::store::kind;
 use crate::{Accounts, Event, Result};
 
 /// An entry that holds the key of an account.
 pub(crate) trait Pointer: Document {
+    fn to(account: &str) -> Self;
     fn account(&self) -> &str;
 }
 
-impl Pointer for UserId {
-    fn account(&self) -> &str {
-        &self.account
-    }
+macro_rules! pointers {
+    ($($(#[$doc:meta])* $name:ident = $kind:expr;)+) => {$(
+        $(#[$doc])*
+        #[derive(Serialize, Deserialize)]
+        pub(crate) struct $name {
+            account: String,
+        }
+
+        impl Document for $name {
+            const KIND: &str = $kind;
+        }
+
+        impl Pointer for $name {
+            fn to(account: &str) -> Self {
+                Self { account: account.to_owned() }
+            }
+
+            fn account(&self) -> &str {
+                &self.account
+            }
+        }
+    )+};
 }
 
-impl Pointer for Owner {
-    fn account(&self) -> &str {
-        &self.account
-    }
-}
-
-impl Pointer for Enrolment {
-    fn account(&self) -> &str {
-        &self.account
-    }
+pointers! {
+    /// Which account has the [user ID](crate::AccountInfo::user_id) that is the key.
+    UserId = kind::USER_ID;
+    /// Which account has the credential whose [ID](crate::CredentialInfo::id) is the key. It keeps
+    /// base IDs unique, and finds the account of a usernameless sign-in.
+    Owner = kind::OWNER;
+    /// Which account an enrolment link is for, under the digest of its token.
+    Enrolment = kind::ENROLMENT;
 }
 
 impl Accounts {
+    /// Stages the turn of the entry under `key`, if there is one, to `account`.
+    pub(super) async fn repoint<P: Pointer>(
+        &self,
+        tx: &mut Transaction,
+        key: &str,
+        account: &str,
+    ) -> Result<()> {
+        if let found @ Some(_) = self.db.find(key).await? {
+            tx.put(key, found, &P::to(account));
+        }
+        Ok(())
+    }
+
     /// The account that the entry under `key` leads to, if it `fits`.
     ///
     /// A rename between the two reads moves the account and rewrites the entry, perhaps to what it
@@ -85,16 +115,6 @@ impl Removal {
     pub(crate) fn id(key: &str) -> &str {
         key.split_once(' ').map_or(key, |(id, _)| id)
     }
-}
-
-/// Which account has the [user ID](crate::AccountInfo::user_id) that is the key.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct UserId {
-    pub(crate) account: String,
-}
-
-impl Document for UserId {
-    const KIND: &str = kind::USER_ID;
 }
 
 /// Says that an event is about an account. Its key is the account's [prefix](Self::prefix) and then

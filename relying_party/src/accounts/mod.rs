@@ -26,9 +26,9 @@ pub use self::actor::Actor;
 pub use self::audit::{Event, EventKind};
 pub use self::change::AccountChange;
 pub use self::import::ImportedCredential;
-use self::index::{Removal, UserId};
+use self::index::{Enrolment, Owner, Pointer, Removal, UserId};
 pub use self::info::{AccountInfo, CredentialInfo, Health, SignIn};
-use self::model::{Account, Credential, Enrolment, Owner};
+use self::model::{Account, Credential};
 use self::names::Username;
 pub use self::names::group_name;
 #[cfg(feature = "sqlite")]
@@ -198,8 +198,8 @@ impl Accounts {
             }
             // The entry no longer says what leads to it, so that has to be searched for.
             tx.delete(&entry);
-            self.discard_all(tx, |owner: &Owner| owner.account == name.key).await?;
-            self.discard_all(tx, |index: &UserId| index.account == name.key).await?;
+            self.discard_all(tx, |owner: &Owner| owner.account() == name.key).await?;
+            self.discard_all(tx, |index: &UserId| index.account() == name.key).await?;
             self.retire(tx, &name.key, None).await?;
             let detail = "the account was damaged, and was deleted";
             self.audit(tx, EventKind::AccountDeleted, &name.shown, None, detail);
@@ -227,10 +227,7 @@ impl Accounts {
         account.enrolment = Some(digest.clone());
         account.enrolment_under = self.actor.classical;
         tx.replace(&account);
-        let link = Enrolment {
-            account: account.key.clone(),
-        };
-        tx.insert(&digest, &link, Some(lifetime));
+        tx.insert(&digest, &Enrolment::to(&account.key), Some(lifetime));
         let detail = format!(
             "an enrolment link was issued for {} seconds",
             lifetime.as_secs()
@@ -242,10 +239,7 @@ impl Accounts {
     /// Stages a new account, whose user handle must be new too.
     fn insert(tx: &mut Transaction, key: &str, account: &Account) {
         tx.insert(key, account, None);
-        let index = UserId {
-            account: key.to_owned(),
-        };
-        tx.insert(&account.user_id(), &index, None);
+        tx.insert(&account.user_id(), &UserId::to(key), None);
     }
 
     /// Stages the deletion of an account, and of what leads to it.
@@ -334,7 +328,7 @@ impl Accounts {
                 (account.key.clone(), account.into_inner())
             }
         };
-        tx.insert(&id, &Owner { account: key }, None);
+        tx.insert(&id, &Owner::to(&key), None);
         Ok(account)
     }
 

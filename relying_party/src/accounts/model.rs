@@ -82,29 +82,8 @@ pub(crate) struct Credential {
     pub(crate) lockout_reported_at: Option<u64>,
 }
 
-/// Which account has the credential whose [ID](Credential::id) is the key. It keeps base IDs
-/// unique, and finds the account of a usernameless sign-in.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Owner {
-    pub(crate) account: String,
-}
-
-/// Which account an enrolment link is for, under the digest of its token.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Enrolment {
-    pub(crate) account: String,
-}
-
 impl Document for Account {
     const KIND: &str = kind::ACCOUNT;
-}
-
-impl Document for Owner {
-    const KIND: &str = kind::OWNER;
-}
-
-impl Document for Enrolment {
-    const KIND: &str = kind::ENROLMENT;
 }
 
 impl Account {

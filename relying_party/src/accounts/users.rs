@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::index::{Retired, UserId};
-use super::model::{Account, Credential, Enrolment, Owner};
+use super::index::{Enrolment, Owner, Retired, UserId};
+use super::model::{Account, Credential};
 use super::names::Username;
 use crate::database::{Stored, Transaction, transact};
 use crate::support::text;
@@ -97,13 +97,7 @@ impl Accounts {
         key: &str,
         user_id: Option<String>,
     ) -> Result<()> {
-        match self.db.find::<Retired>(key).await? {
-            None => tx.insert(key, &Retired { user_id }, None),
-            Some(mut entry) => {
-                *entry = Some(Retired { user_id });
-                tx.replace(&entry);
-            }
-        }
+        tx.put(key, self.db.find(key).await?, &Retired { user_id });
         Ok(())
     }
 
@@ -154,20 +148,13 @@ impl Accounts {
         tx.delete(account);
         tx.insert(key, &**account, None);
 
-        let to = || key.to_owned();
         let user_id = account.user_id();
-        self.db
-            .overwrite(tx, &user_id, UserId { account: to() })
-            .await?;
+        self.repoint::<UserId>(tx, &user_id, key).await?;
         for credential in &account.credentials {
-            self.db
-                .overwrite(tx, &credential.id(), Owner { account: to() })
-                .await?;
+            self.repoint::<Owner>(tx, &credential.id(), key).await?;
         }
         if let Some(digest) = &account.enrolment {
-            self.db
-                .overwrite(tx, digest, Enrolment { account: to() })
-                .await?;
+            self.repoint::<Enrolment>(tx, digest, key).await?;
         }
         self.retire(tx, &account.key, Some(user_id)).await
     }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::draft::Draft;
-use crate::accounts::model::{Account, Credential, Enrolment};
+use crate::accounts::index::Enrolment;
+use crate::accounts::model::{Account, Credential};
 use crate::accounts::names::{self, Username};
 use crate::accounts::{Holder, tickets};
 use crate::database::{Database, Document, Transaction, transact};

@@ -75,17 +75,12 @@ impl TokenKey {
     /// The store's key, which is made if it is missing or damaged.
     async fn load(db: &Database) -> Result<Self> {
         transact!(db, tx => {
-            let new = Self { secret: random::bytes() };
-            match db.find::<Self>(Self::NAME).await? {
-                None => tx.insert(Self::NAME, &new, None),
-                Some(mut entry) => match &*entry {
-                    Some(key) => return Ok(key.clone()),
-                    None => {
-                        *entry = Some(new.clone());
-                        tx.replace(&entry);
-                    }
-                },
+            let found = db.find::<Self>(Self::NAME).await?;
+            if let Some(key) = found.as_ref().and_then(|found| found.as_ref()) {
+                return Ok(key.clone());
             }
+            let new = Self { secret: random::bytes() };
+            tx.put(Self::NAME, found, &new);
             Ok(new)
         })
     }

@@ -23,9 +23,6 @@ impl Pace {
     /// Moves the horizon towards the clock, and returns the earlier of the two.
     pub(crate) async fn advance(&self, db: &Database) -> Result<Duration> {
         let step = self.step();
-        let stored = |time: Duration| Horizon {
-            millis: time.as_millis() as u64,
-        };
         transact!(db, tx => {
             let now = now();
             let entry = db.find::<Horizon>(Horizon::KEY).await?;
@@ -38,13 +35,8 @@ impl Pace {
                 }
             };
             let horizon = now.min(last.saturating_add(step));
-            match entry {
-                Some(mut entry) => {
-                    *entry = Some(stored(horizon.max(last)));
-                    tx.replace(&entry);
-                }
-                None => tx.insert(Horizon::KEY, &stored(horizon), None),
-            }
+            let millis = horizon.max(last).as_millis() as u64;
+            tx.put(Horizon::KEY, entry, &Horizon { millis });
             Ok(horizon)
         })
     }
