@@ -88,10 +88,17 @@ def test_one_set_up_does_it_all(verifying):
     unplug(key)
 
     off = ("polkit", "off", "--store", "new", "--passphrase-file", "phrase")
-    assert "(its PRF)" in login.run(*off, fails=True)
-    assert "any program can give it one" in login.run(*off, "--yes")
+    assert "(its PRF)" in login.run(*off, "--no-pin", fails=True)
+    assert "any program can give it one" in login.run(*off, "--no-pin", "--yes")
+    login.run("polkit", "on", *off[2:], "--yes")
+    assert "no new PIN" in login.run(*off, "--yes", fails=True)
+    assert "at least 4" in login.run(*off, "--yes", typed="123", fails=True)
+    login.run(*off, "--yes", typed="cafe\u0301")
     login.plug_in(*AUTO, "--passphrase-file", "phrase", store="new", socket="new.sock")
-    ClientPin(login.ctap("new.sock")).set_pin("1234")
+    pin = ClientPin(login.ctap("new.sock"))
+    with pytest.raises(CtapError, match="PIN_AUTH_INVALID"):
+        pin.set_pin("1234")
+    assert pin.get_pin_token("caf\xe9")
 
 
 def test_browsers_verify_with_the_login_password(verifying, newcomer, pqsk_start_server):

@@ -30,7 +30,7 @@ pub(super) fn pin(command: Pin, mut client: Client, target: &Target) -> Result<(
             ensure!(!info.pin.set, Error::PinAlreadySet);
             ensure!(
                 !info.built_in_uv,
-                "the key verifies you by itself; for a PIN instead, run `pqsk key polkit off` first"
+                "the key verifies you by itself; for a PIN instead, run `pqsk key polkit off`"
             );
             client.set_pin(&input::new_secret("new PIN")?)?;
             target.done("The PIN is set.")

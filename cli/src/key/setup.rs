@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use pqsk_client::stored_pin;
 use pqsk_desktop::{Key, Snapshots, Store, Verification, check_polkit};
 
-use super::input::{Consent, Secret};
+use super::input::{self, Consent, Secret};
 use super::run::Disk;
 use super::store::{self, StoreArgs};
 use super::{doctor, print};
@@ -217,6 +218,9 @@ pub(super) struct Polkit {
     /// Whether to do so
     #[arg(value_parser = ["on", "off"])]
     state: String,
+    /// With `off`, set no PIN in its place. Any program can then set one, and pass for you
+    #[arg(long)]
+    no_pin: bool,
     #[command(flatten)]
     store: StoreArgs,
     #[command(flatten)]
@@ -230,20 +234,31 @@ pub(super) fn polkit(args: &Polkit) -> Result<()> {
         now != Verification::Pin,
         "the key has a PIN, which only a reset removes"
     );
-    if on != (now == Verification::BuiltIn) {
-        eprintln!("{PRF_WARNING}");
-        args.consent
-            .confirm(&format!("Turn verification {}?", args.state))?;
-        while_stopped(&args.store, || match on {
-            true => use_polkit(&store, &args.consent),
-            false => Ok(store.verify_through_polkit(false)?),
-        })?;
+    if on == (now == Verification::BuiltIn) {
+        return print(&format!("Verification through polkit is {}.", args.state));
     }
-    print(match on {
-        true => "Verification through polkit is on.",
+    let pin = match on || args.no_pin {
+        true => {
+            eprintln!("{PRF_WARNING}");
+            None
+        }
         false => {
-            "Verification through polkit is off. Run `pqsk key pin set` now: until the key has a \
-             PIN, any program can give it one, and sites then take that program for you."
+            eprintln!("A PIN takes its place, until the key is reset.");
+            Some(stored_pin(&input::new_secret("new PIN")?)?)
+        }
+    };
+    args.consent
+        .confirm(&format!("Turn verification {}?", args.state))?;
+    while_stopped(&args.store, || match on {
+        true => use_polkit(&store, &args.consent),
+        false => Ok(store.leave_polkit(pin)?),
+    })?;
+    print(match (on, pin) {
+        (true, _) => "Verification through polkit is on.",
+        (false, Some(_)) => "Verification through polkit is off, and the PIN is set.",
+        (false, None) => {
+            "Verification through polkit is off. Until the key has a PIN, any program can give \
+             it one, and sites then take that program for you."
         }
     })
 }
@@ -259,7 +274,7 @@ fn use_polkit(store: &Store, consent: &Consent) -> Result<()> {
         }
     }
     check_polkit()?;
-    Ok(store.verify_through_polkit(true)?)
+    Ok(store.verify_through_polkit()?)
 }
 
 /// Changes the store with the unit stopped, if the unit is running on it.

@@ -31,7 +31,7 @@ pub use self::credentials::{Credential, Position};
 pub use self::error::{Error, Status};
 use self::hid::Hid;
 pub use self::known_keys::{Fingerprint, KnownKeys};
-pub use self::pin::Token;
+pub use self::pin::{Token, stored_pin};
 pub use self::settings::{Info, PinInfo, StorageInfo};
 pub use self::tickets::Tickets;
 pub use self::usb::{UsbKey, usb_keys};

@@ -20,6 +20,7 @@ type Aes = <SoftwareCrypto as Crypto>::Aes256;
 type Secret = Zeroizing<[u8; 32]>;
 
 pub(crate) const PROTOCOL: u64 = 2;
+const MIN_PIN_LEN: u64 = 4;
 pub(crate) const MAX_PIN_LEN: usize = 63;
 
 const CLIENT_PIN: u8 = 0x06;
@@ -50,7 +51,7 @@ impl Client {
         if policy.set {
             return Err(Error::PinAlreadySet);
         }
-        let padded = pad(pin, &policy)?;
+        let padded = pad(pin, policy.min_length)?;
         let shared = self.agree()?;
         let new = shared.encrypt(&*padded);
         let proof = mac(&shared.mac_key, &new);
@@ -61,7 +62,7 @@ impl Client {
 
     /// Replaces the PIN.
     pub fn change_pin(&mut self, current: &str, new: &str) -> Result<(), Error> {
-        let padded = pad(new, &self.existing_pin()?)?;
+        let padded = pad(new, self.existing_pin()?.min_length)?;
         let shared = self.agree()?;
         let (new, current) = (shared.encrypt(&*padded), shared.encrypt_hash(current));
         let proof = mac(&shared.mac_key, &[&new[..], &current].concat());
@@ -174,8 +175,7 @@ impl Shared {
     }
 
     fn encrypt_hash(&self, pin: &str) -> Vec<u8> {
-        let hash = Secret::new(Sha256::digest(normalized(pin).as_bytes()).into());
-        self.encrypt(&hash[..16])
+        self.encrypt(&*hash(pin))
     }
 
     fn decrypt(&self, message: &[u8]) -> Option<Secret> {
@@ -192,10 +192,20 @@ fn mac(key: &Secret, message: &[u8]) -> Vec<u8> {
     tag.to_vec()
 }
 
+/// What a key stores of a new PIN: its hash, and its length in characters.
+pub fn stored_pin(pin: &str) -> Result<([u8; 16], u8), Error> {
+    pad(pin, MIN_PIN_LEN)?;
+    Ok((*hash(pin), normalized(pin).chars().count() as u8))
+}
+
+fn hash(pin: &str) -> Zeroizing<[u8; 16]> {
+    let digest = Secret::new(Sha256::digest(normalized(pin).as_bytes()).into());
+    Zeroizing::new(*digest.first_chunk().expect("it has 32 bytes"))
+}
+
 /// The minimum counts code points and the maximum counts bytes, both in NFC.
-fn pad(pin: &str, policy: &PinInfo) -> Result<Zeroizing<[u8; 64]>, Error> {
+fn pad(pin: &str, min: u64) -> Result<Zeroizing<[u8; 64]>, Error> {
     let pin = normalized(pin);
-    let min = policy.min_length;
     if (pin.chars().count() as u64) < min || pin.len() > MAX_PIN_LEN || pin.contains('\0') {
         return Err(Error::PinLength { min });
     }

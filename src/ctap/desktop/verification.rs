@@ -53,16 +53,33 @@ pub fn read(storage: impl Storage) -> Result<Verification, OpenError> {
     Ok(method(&flash).map_err(|_| Fault::Flash)?)
 }
 
-/// Turns built-in verification on, given random bytes for the placeholder, or else off. A store with
-/// a PIN stays as it is. This takes two writes, which the caller must commit as one.
-pub fn write(storage: impl Storage, placeholder: Option<[u8; 16]>) -> Result<(), OpenError> {
+/// A way to verify that a store can be [given](write).
+pub enum Switch {
+    /// Built-in verification, with random bytes for the placeholder.
+    BuiltIn([u8; 16]),
+    /// A PIN in its place, by the first half of its SHA-256 and its length in characters.
+    Pin([u8; 16], u8),
+    /// None. Whoever then sets the first PIN is verified for every credential.
+    None,
+}
+
+/// Turns built-in verification on or off. A store with a PIN stays as it is. This takes several
+/// writes, which the caller must commit as one.
+pub fn write(storage: impl Storage, switch: &Switch) -> Result<(), OpenError> {
     let mut flash = Flash::open(storage)?;
-    let written = method(&flash).and_then(|method| match (method, placeholder) {
-        (Verification::None, Some(hash)) => {
-            flash.set_pin(&hash, MAX_PIN_LEN)?;
+    let written = method(&flash).and_then(|method| match (method, switch) {
+        (Verification::None, Switch::BuiltIn(hash)) => {
+            flash.set_pin(hash, MAX_PIN_LEN)?;
             flash.insert(MARK, &[1])
         }
-        (Verification::BuiltIn, None) => {
+        (Verification::BuiltIn, Switch::Pin(hash, len)) => {
+            flash.set_pin(hash, *len)?;
+            if flash.min_pin_length()? > Some(*len) {
+                flash.force_pin_change()?;
+            }
+            flash.remove(MARK)
+        }
+        (Verification::BuiltIn, Switch::None) => {
             flash.remove(MARK)?;
             flash.remove(keys::PIN_PROPERTIES)
         }

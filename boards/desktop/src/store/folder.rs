@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use pqsk_client::secret::{normalized, random};
-use pqsk_ctap::verification::{self, Verification};
+use pqsk_ctap::verification::{self, Switch, Verification};
 use pqsk_durable::{self as disk, Disk, RealDisk};
 use zeroize::Zeroizing;
 
@@ -131,11 +131,20 @@ impl Store {
         verification::read(Flash::copy_of(&self.peek()?)).map_err(Error::Contents)
     }
 
-    /// Turns verification through polkit on or off, unless the key has a PIN. A credential's PRF
-    /// differs with verification and without, so tell the user first.
-    pub fn verify_through_polkit(&self, on: bool) -> Result<(), Error> {
+    /// Turns verification through polkit on, unless the key has a PIN. A credential's PRF differs
+    /// with verification and without, so tell the user first.
+    pub fn verify_through_polkit(&self) -> Result<(), Error> {
+        self.switch(&Switch::BuiltIn(random()))
+    }
+
+    /// Turns it off. A PIN, as its hash and length, takes its place in the same commit.
+    pub fn leave_polkit(&self, pin: Option<([u8; 16], u8)>) -> Result<(), Error> {
+        self.switch(&pin.map_or(Switch::None, |(hash, len)| Switch::Pin(hash, len)))
+    }
+
+    fn switch(&self, to: &Switch) -> Result<(), Error> {
         let store = Rc::new(RefCell::new(self.open(Box::new(RealDisk))?));
-        verification::write(Flash::new(store.clone()), on.then(random)).map_err(Error::Contents)?;
+        verification::write(Flash::new(store.clone()), to).map_err(Error::Contents)?;
         store.borrow_mut().commit()
     }
 
