@@ -1,12 +1,8 @@
-"""The Rust and the Python verifier give the same verdict and next record, whatever happens.
-
-So do the server and the libraries' sites, on each case of `pqsk-kit check`.
-"""
+"""The Rust and the Python verifier give the same verdict and next record, whatever happens."""
 
 import json
 import random
 import subprocess
-import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -15,22 +11,9 @@ import pytest
 from pqsk import SUITES, Params, Position, Record, VerificationError, verify
 from pqsk._rust import Question, Refusal, ask_rust
 from pqsk.testing._model_key import ModelKey
-from pqsk.testing.check._cases import cases
-from support import REPOSITORY, SOURCE, kit
 
 CEREMONIES = 10_000
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
-
-# What `pqsk-kit check` does not mark as a pass. The core chooses to allow the first two.
-TOLERATED = {
-    "registration/attestation-format": "warn",
-    "sign-in/backup-eligibility": "warn",
-    "registration/attestation-trust": "skip",
-}
-# The libraries' sites demand verification, which a trial server does only when told to.
-WITH_VERIFICATION = TOLERATED | {"accept/no-verification": "skip"}
-# Some keys take no more than these twelve.
-OFFERED = [-65601, -65603, -65606, -48, -49, -50, -7, -8, -35, -257, -36, -37]
 
 # Each story is one credential's life. Those with w = 256 are short, as Python hashes slowly.
 STORIES = [
@@ -209,38 +192,3 @@ def test_the_rust_filter_names_bad_input(pqsk_bin, line, complaint):
     run = subprocess.run([pqsk_bin, "replay"], input=line, capture_output=True, text=True)
     assert (run.returncode, run.stdout) == (1, "")
     assert complaint in run.stderr
-
-
-def findings(url):
-    """The cases that `pqsk-kit check` does not pass on a site, which must be given every one."""
-    run = kit("check", url, "--json", "--rate", "5000")
-    assert run.returncode == 0, run.stdout + run.stderr
-    report = json.loads(run.stdout)
-    assert report["post_quantum"]["ready"]
-    outcomes = {check["check"]: check["outcome"] for check in report["checks"]}
-    assert list(outcomes) == [case.name for case in cases(OFFERED)]
-    return {name: outcome for name, outcome in outcomes.items() if outcome != "pass"}
-
-
-def test_the_server_passes_every_case(pqsk_start_server):
-    assert findings(pqsk_start_server("--rate-limit", "600").origin) == TOLERATED
-    strict = pqsk_start_server("--user-verification", "required")
-    assert findings(strict.origin) == WITH_VERIFICATION
-
-
-@pytest.mark.packaged
-def test_express_agrees_with_the_server(express_example, pqsk_start_app):
-    site = pqsk_start_app("node", "app.js", cwd=express_example)
-    assert findings(site.origin) == WITH_VERIFICATION
-
-
-@pytest.mark.parametrize(
-    ("script", "path"),
-    [("examples/flask/app.py", ""), ("test_ceremonies/tests/django_site.py", "/keys")],
-)
-def test_python_agrees_with_the_server(script, path, pqsk_start_app):
-    pytest.importorskip(
-        "pqsk.server._core", reason="needs the extension that ./run_tests.sh builds"
-    )
-    site = pqsk_start_app("env", f"PYTHONPATH={SOURCE}", sys.executable, REPOSITORY / script)
-    assert findings(site.origin + path) == WITH_VERIFICATION

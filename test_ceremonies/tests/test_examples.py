@@ -8,11 +8,7 @@ from fido2.utils import websafe_decode
 from packages import package
 from page_rig import PIN, D, S, chromium_only
 from pqsk.testing import ApiError, Site, User
-from serve_rig import half_register
-from support import REPOSITORY, copy_of, kit, refusal, replay, sql, with_response
-
-ROUTES = [f"/api/{what}/{step}" for what in ("register", "login") for step in ("start", "finish")]
-
+from support import REPOSITORY, kit, refusal, sql, with_response
 
 pytestmark = pytest.mark.packaged
 
@@ -57,14 +53,6 @@ def test_chromium_signs_in_on_all_three_tiers(pqsk_site, newcomer, pqsk_user, pq
     browser.plug_in(spare.socket)
     assert press("Add a key") == "The key was added."
     assert User(spare, pqsk_site).sign_in()["username"] == "alice"
-    assert press("Sign out") == "Signed out."
-    page.get_by_label("User name").fill("alice")
-
-    # The browser's own answer never arrives, and is then sent eight times at once.
-    held = []
-    page.route("**/login/finish", lambda r: (held.append(r.request.post_data_json), r.abort()))
-    assert press("Sign in").startswith("The server did not answer.")
-    assert replay(pqsk_site, held[0]) == ["alice"] + ["unknown_ceremony"] * 7
 
 
 @chromium_only
@@ -118,42 +106,11 @@ def test_a_name_may_have_a_joiner_and_wishes_are_passed_on(pqsk_site, pqsk_user,
     assert start["publicKey"]["authenticatorSelection"]["residentKey"] == "required"
 
 
-def test_only_the_owner_adds_a_key(pqsk_site, pqsk_user, pqsk_start_key):
-    spare = User(pqsk_start_key(), pqsk_site)
-    spare.key.set_pin(PIN)
-
-    too_late = half_register(spare)
-    pqsk_user.register()
-    assert refusal(spare.post, "/api/register/finish", too_late) == "username_taken"
-    for name in "alice", " Alice ":
-        assert refusal(spare.post, "/api/register/start", {"username": name}) == "username_taken"
-
-    spare.cookies = pqsk_user.cookies
-    assert refusal(spare.post, "/api/register/start", {"username": "alicf"}) == "signed_in"
-    signed_out_since, stolen = half_register(spare), copy_of(spare.cookies)
-    assert pqsk_site.get("/api/session", stolen) == {"username": "alice"}
-    spare.post("/api/logout", {})
-    assert pqsk_site.get("/api/session", stolen) == {"username": None}
-    assert refusal(spare.post, "/api/register/finish", signed_out_since) == "not_signed_in"
-    assert refusal(spare.post, "/api/register/start", {"addKey": True}) == "not_signed_in"
-    pqsk_user.sign_in()
-    start = spare.post("/api/register/start", {"addKey": True})
-    assert start["publicKey"]["user"]["name"] == "alice"
-    spare.register()
-    assert spare.sign_in()["username"] == pqsk_user.sign_in()["username"] == "alice"
-
-
-def test_bad_input_is_refused_and_changes_nothing(pqsk_site, pqsk_user, pqsk_key):
+def test_bad_answers_are_refused_and_change_nothing(pqsk_site, pqsk_user, pqsk_key):
     pqsk_user.register(discoverable=True)
     bob = User(pqsk_key, pqsk_site, "bob")
     bobs_handle = bob.post("/api/register/start", {"username": "bob"})["publicKey"]["user"]["id"]
     before = sql(pqsk_site, "SELECT * FROM pqsk_credentials")
-
-    bodies = [b"{", b"null", b"7", b"\xff\xfe", b"[" * 10_000, {"username": "x" * 200_000}]
-    bodies += [{"username": name, "ceremony": name} for name in (7, ["a"], " ", "a\0", "\ud800")]
-    for route in ROUTES:
-        for body in bodies:
-            assert refusal(pqsk_user.post, route, body), (route, body)
 
     def credential(signed, **changes):
         return signed | {"credential": signed["credential"] | changes}

@@ -1,5 +1,7 @@
-"""`pqsk.django` beside allauth, and the Flask example."""
+"""The libraries' sites: what all three must do alike, then Django beside allauth, and Flask."""
 
+import json
+import re
 import sys
 from pathlib import Path
 from urllib.error import HTTPError
@@ -10,31 +12,69 @@ import pytest
 
 from page_rig import PIN, S, chromium_only
 from pqsk.testing import App, Site, User
-from support import SOURCE, copy_of, refusal, replay, sql
+from pqsk.testing.check._cases import cases
+from serve_rig import half_register
+from support import REPOSITORY, SOURCE, copy_of, kit, refusal, replay, sql
 
 pytest.importorskip("pqsk.server._core", reason="needs the extension that ./run_tests.sh builds")
-HERE = Path(__file__).parent
+
+# What `pqsk-kit check` does not mark as a pass. The core chooses to allow the first two.
+TOLERATED = {
+    "registration/attestation-format": "warn",
+    "sign-in/backup-eligibility": "warn",
+    "registration/attestation-trust": "skip",
+}
+# The libraries' sites demand verification, which a trial server does only when told to.
+WITH_VERIFICATION = TOLERATED | {"accept/no-verification": "skip"}
+# Some keys take no more than these twelve.
+OFFERED = [-65601, -65603, -65606, -48, -49, -50, -7, -8, -35, -257, -36, -37]
 
 
-def serve(script):
-    with App("env", f"PYTHONPATH={SOURCE}", sys.executable, script, cwd=script.parent) as app:
+def serve(*command, cwd):
+    with App("env", f"PYTHONPATH={SOURCE}", *command, cwd=cwd) as app:
         yield app
-        assert "Traceback" not in app.output
+        assert not re.search(r"Traceback|\n +at ", app.output)
 
 
 @pytest.fixture(scope="module")
 def flask():
-    yield from serve(HERE.parents[1] / "examples/flask/app.py")
+    yield from serve(sys.executable, "app.py", cwd=REPOSITORY / "examples/flask")
 
 
 @pytest.fixture(scope="module")
 def django():
-    yield from serve(HERE / "django_site.py")
+    yield from serve(sys.executable, "django_site.py", cwd=Path(__file__).parent)
 
 
-@pytest.fixture(params=["flask", "django"])
+@pytest.fixture(scope="module")
+def express(express_example):
+    yield from serve("node", "app.js", cwd=express_example)
+
+
+@pytest.fixture(params=["flask", "django", pytest.param("express", marks=pytest.mark.packaged)])
 def url(request):
     return request.getfixturevalue(request.param).origin + "/keys" * (request.param == "django")
+
+
+def findings(url):
+    """The cases that `pqsk-kit check` does not pass on a site, which must be given every one."""
+    run = kit("check", url, "--json", "--rate", "5000")
+    assert run.returncode == 0, run.stdout + run.stderr
+    report = json.loads(run.stdout)
+    assert report["post_quantum"]["ready"]
+    outcomes = {check["check"]: check["outcome"] for check in report["checks"]}
+    assert list(outcomes) == [case.name for case in cases(OFFERED)]
+    return {name: outcome for name, outcome in outcomes.items() if outcome != "pass"}
+
+
+def test_the_server_passes_every_case(pqsk_start_server):
+    assert findings(pqsk_start_server("--rate-limit", "600").origin) == TOLERATED
+    strict = pqsk_start_server("--user-verification", "required")
+    assert findings(strict.origin) == WITH_VERIFICATION
+
+
+def test_each_library_agrees_with_the_server(url):
+    assert findings(url) == WITH_VERIFICATION
 
 
 def with_password(django, key, name):
@@ -56,30 +96,38 @@ def with_password(django, key, name):
 
 def test_only_the_owner_adds_a_key_and_a_cookie_ends_with_its_session(url, pqsk_key):
     owner, stranger = (User(pqsk_key, Site(url), "erin") for _ in range(2))
+    too_late, start = half_register(stranger), "/api/register/start"
     owner.register()
-    start = "/api/register/start"
+    assert refusal(stranger.post, "/api/register/finish", too_late) == "username_taken"
     assert refusal(stranger.post, start, {"username": " Erin "}) == "username_taken"
     assert refusal(stranger.post, start, {"addKey": True}) == "not_signed_in"
     assert refusal(owner.post, start, {"username": "erim"}) == "signed_in"
     late = owner.post(start, {"addKey": True})
+    assert late["publicKey"]["user"]["name"] == "erin"
     late["credential"] = owner.create(late.pop("publicKey") | {"excludeCredentials": []})
     stranger.cookies = copy_of(owner.cookies)
     assert stranger.server.get("/api/session", stranger.cookies) == {"username": "erin"}
     owner.post("/api/logout", {})
+    assert stranger.server.get("/api/session", stranger.cookies) == {"username": None}
     assert refusal(stranger.post, "/api/register/finish", late) == "not_signed_in"
     assert replay(owner.server, owner.sign()) == ["erin"] + ["unknown_ceremony"] * 7
 
 
 def test_bad_input_is_refused_and_an_unknown_name_looks_like_any(url):
     site = Site(url)
-    bodies = [b"{", b"null", b"\xff\xfe", b"[" * 10_000, {"username": "x" * 66_000}]
+    bodies = [b"{", b"null", b"7", b"\xff\xfe", b"[" * 10_000, {"username": "x" * 66_000}]
     bodies += [{"username": name, "ceremony": name} for name in (7, ["a"], " ", "a\0", "\ud800")]
-    bodies += [{"username": "new", "hints": 7}, {"username": "new", "extensions": {"a": 10**400}}]
     for route in "register/start", "register/finish", "login/start", "login/finish":
         for body in bodies:
             assert refusal(site.post, f"/api/{route}", body), (route, body)
     [decoy] = site.post("/api/login/start", {"username": "nobody"})["publicKey"]["allowCredentials"]
     assert len(decoy["id"]) == 102  # A discoverable ID of 32 bytes, and its hint.
+
+
+def test_pythons_routes_refuse_wishes_that_they_cannot_pass_on(flask):
+    for wish in {"hints": 7}, {"extensions": {"a": 10**400}}:
+        for kind in "register", "login":
+            assert refusal(flask.post, f"/api/{kind}/start", {"username": "new"} | wish)
 
 
 def test_a_key_without_a_pin_is_only_ever_a_second_factor(django, pqsk_key):
