@@ -65,8 +65,18 @@ def test_losses_push_the_key_down_the_tiers_and_the_server_catches_up(user_of, s
         assert [tier(user), tier(user)] == [expected, "shallow"]
 
 
+def hinted(user):
+    """The key's entry in a new sign-in's options, as CTAP takes it."""
+    options = user.post("/api/login/start", {"username": user.name})["publicKey"]
+    [allowed] = options["allowCredentials"]
+    return {"type": "public-key", "id": websafe_decode(allowed["id"])}
+
+
 def test_the_default_suite_recovers_after_1000_losses(user):
-    user.lose(1000)
+    # Straight over CTAP: a client would ask the key several things for each.
+    ctap, allowed = Ctap2(user.key.device), hinted(user)
+    for _ in range(1000):
+        assert len(ctap.get_assertion("localhost", bytes(32), [allowed]).signature) > 1
     assert [tier(user), tier(user)] == ["backup", "shallow"]
 
 
@@ -75,10 +85,7 @@ def test_a_thousand_probes_spend_nothing_and_write_nothing(user):
         files = sorted(path for path in user.key.store.rglob("*") if path.is_file())
         return user.key.commits, [(path.stat().st_mtime_ns, path.read_bytes()) for path in files]
 
-    [allowed] = user.post("/api/login/start", {"username": "alice"})["publicKey"][
-        "allowCredentials"
-    ]
-    allowed = {"type": "public-key", "id": websafe_decode(allowed["id"])}
+    allowed = hinted(user)
     before, prompts, ctap = stored(), user.key.prompts, Ctap2(user.key.device)
     for _ in range(1000):
         probe = ctap.get_assertion("localhost", bytes(32), [allowed], options={"up": False})

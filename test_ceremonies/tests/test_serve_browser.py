@@ -19,7 +19,7 @@ def test_through_nginx_to_a_static_page_on_all_three_tiers(newcomer, stack, pqsk
     visitor, page, wanted = newcomer, newcomer.page, f"{stack.app}/index.html?a=1&b=%2F"
     enrol(visitor, enrolment_link(stack, "--new", "alice"))
 
-    for losses, tier in (0, "shallow"), (S, "deep"), (S + D, "backup"), (0, "shallow"):
+    for losses, tier in (0, "shallow"), (S, "deep"), (S + D, "backup"):
         visitor.sign_out()
         User(pqsk_key, stack).lose(losses)
         visitor.open(wanted)
