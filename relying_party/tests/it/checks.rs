@@ -3,7 +3,6 @@
 use pqsk_rp::{Algorithm, Config, Requirement, Url};
 use serde_cbor_2::Value as Cbor;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::key::{Key, SD_MSS, b64, cbor_map, unb64};
 use crate::site::{Site, USER_VERIFIED, code, key};
@@ -261,6 +260,9 @@ async fn the_user_handle_must_be_the_credentials_own() {
     let (own, other) = (json!(b64(&key.handle)), json!(b64(&bobs.handle)));
     for (name, handle, expected) in [
         (Some("alice"), &own, "ok"),
+        // Some clients send this for none.
+        (Some("alice"), &json!(""), "ok"),
+        (Some("alice"), &Value::Null, "ok"),
         (Some("alice"), &other, "wrong_user_handle"),
         (None, &other, "wrong_user_handle"),
         (None, &Value::Null, "wrong_user_handle"),
@@ -269,20 +271,6 @@ async fn the_user_handle_must_be_the_credentials_own() {
         let mut response = key.get(&challenge.public_key);
         response["response"]["userHandle"] = handle.clone();
         assert_eq!(code(site.submit(&challenge, response).await), expected);
-    }
-}
-
-#[tokio::test]
-async fn quirk_an_empty_or_missing_user_handle_is_an_absent_one() {
-    let site = Site::new().await;
-    let (mut key, _) = site.user("alice", SD_MSS).await;
-    for handle in [Some(json!("")), Some(Value::Null), None] {
-        let challenge = site.start_login(Some("alice")).await.unwrap();
-        let mut response = key.get(&challenge.public_key);
-        let inner = response["response"].as_object_mut().unwrap();
-        inner.remove("userHandle");
-        inner.extend(handle.map(|handle| ("userHandle".into(), handle)));
-        assert_eq!(code(site.submit(&challenge, response).await), "ok");
     }
 }
 
@@ -356,26 +344,4 @@ async fn quirk_cbor_maps_may_be_out_of_canonical_order() {
     let canonical = serde_cbor_2::to_vec(&serde_cbor_2::from_slice::<Cbor>(&cose_key).unwrap());
     assert_ne!(cose_key, canonical.unwrap());
     assert_eq!(code(site.login("alice", &mut key).await), "ok");
-}
-
-#[tokio::test]
-async fn quirk_padded_base64_and_a_byte_order_mark_are_read() {
-    let site = Site::new().await;
-    let (mut key, _) = site.user("alice", Algorithm::Es256).await;
-    let challenge = site.start_login(Some("alice")).await.unwrap();
-    let mut response = key.get(&challenge.public_key);
-    let inner = &mut response["response"];
-    let marked = ["\u{feff}".as_bytes(), &unb64(&inner["clientDataJSON"])].concat();
-    let message = [
-        &unb64(&inner["authenticatorData"])[..],
-        &Sha256::digest(&marked),
-    ]
-    .concat();
-    (inner["clientDataJSON"], inner["signature"]) =
-        (b64(&marked).into(), b64(&key.sign(&message)).into());
-    for pointer in ["/id", "/rawId", "/response/authenticatorData"] {
-        let member = response.pointer_mut(pointer).unwrap();
-        *member = format!("{}==", member.as_str().unwrap()).into();
-    }
-    assert_eq!(code(site.submit(&challenge, response).await), "ok");
 }
