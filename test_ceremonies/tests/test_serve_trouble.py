@@ -36,9 +36,17 @@ def memory(server, field):
 
 
 def cap_memory(server, growth):
-    """Past this, an allocation fails and the server dies."""
-    cap = memory(server, "VmData") + growth
+    """Returns a check that the server has never grown by this much.
+
+    The kernel's limit stops only huge allocations, as the allocator reserves a gigabyte at once.
+    """
+    cap, before = memory(server, "VmData") + growth, memory(server, "VmRSS")
     resource.prlimit(server.pid, resource.RLIMIT_DATA, (cap, cap))
+
+    def check():
+        assert memory(server, "VmHWM") - before < growth
+
+    return check
 
 
 def allow_many_files():
@@ -160,7 +168,7 @@ def test_one_busy_address_does_not_shut_the_others_out(pqsk_key, pqsk_start_serv
     user, (host, port) = User(pqsk_key, server), server.address.split(":")
     user.register()
     allow_many_files()
-    cap_memory(server, 100 * MB)
+    check_memory = cap_memory(server, 100 * MB)
     hoard = []
 
     def keep_busy():
@@ -179,13 +187,14 @@ def test_one_busy_address_does_not_shut_the_others_out(pqsk_key, pqsk_start_serv
         eventually(lambda: signed_in.done() or keep_busy())
     assert signed_in.result()["tier"] == "shallow"
     assert logged(server, level="WARN", client="127.0.0.2")["held"] > 800
+    check_memory()
 
 
 def test_unfinished_bodies_time_out_and_take_no_more_memory_than_their_bytes(pqsk_user):
     server = pqsk_user.server
     pqsk_user.register()
     # Kept as they came, these chunks would take 36 MB.
-    cap_memory(server, 20 * MB)
+    check_memory = cap_memory(server, 20 * MB)
     with ExitStack() as stack:
         slow = [stack.enter_context(connect(server.address)) for _ in range(150)]
         slow[0].sendall(HEAD + b"Content-Length: 2\r\n\r\n{")
@@ -193,6 +202,7 @@ def test_unfinished_bodies_time_out_and_take_no_more_memory_than_their_bytes(pqs
             connection.sendall(HEAD + b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\n \r\n" * 6000)
         assert {each.recv(12, socket.MSG_WAITALL) for each in slow} == {b"HTTP/1.1 408"}
     assert pqsk_user.sign_in()["tier"] == "shallow"
+    check_memory()
 
 
 def test_a_flood_of_health_checks_shares_a_few_writes(alice, postgres):
@@ -217,13 +227,14 @@ def test_a_flood_of_unfinished_ceremonies_stays_bounded(pqsk_key, pqsk_start_ser
         route = ("/api/register/start", START)[index % 2]
         return call(server.address, "POST", route, {"username": f"nobody{index}"}).status
 
-    cap_memory(server, 50 * MB)
+    check_memory = cap_memory(server, 50 * MB)
     with ThreadPoolExecutor(8) as pool:
         for wave in range(4):
             assert set(pool.map(begin, range(wave * 250, wave * 250 + 250))) == {200}
             assert 0 < count_rows(server, "ceremony") <= 200
     assert count_rows(server, "account") == 1
     assert user.sign_in()["tier"] == "shallow"
+    check_memory()
 
 
 def test_expired_ceremonies_are_refused_and_swept(pqsk_user, pqsk_start_server):
@@ -242,7 +253,7 @@ def test_expired_ceremonies_are_refused_and_swept(pqsk_user, pqsk_start_server):
 def test_input_past_each_limit_is_refused_under_a_cap_on_memory(pqsk_user):
     server, address = pqsk_user.server, pqsk_user.server.address
     pqsk_user.register()
-    cap_memory(server, 20 * MB)
+    check_memory = cap_memory(server, 20 * MB)
 
     assert call(address, "POST", START, b"{}".ljust(65_536)).status == 200
     assert call(address, "POST", START, b"{}".ljust(65_537)).refusal == (413, "too_large")
@@ -278,6 +289,7 @@ def test_input_past_each_limit_is_refused_under_a_cap_on_memory(pqsk_user):
         body = {"ceremony": start["ceremony"], "credential": credential}
         assert call(address, "POST", "/api/register/finish", body).refusal == (400, "malformed")
     assert pqsk_user.sign_in()["tier"] == "shallow"
+    check_memory()
 
 
 def test_secrets_stay_out_of_the_log_and_of_refusals(pqsk_key, pqsk_start_server):
