@@ -42,3 +42,27 @@ impl Begun {
         (known == *entry).then_some(account)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::database::{Database, Document, transact};
+    use crate::store::MemoryStore;
+
+    #[tokio::test]
+    async fn sign_ins_that_never_finish_take_bounded_memory() {
+        let (db, begun) = (Database::new(MemoryStore::new()), Begun::default());
+        let large = Account::new("a".repeat(MAX_BYTES / 4), Vec::new());
+        for key in ["a", "b", "c", "d", "e", "f"] {
+            transact!(db, tx => {
+                tx.insert(key, &large, None);
+                Ok(())
+            })
+            .unwrap();
+            let mut read = db.batch(&[(Account::KIND, Some(key))]).await.unwrap();
+            let entry = read.entry(Account::KIND).unwrap().clone();
+            begun.keep(entry, read.get().unwrap().unwrap());
+            assert!((1..=4).contains(&begun.0.lock().by_version.len()));
+        }
+    }
+}

@@ -29,3 +29,23 @@ impl<const WIDTH: usize> Queues<WIDTH> {
         queue
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_full_queue_holds_up_no_other_and_an_empty_one_is_forgotten() {
+        let queues = Queues::<2>::default();
+        let at_once = |key| queues.take(key).now_or_never().map(|(turn, _)| turn);
+        let turns = ["a", "a", "b"].map(|key| at_once(key).unwrap());
+        let mut third = Box::pin(queues.take("a"));
+        assert!((&mut third).now_or_never().is_none());
+        drop(turns);
+        assert!(third.now_or_never().is_some_and(|(_, waited)| waited));
+        at_once("c");
+        assert_eq!(Vec::from_iter(queues.0.lock().keys()), ["c"]);
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use pqsk_rp::store::MemoryStore;
+use pqsk_rp::store::{Change, MemoryStore, Store};
 use pqsk_rp::{Accounts, Algorithm, Registrant, Token};
 use serde_json::{Value, json};
 
@@ -156,6 +156,22 @@ async fn an_export_spares_a_fallen_counter_and_a_damaged_history_hides_no_accoun
         to.accounts().import("alice", credential).await.unwrap();
     }
     to.login("alice", &mut key).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_finish_sees_an_edit_that_kept_the_accounts_version() {
+    let store = MemoryStore::new();
+    let site = Site::on(store.clone(), |_| {}).await;
+    let (mut key, _) = site.user("alice", SD_MSS).await;
+    let challenge = site.start_login(Some("alice")).await.unwrap();
+
+    let mut entry = entries(&store, "account").await.remove(0);
+    entry.value = entry.value.replacen('{', r#"{"disabled":true,"#, 1);
+    let version = entry.version;
+    let edit = Change::Replace { version, entry };
+    assert!(store.commit(&[edit]).await.unwrap());
+    let outcome = site.answer(&challenge, &mut key).await;
+    assert_eq!(code(outcome), "account_disabled");
 }
 
 #[tokio::test]
