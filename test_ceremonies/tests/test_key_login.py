@@ -90,10 +90,11 @@ def test_one_set_up_does_it_all(verifying):
     off = ("polkit", "off", "--store", "new", "--passphrase-file", "phrase")
     assert "(its PRF)" in login.run(*off, "--no-pin", fails=True)
     assert "any program can give it one" in login.run(*off, "--no-pin", "--yes")
+    assert "has no PIN" in login.run(*off, "--yes", typed="1234")
     login.run("polkit", "on", *off[2:], "--yes")
     assert "no new PIN" in login.run(*off, "--yes", fails=True)
     assert "at least 4" in login.run(*off, "--yes", typed="123", fails=True)
-    login.run(*off, "--yes", typed="cafe\u0301")
+    assert "has a PIN" in login.run(*off, "--yes", typed="cafe\u0301")
     login.plug_in(*AUTO, "--passphrase-file", "phrase", store="new", socket="new.sock")
     pin = ClientPin(login.ctap("new.sock"))
     with pytest.raises(CtapError, match="PIN_AUTH_INVALID"):

@@ -234,31 +234,28 @@ pub(super) fn polkit(args: &Polkit) -> Result<()> {
         now != Verification::Pin,
         "the key has a PIN, which only a reset removes"
     );
-    if on == (now == Verification::BuiltIn) {
-        return print(&format!("Verification through polkit is {}.", args.state));
-    }
-    let pin = match on || args.no_pin {
-        true => {
+    if on != (now == Verification::BuiltIn) {
+        let pin = if on || args.no_pin {
             eprintln!("{PRF_WARNING}");
             None
-        }
-        false => {
+        } else {
             eprintln!("A PIN takes its place, until the key is reset.");
             Some(stored_pin(&input::new_secret("new PIN")?)?)
-        }
-    };
-    args.consent
-        .confirm(&format!("Turn verification {}?", args.state))?;
-    while_stopped(&args.store, || match on {
-        true => use_polkit(&store, &args.consent),
-        false => Ok(store.leave_polkit(pin)?),
-    })?;
-    print(match (on, pin) {
-        (true, _) => "Verification through polkit is on.",
-        (false, Some(_)) => "Verification through polkit is off, and the PIN is set.",
-        (false, None) => {
-            "Verification through polkit is off. Until the key has a PIN, any program can give \
-             it one, and sites then take that program for you."
+        };
+        let question = format!("Turn verification through polkit {}?", args.state);
+        args.consent.confirm(&question)?;
+        while_stopped(&args.store, || match on {
+            true => use_polkit(&store, &args.consent),
+            false => Ok(store.leave_polkit(pin)?),
+        })?;
+    }
+    // Read again, as a client may have changed the key while the question waited.
+    print(match store.verification()? {
+        Verification::BuiltIn => "Verification through polkit is on.",
+        Verification::Pin => "Verification through polkit is off, and the key has a PIN.",
+        Verification::None => {
+            "Verification through polkit is off, and the key has no PIN. Until you run `pqsk key \
+             pin set`, any program can give it one, and sites then take that program for you."
         }
     })
 }
