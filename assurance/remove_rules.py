@@ -211,7 +211,14 @@ RULES = [
         "a probe is free", "src/ctap/commands/sign_in.rs", "if context.is_probe", "if false", OUTER
     ),
     Rule(
-        "a challenge is used once",
+        "a sign-in ends once",
+        "relying_party/src/ceremonies/login.rs",
+        "login.mark.spend(tx);",
+        "",
+        OUTER,
+    ),
+    Rule(
+        "a registration ends once",
         "relying_party/src/ceremonies/registration.rs",
         "tx.delete(&entry);",
         "",

@@ -1,6 +1,6 @@
 //! The checks of WebAuthn's sections 7.1 and 7.2, and what real clients send that they must allow.
 
-use pqsk_rp::{Algorithm, Config, Requirement, Url};
+use pqsk_rp::{Algorithm, Config, Registrant, Requirement, Url};
 use serde_cbor_2::Value as Cbor;
 use serde_json::{Value, json};
 
@@ -253,13 +253,28 @@ async fn one_ceremony_cannot_finish_the_other() {
 }
 
 #[tokio::test]
+async fn a_registration_is_spent_by_its_first_answer() {
+    let site = Site::new().await;
+    let (_, alice) = site.user("alice", SD_MSS).await;
+    let owner = Registrant::named("alice").session(Some(alice.session.as_str()));
+    let challenge = site.start_registration(owner).await.unwrap();
+    for expected in ["ok", "unknown_ceremony"] {
+        let response = key(SD_MSS).create(&challenge.public_key);
+        let outcome = site.submit_registration(&challenge, response).await;
+        assert_eq!(code(outcome), expected);
+    }
+}
+
+#[tokio::test]
 async fn the_user_handle_must_be_the_credentials_own() {
     let site = Site::new().await;
     let (mut key, _) = site.user("alice", SD_MSS).await;
     let (bobs, _) = site.user("bob", SD_MSS).await;
     let (own, other) = (json!(b64(&key.handle)), json!(b64(&bobs.handle)));
+    let padded = json!(b64(&key.handle) + "=");
     for (name, handle, expected) in [
         (Some("alice"), &own, "ok"),
+        (Some("alice"), &padded, "ok"),
         // Some clients send this for none.
         (Some("alice"), &json!(""), "ok"),
         (Some("alice"), &Value::Null, "ok"),
