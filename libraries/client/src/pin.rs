@@ -1,8 +1,7 @@
 //! The platform's half of PIN/UV auth protocol two (CTAP 2.1, section 6.5.7).
 
-use p256::ecdh::EphemeralSecret;
 use p256::elliptic_curve::rand_core::OsRng;
-use p256::elliptic_curve::sec1::ToEncodedPoint;
+use pq_sig::es256;
 use pqsk_ctap::SoftwareCrypto;
 use pqsk_ctap::crypto::Crypto;
 use pqsk_ctap::crypto::aes256::Aes256;
@@ -130,8 +129,8 @@ impl Client {
         let theirs = p256::PublicKey::from_sec1_bytes(&[&[4][..], &x, &y].concat());
         let theirs = theirs.map_err(|_| Error::Malformed("keyAgreement"))?;
 
-        let secret = EphemeralSecret::random(&mut OsRng);
-        let z = secret.diffie_hellman(&theirs);
+        let secret = p256::SecretKey::random(&mut OsRng);
+        let z = es256::agree(&secret, &theirs);
         let derive = |info: &[u8]| {
             let mut key = Secret::default();
             <SoftwareCrypto as Crypto>::Hkdf256::hkdf_empty_salt_256(
@@ -141,7 +140,7 @@ impl Client {
             );
             key
         };
-        let point = secret.public_key().to_encoded_point(false);
+        let point = es256::public_key(&secret, false);
         let (x, y) = point.as_bytes()[1..].split_at(32);
         Ok(Shared {
             ours: cbor_map! { 1 => 2, 3 => -25, -1 => 1, -2 => x, -3 => y },

@@ -1,5 +1,5 @@
 //! P-256: ECDSA with SHA-256 for the backup key and a key's own ES256 credentials, and the
-//! channel's ECDH.
+//! ECDH of the channel and of PINs.
 //!
 //! The curve's arithmetic is ring's wherever there is an operating system, assembly with the
 //! feature `cortex-m4-p256`, and otherwise the `p256` crate's. The results are the same.
@@ -60,7 +60,7 @@ mod host {
 
 /// The secret that `key` shares with the owner of `other`.
 #[cfg(feature = "channel")]
-pub(crate) fn agree(key: &SecretKey, other: &p256::PublicKey) -> p256::ecdh::SharedSecret {
+pub fn agree(key: &SecretKey, other: &p256::PublicKey) -> p256::ecdh::SharedSecret {
     #[cfg(any(unix, windows))]
     return arithmetic::agree(key, &other.into()).into();
     #[cfg(not(any(unix, windows)))]

@@ -6,9 +6,7 @@ use alloc::vec::Vec;
 use opensk::api::crypto::aes256::Aes256;
 use opensk::api::crypto::ecdh::{SecretKey, SharedSecret};
 use opensk::api::crypto::hmac256::Hmac256;
-use opensk::api::crypto::software_crypto::{
-    SoftwareAes256, SoftwareEcdhSecretKey, SoftwareHmac256,
-};
+use opensk::api::crypto::software_crypto::{SoftwareAes256, SoftwareHmac256};
 use opensk::ctap::data_formats::CoseKey;
 use sha2::{Digest, Sha256};
 use sk_cbor::{Value, cbor_map, cbor_map_options};
@@ -57,7 +55,7 @@ impl TestKey {
             .and_then(CoseKey::try_into_ecdh_public_key::<Platform<TestBoard>>)
             .expect("a P-256 point");
         let mut rng = Host::new(TestBoard::new(u64::from_be_bytes(self.random())));
-        let ours = SoftwareEcdhSecretKey::random(&mut rng);
+        let ours = crate::software::SecretKey::random(&mut rng);
         let mut shared = [0; 32];
         ours.diffie_hellman(&theirs).raw_secret_bytes(&mut shared);
         let public = CoseKey::from_ecdh_public_key::<Platform<TestBoard>>(ours.public_key());
