@@ -147,7 +147,7 @@ def test_slow_clients_do_not_keep_a_user_out(pqsk_user):
     server = pqsk_user.server
     pqsk_user.register()
     allow_many_files()
-    cap_memory(server, 100 * MB)
+    check_memory = cap_memory(server, 75 * MB)
     stalls = (
         b"",
         HEAD + b"X-Long: " + b"a" * 30_000,
@@ -160,7 +160,7 @@ def test_slow_clients_do_not_keep_a_user_out(pqsk_user):
             with suppress(ConnectionError):
                 connection.sendall(stalls[index % len(stalls)])
         assert pqsk_user.sign_in()["tier"] == "shallow"
-    assert memory(server, "VmHWM") < 100 * MB
+    check_memory()
 
 
 def test_one_busy_address_does_not_shut_the_others_out(pqsk_key, pqsk_start_server):

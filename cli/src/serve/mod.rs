@@ -23,6 +23,9 @@ pub(crate) use self::log::start_plain as start_log;
 use crate::settings::check_shared;
 
 pub(crate) fn run(args: Args) -> Result<()> {
+    // With huge pages, which some hosts give unasked, stalled connections take a third more memory.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let _flush_on_exit = log::start(&args.monitoring);
     log::unknown_variables();
     tokio::runtime::Runtime::new()?.block_on(serve(args))
