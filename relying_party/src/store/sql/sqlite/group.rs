@@ -14,10 +14,9 @@ use tokio::sync::oneshot;
 use super::{Change, Fallible, Slot, apply, failed, with_open};
 
 const MAX_MEMBERS: usize = 256;
-/// After a group of this many, the next begins no sooner than [`PACE`] after it did. A quick disk
+/// A group waits to be as large as the last, until this long after that one began. A quick disk
 /// would otherwise keep a busy server's groups small, and each costs a sync and the readers' caches.
-const BUSY: usize = 4;
-const PACE: Duration = Duration::from_millis(3);
+const PATIENCE: Duration = Duration::from_millis(3);
 
 /// One call to `commit`.
 pub(super) struct Member {
@@ -31,21 +30,22 @@ pub(super) fn start(writer: Weak<Slot>) -> io::Result<mpsc::Sender<Member>> {
     thread::Builder::new()
         .name("pqsk-commit".into())
         .spawn(move || {
+            let (mut last_len, mut last_began) = (0, Instant::now());
             while let (Ok(first), Some(writer)) = (queue.recv(), writer.upgrade()) {
-                let (writer, began) = (writer.lock(), Instant::now());
+                let patience = || PATIENCE.saturating_sub(last_began.elapsed());
+                let awaited = (1..last_len).map_while(|_| queue.recv_timeout(patience()).ok());
+                let gathered = Vec::from_iter(iter::once(first).chain(awaited));
+                let writer = writer.lock();
                 // A caller that has run out of time needs no commit.
-                let waiting = iter::once(first).chain(queue.try_iter());
+                let waiting = gathered.into_iter().chain(queue.try_iter());
                 let waiting = waiting.filter(|member| !member.reply.is_closed());
                 let group = Vec::from_iter(waiting.take(MAX_MEMBERS));
+                (last_len, last_began) = (group.len(), Instant::now());
                 let outcomes = with_open(writer, |connection| commit(connection, &group));
                 let outcomes = outcomes
                     .unwrap_or_else(|cause| group.iter().map(|_| Err(failed(&cause))).collect());
-                let is_busy = group.len() >= BUSY;
                 for (member, outcome) in group.into_iter().zip(outcomes) {
                     let _ = member.reply.send(outcome);
-                }
-                if is_busy {
-                    thread::sleep(PACE.saturating_sub(began.elapsed()));
                 }
             }
         })?;
