@@ -349,7 +349,10 @@ fn admit(session: Session, headers: &HeaderMap) -> Response {
     ];
     let theirs = HeaderValue::from_bytes(&cookies::all_but_ours(headers)).ok();
     let theirs = theirs.filter(|line| !line.is_empty());
-    (identity, theirs.map(|line| [(COOKIE, line)]), ()).into_response()
+    let mut response = ().into_response();
+    // With room for what the server adds, so that the table is built once.
+    response.headers_mut().reserve(16);
+    (identity, theirs.map(|line| [(COOKIE, line)]), response).into_response()
 }
 
 /// Answers a CORS preflight in the application's place. A preflight has no cookie, so passing it on

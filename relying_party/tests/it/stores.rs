@@ -19,7 +19,8 @@ use crate::site::{Site, code, key, tamper};
 macro_rules! on_store {
     ($(#[$attribute:meta])* $open:path) => {
         $crate::stores::on_store!(@each [$(#[$attribute])*] $open: conforms one_of_fifty_submissions_succeeds
-            interleaved_tabs_never_move_a_record_back one_of_many_gets_a_new_name the_last_two_keys_cannot_both_be_removed);
+            interleaved_tabs_never_move_a_record_back one_of_many_gets_a_new_name the_last_two_keys_cannot_both_be_removed
+            a_session_that_ends_on_one_replica_ends_on_the_other);
     };
     (@each $attributes:tt $open:path: $($test:ident)+) => {
         $($crate::stores::on_store!(@one $attributes $open: $test);)+
@@ -68,6 +69,17 @@ where
 
 pub async fn conforms([store, _]: [impl Store; 2]) {
     conformance::check(&store).await.unwrap();
+}
+
+pub async fn a_session_that_ends_on_one_replica_ends_on_the_other(stores: [impl Store; 2]) {
+    let [here, there] = replicas(stores).await;
+    let token = here.user("alice", SD_MSS).await.1.session;
+    // Each look-up can be answered from what the one before it left.
+    for _ in 0..3 {
+        assert_eq!(code(here.session(token.as_str()).await), "ok");
+    }
+    there.end_session(token.as_str()).await.unwrap();
+    assert_eq!(code(here.session(token.as_str()).await), "not_signed_in");
 }
 
 pub async fn one_of_fifty_submissions_succeeds(stores: [impl Store; 2]) {

@@ -6,12 +6,13 @@
 
 mod file;
 mod group;
+mod marks;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params, params_from_iter};
+use rusqlite::{Connection, Row, TransactionBehavior, params, params_from_iter};
 use tokio::sync::oneshot;
 
 pub(crate) use self::file::{
@@ -19,19 +20,20 @@ pub(crate) use self::file::{
     scratch,
 };
 use self::group::Member;
+use self::marks::{Confirmed, unchanged};
 use super::archive::{BATCH, Incoming, Outgoing};
 use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
 
 const GET: &str =
     "SELECT kind, key, version, expires, value FROM pqsk_entries WHERE kind = ? AND key = ?";
-const HAS: &str =
-    " AND EXISTS (SELECT 1 FROM pqsk_entries WHERE kind = ? AND key = ? AND version = ?)";
 /// How many entries one statement reads. Each statement locks and unlocks the file.
 const AT_ONCE: usize = 4;
 
 pub(crate) struct Sqlite {
     /// A database in memory has none, and its writer reads too.
     readers: Vec<Slot>,
+    /// One for each reader.
+    confirmed: Vec<Mutex<Confirmed>>,
     writer: Arc<Slot>,
     commits: mpsc::Sender<Member>,
 }
@@ -44,6 +46,7 @@ impl Sqlite {
         let slot = |connection| Slot::new(Some(connection));
         let writer = Arc::new(slot(writer));
         Ok(Arc::new(Self {
+            confirmed: readers.iter().map(|_| Mutex::default()).collect(),
             readers: readers.into_iter().map(slot).collect(),
             commits: group::start(Arc::downgrade(&writer)).map_err(failed)?,
             writer,
@@ -64,8 +67,11 @@ impl Sqlite {
     }
 
     pub(super) async fn unchanged(self: &Arc<Self>, marks: &[(&str, &str, i64)]) -> Fallible<bool> {
-        let at_once = |reader: &Slot| unchanged(reader.try_lock()?.as_ref()?, marks).ok();
-        if let Some(answer) = self.readers.iter().find_map(at_once) {
+        let at_once = |(reader, confirmed): (&Slot, &Mutex<Confirmed>)| {
+            let reader = reader.try_lock()?;
+            confirmed.lock().unchanged(reader.as_ref()?, marks).ok()
+        };
+        if let Some(answer) = self.readers.iter().zip(&self.confirmed).find_map(at_once) {
             return Ok(answer);
         }
         let owned =
@@ -228,14 +234,6 @@ fn get(
         }
     }
     Ok(entries)
-}
-
-fn unchanged<T: ToSql>(connection: &Connection, marks: &[(T, T, i64)]) -> rusqlite::Result<bool> {
-    let mut ask = connection.prepare_cached(&format!("SELECT true{}", HAS.repeat(marks.len())))?;
-    let values = marks
-        .iter()
-        .flat_map(|(kind, key, version)| [kind as &dyn ToSql, key, version]);
-    ask.query_row(params_from_iter(values), |row| row.get(0))
 }
 
 /// By `rowid`, because SQLite 3.55 scans the whole table for `(kind, key) IN`, with the write lock.
