@@ -7,7 +7,7 @@ import pytest
 
 from pqsk.testing import ApiError, User
 from serve_rig import call, call_as, eventually, keys_of, register_as
-from support import ERR, refused
+from support import ERR, refused, with_response
 
 LOGIN = "/api/login/start"
 
@@ -179,6 +179,13 @@ def test_bad_requests_are_told_why(pqsk_server):
         answer = call(pqsk_server.address, method, route, body)
         assert answer.refusal == (status, code), body
         assert cause in answer.json["message"]
+
+
+def test_a_wrong_signature_is_unauthorised(pqsk_user):
+    register_as(pqsk_user, -7)
+    forged = with_response(pqsk_user.sign(), signature=b"\0")
+    answer = call_as(pqsk_user, "POST", "/api/login/finish", forged)
+    assert answer.refusal == (401, "invalid_signature")
 
 
 def test_json_is_read_as_tools_really_send_it(pqsk_server):
