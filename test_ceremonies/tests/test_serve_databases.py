@@ -110,6 +110,15 @@ def test_a_full_sqlite_is_not_healthy(pqsk_bin, tmp_path):
         assert (call(address, "GET", "/healthz").status, call(address, *begin).status) == (200, 200)
 
 
+def test_a_damaged_database_is_not_replaced_under_a_running_server(pqsk_server, tmp_path):
+    admin(pqsk_server, "backup", tmp_path / "archive")
+    for file in pqsk_server.database, pqsk_server.database.with_name("pqsk.db-wal"):
+        file.write_bytes(b"\xff" * file.stat().st_size)
+    refused = admin(pqsk_server, "restore", tmp_path / "archive", check=False)
+    assert refused.returncode == 1 and "stop that first" in refused.stderr
+    assert not list(pqsk_server.database.parent.glob("pqsk.db.damaged-*"))
+
+
 @pytest.mark.parametrize("accident", ["crash", "copied back", "overwritten", "deleted"])
 def test_restoring_sqlite_after_an_accident(pqsk_user, tmp_path, accident):
     alice, server, archive = pqsk_user, pqsk_user.server, tmp_path / "what? 100%.db"

@@ -149,6 +149,10 @@ mod sqlite {
         assert!(refusal(&url(&folder)).await.contains("rp.db"));
         assert_eq!(std::fs::read_to_string(&path).unwrap(), essay);
 
+        for blinding in ["immutable=1", "vfs=unix-none", "cache=shared", "mod=ro"] {
+            let refused = refusal(&format!("{}?{blinding}", url(&folder))).await;
+            assert!(refused.contains(blinding), "{refused}");
+        }
         assert!(refusal("sqlite:").await.contains("file name"));
         let foreign = refusal("mysql://user:hunter2@localhost/db").await;
         assert!(

@@ -130,6 +130,9 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
     if (damage.map_err(|error| cannot("open", &file, error))?).is_none() {
         return Ok(None);
     }
+    // A server would go on with the old file, and admit the sessions that the restore ends.
+    #[cfg(unix)]
+    let _alone = lock_out_others(&file)?;
     let aside = beside(
         &file,
         &format!(".damaged-{}", crate::support::clock::now().as_millis()),
@@ -150,6 +153,18 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
         let _ = chown(&file, Some(old.uid()), Some(old.gid()));
     }
     Ok(Some(aside))
+}
+
+/// Takes the lock that each of SQLite's connections shares while it is open.
+#[cfg(unix)]
+fn lock_out_others(file: &Path) -> Fallible<fs::File> {
+    use rustix::fs::{FlockOperation::NonBlockingLockExclusive, fcntl_lock};
+
+    let held = OpenOptions::new().write(true).open(file);
+    let held = held.map_err(|error| cannot("set aside", file, error))?;
+    let cause = "it is damaged, and a server has it open; stop that first";
+    fcntl_lock(&held, NonBlockingLockExclusive).map_err(|_| cannot("set aside", file, cause))?;
+    Ok(held)
 }
 
 impl SqlStore {
@@ -185,12 +200,15 @@ impl Location {
         if path.is_empty() {
             return Err(StoreError::Url("a file name must follow sqlite:".into()));
         }
-        // SQLite would pass over a misspelt parameter, and has some that turn its locks off.
-        let mut names = query
-            .split_terminator('&')
-            .flat_map(|pair| pair.split('=').next());
-        match names.find(|name| !["mode", "cache", "immutable", "vfs"].contains(name)) {
-            Some(name) => Err(StoreError::Url(format!("{name:?} is not a parameter"))),
+        // SQLite would pass over a misspelt parameter, and has some under which a server would not
+        // see what an operator changes. Only a database in memory can share its cache.
+        let is_safe = |pair: &str| {
+            pair.starts_with("mode=")
+                || pair == "cache=private"
+                || pair == "cache=shared" && (query.contains("mode=memory") || path == ":memory:")
+        };
+        match query.split_terminator('&').find(|pair| !is_safe(pair)) {
+            Some(pair) => Err(StoreError::Url(format!("remove the parameter {pair:?}"))),
             None => Ok(Self::of(&*path, query)),
         }
     }
