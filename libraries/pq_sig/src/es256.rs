@@ -64,7 +64,7 @@ pub fn agree(key: &SecretKey, other: &p256::PublicKey) -> p256::ecdh::SharedSecr
     #[cfg(any(unix, windows))]
     return arithmetic::agree(key, &other.into()).into();
     #[cfg(not(any(unix, windows)))]
-    p256::ecdh::diffie_hellman(key.to_nonzero_scalar(), other.as_affine())
+    p256::ecdh::diffie_hellman(&*Zeroizing::new(key.to_nonzero_scalar()), other.as_affine())
 }
 
 #[cfg(any(unix, windows, all(target_arch = "arm", feature = "cortex-m4-p256")))]
