@@ -115,7 +115,8 @@ def test_a_damaged_database_is_not_replaced_under_a_running_server(pqsk_server, 
     for file in pqsk_server.database, pqsk_server.database.with_name("pqsk.db-wal"):
         file.write_bytes(b"\xff" * file.stat().st_size)
     refused = admin(pqsk_server, "restore", tmp_path / "archive", check=False)
-    assert refused.returncode == 1 and "stop that first" in refused.stderr
+    assert refused.returncode == 1
+    assert "stop that first" in refused.stderr
     assert not list(pqsk_server.database.parent.glob("pqsk.db.damaged-*"))
 
 
