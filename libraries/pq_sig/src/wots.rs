@@ -148,14 +148,13 @@ impl Wots {
             ..Chain::default()
         };
         read_value(secret, &mut first);
-        let mut chains = Vec::with_capacity(leaves.clone().count() * self.chains());
-        for leaf in leaves.clone() {
-            chains.extend((0..self.chains()).map(|i| Chain {
-                address: leaf.secret(i),
-                ..first
-            }));
-        }
+        let mut chains = alloc::vec![first; leaves.clone().count() * self.chains()];
         first.value.zeroize();
+        for (leaf, key) in leaves.clone().zip(chains.chunks_exact_mut(self.chains())) {
+            for (i, chain) in key.iter_mut().enumerate() {
+                chain.address = leaf.secret(i);
+            }
+        }
         hasher.advance(&mut chains);
         for (leaf, key) in leaves.zip(chains.chunks_exact_mut(self.chains())) {
             for (i, chain) in key.iter_mut().enumerate() {

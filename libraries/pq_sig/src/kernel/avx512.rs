@@ -1,7 +1,7 @@
 //! Sixteen chains, or sixteen messages, in the 32-bit elements of AVX-512's registers.
 //!
 //! Unlike `vector`, this is written in intrinsics, for what the compiler does not find by itself.
-//! Shuffles move sixteen chains into lanes at once, and one comparison finds the lanes that are due.
+//! It keeps the order of a round's additions, and shuffles sixteen chains into lanes at once.
 
 use core::arch::asm;
 use core::arch::x86_64::*;
@@ -19,20 +19,48 @@ pub(super) const MAJ: i32 = 0xe8;
 
 #[target_feature(enable = "avx512f")]
 pub(super) fn advance<const N: usize>(midstate: &[u32; 8], chains: &mut [Chain]) {
-    let mut columns = Columns::<N> {
-        words: [[0; WIDTH]; 16],
-        midstate: *midstate,
-    };
     let (even, rest) = lanes::split_even::<WIDTH>(chains);
-    for group in even {
-        columns.load_all(group);
-        columns.step(group[0].end - group[0].step);
-        for (lane, chain) in group.iter_mut().enumerate() {
-            columns.store(lane, &mut chain.value);
-            chain.step = chain.end;
+    advance_even::<N, 1>(midstate, even.as_chunks_mut().0);
+    if !rest.is_empty() {
+        lanes::run::<WIDTH>(&mut Columns::<N, 1>::new(midstate), rest);
+    }
+}
+
+/// Advances equally long chains on two sets of lanes, and returns those that are left over.
+/// One set often waits for its own results, and the other fills those gaps.
+#[target_feature(enable = "avx512f")]
+pub(super) fn advance_pairs<'a, const N: usize>(
+    midstate: &[u32; 8],
+    chains: &'a mut [Chain],
+) -> &'a mut [Chain] {
+    if !lanes::are_even(chains) {
+        return chains;
+    }
+    let (pairs, rest) = chains.as_chunks_mut::<{ 2 * WIDTH }>();
+    let sets = pairs.as_flattened_mut().as_chunks_mut().0;
+    advance_even::<N, 2>(midstate, sets.as_chunks_mut().0);
+    rest
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn advance_even<const N: usize, const SETS: usize>(
+    midstate: &[u32; 8],
+    groups: &mut [[[Chain; WIDTH]; SETS]],
+) {
+    for group in groups {
+        let mut columns = Columns::<N, SETS>::new(midstate);
+        for (words, chains) in columns.sets.iter_mut().zip(&*group) {
+            *words = load_all(chains);
+        }
+        columns.step_all(group[0][0].end - group[0][0].step);
+        for (words, chains) in columns.sets.iter().zip(group) {
+            for (lane, chain) in chains.iter_mut().enumerate() {
+                gather(&words[VALUE..], lane, &mut chain.value[..N]);
+                chain.step = chain.end;
+            }
         }
     }
-    lanes::run::<WIDTH>(&mut columns, rest);
 }
 
 /// Compresses a message into each of `states`. The messages are equally long, and end to end.
@@ -52,7 +80,7 @@ pub(super) fn compress_each(states: &mut [[u32; 8]], messages: &[[u8; 64]]) {
                 *row = swap_bytes(unsafe { _mm512_loadu_si512(block.as_ptr().cast()) });
             }
             // SAFETY: this function has the feature.
-            current = unsafe { compress(current, transpose(rows)) };
+            [current] = unsafe { compress(current, [transpose(rows)]) };
         }
         columns = current.map(words);
         for (lane, state) in states.iter_mut().enumerate() {
@@ -61,11 +89,11 @@ pub(super) fn compress_each(states: &mut [[u32; 8]], messages: &[[u8; 64]]) {
     }
 }
 
-/// Chains, transposed: the same word of every lane is contiguous. This exists only inside
-/// [`advance`], which is the proof that the processor has its feature.
+/// Sets of chains, transposed: the same word of every lane is contiguous. Making one needs
+/// AVX-512F, so it is the proof that the processor has that.
 #[repr(C, align(64))]
-struct Columns<const N: usize> {
-    words: [[u32; WIDTH]; 16],
+struct Columns<const N: usize, const SETS: usize> {
+    sets: [[[u32; WIDTH]; 16]; SETS],
     midstate: [u32; 8],
 }
 
@@ -73,12 +101,13 @@ struct Columns<const N: usize> {
 const VALUE: usize = core::mem::offset_of!(Chain, value) / 4;
 const STEP: usize = core::mem::offset_of!(Chain, step) / 4;
 
-impl<const N: usize> Lanes for Columns<N> {
+impl<const N: usize> Lanes for Columns<N, 1> {
     #[inline(always)]
     fn load(&mut self, lane: usize, chain: &Chain) {
-        scatter(&mut self.words, lane, &chain.address);
-        scatter(&mut self.words[VALUE..], lane, &chain.value[..N]);
-        self.words[STEP][lane] = chain.step;
+        let [words] = &mut self.sets;
+        scatter(words, lane, &chain.address);
+        scatter(&mut words[VALUE..], lane, &chain.value[..N]);
+        words[STEP][lane] = chain.step;
     }
 
     #[inline(always)]
@@ -88,67 +117,86 @@ impl<const N: usize> Lanes for Columns<N> {
     }
 
     #[inline(always)]
-    fn earliest(&self, times: &[u32]) -> (u32, u32) {
-        let times = vector(times.as_chunks().0[0]);
-        // SAFETY: see `Columns`.
-        unsafe {
-            let time = _mm512_reduce_min_epu32(times);
-            (time, _mm512_cmpeq_epi32_mask(times, splat(time)).into())
-        }
-    }
-
-    #[inline(always)]
     fn store(&self, lane: usize, value: &mut [u32; 8]) {
-        gather(&self.words[VALUE..], lane, &mut value[..N]);
+        gather(&self.sets[0][VALUE..], lane, &mut value[..N]);
     }
 }
 
-impl<const N: usize> Columns<N> {
+impl<const N: usize, const SETS: usize> Columns<N, SETS> {
     #[inline]
     #[target_feature(enable = "avx512f")]
-    fn load_all(&mut self, chains: &[Chain; WIDTH]) {
-        const WORDS: __mmask16 = (1 << (size_of::<Chain>() / 4)) - 1;
-        let mut rows = [splat(0); WIDTH];
-        for (row, chain) in rows.iter_mut().zip(chains) {
-            // SAFETY: the mask admits only the words of `chain`, which has no padding.
-            *row = unsafe { _mm512_maskz_loadu_epi32(WORDS, (&raw const *chain).cast()) };
+    fn new(midstate: &[u32; 8]) -> Self {
+        Self {
+            sets: [[[0; WIDTH]; 16]; SETS],
+            midstate: *midstate,
         }
-        self.words = transpose(rows).map(words);
     }
 
     #[inline(never)]
     #[target_feature(enable = "avx512f")]
     fn step_all(&mut self, count: u32) {
-        let (mut midstate, mut value) = ([splat(0); 8], [splat(0); 8]);
-        for i in 0..8 {
-            (midstate[i], value[i]) = (splat(self.midstate[i]), vector(self.words[VALUE + i]));
+        let mut midstate = [splat(0); 8];
+        for (lanes, word) in midstate.iter_mut().zip(self.midstate) {
+            *lanes = splat(word);
         }
-        let mut step = vector(self.words[STEP]);
-        let mut fixed = [splat(0); 16];
-        for (i, padding) in block::<N>([0; 5], 0, [0; 8]).into_iter().enumerate() {
-            fixed[i] = match i {
-                ..VALUE => vector(self.words[i]),
-                _ => splat(padding),
-            };
+        let mut sets = [[splat(0); 16]; SETS];
+        for (set, columns) in sets.iter_mut().zip(&self.sets) {
+            for i in 0..16 {
+                set[i] = vector(columns[i]);
+            }
         }
         for _ in 0..count {
-            // As in `block`, the value straddles the words.
-            let (mut message, mut carried) = (fixed, step);
-            let straddle = |high, low| _mm512_or_si512(_mm512_slli_epi32::<16>(high), low);
-            for i in 0..N {
-                message[VALUE + i] = straddle(carried, _mm512_srli_epi32::<16>(value[i]));
-                carried = value[i];
+            let mut messages = sets;
+            for set in &mut messages {
+                *set = message::<N>(set);
             }
-            message[VALUE + N] = straddle(carried, fixed[VALUE + N]);
             // SAFETY: this function has the feature.
-            value = unsafe { compress(midstate, message) };
-            step = sum([step, splat(1)]);
+            let values = unsafe { compress(midstate, messages) };
+            for i in 0..SETS {
+                sets[i][VALUE..][..N].copy_from_slice(&values[i][..N]);
+                sets[i][STEP] = sum([sets[i][STEP], splat(1)]);
+            }
         }
-        for (column, word) in self.words[VALUE..][..N].iter_mut().zip(value) {
-            *column = words(word);
+        for (set, columns) in sets.iter().zip(&mut self.sets) {
+            for i in VALUE..VALUE + N {
+                columns[i] = words(set[i]);
+            }
+            columns[STEP] = words(set[STEP]);
         }
-        self.words[STEP] = words(step);
     }
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn load_all(chains: &[Chain; WIDTH]) -> [[u32; WIDTH]; 16] {
+    const WORDS: __mmask16 = (1 << (size_of::<Chain>() / 4)) - 1;
+    let mut rows = [splat(0); WIDTH];
+    for (row, chain) in rows.iter_mut().zip(chains) {
+        // SAFETY: the mask admits only the words of `chain`, which has no padding.
+        *row = unsafe { _mm512_maskz_loadu_epi32(WORDS, (&raw const *chain).cast()) };
+    }
+    transpose(rows).map(words)
+}
+
+/// The [`block`] of each lane's next step.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn message<const N: usize>(chains: &[__m512i; 16]) -> [__m512i; 16] {
+    let mut message = [splat(0); 16];
+    for (i, padding) in block::<N>([0; 5], 0, [0; 8]).into_iter().enumerate() {
+        message[i] = match i {
+            ..VALUE => chains[i],
+            _ => splat(padding),
+        };
+    }
+    let straddle = |high, low| _mm512_or_si512(_mm512_slli_epi32::<16>(high), low);
+    let mut carried = chains[STEP];
+    for i in VALUE..VALUE + N {
+        message[i] = straddle(carried, _mm512_srli_epi32::<16>(chains[i]));
+        carried = chains[i];
+    }
+    message[VALUE + N] = straddle(carried, message[VALUE + N]);
+    message
 }
 
 /// FIPS 180-4, section 6.2.2.
@@ -157,39 +205,55 @@ impl<const N: usize> Columns<N> {
 ///
 /// The caller must have AVX-512F. A function that enables a feature cannot be forced inline.
 #[inline(always)]
-unsafe fn compress(initial: [__m512i; 8], mut w: [__m512i; 16]) -> [__m512i; 8] {
-    let mut state = initial;
+unsafe fn compress<const SETS: usize>(
+    initial: [__m512i; 8],
+    mut messages: [[__m512i; 16]; SETS],
+) -> [[__m512i; 8]; SETS] {
+    let mut states = [initial; SETS];
     macro_rules! rounds {
-        ($($t:literal)*) => {$(
-            state = round::<$t>(state, w[$t % 16]);
-            // As early as can be, since the first rounds alone leave the processor waiting.
-            if $t < 48 {
-                schedule(&mut w, $t % 16);
+        ($constants:expr; $($t:literal)*) => {$(
+            for set in 0..SETS {
+                states[set] = round::<$t>(states[set], messages[set][$t % 16], $constants[$t % 16]);
+                // As early as can be, since the first rounds alone leave the processor waiting.
+                if $t < 48 {
+                    schedule(&mut messages[set], $t % 16);
+                }
             }
         )*};
     }
     // SAFETY: the caller has the feature.
     unsafe {
-        rounds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30);
-        rounds!(31 32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57);
-        rounds!(58 59 60 61 62 63);
-        for (word, initial) in state.iter_mut().zip(initial) {
-            *word = sum([*word, initial]);
+        // The middle rounds are a loop, so that both kernels fit in the processor's caches.
+        let constants = ROUND_CONSTANTS.as_chunks::<16>().0;
+        rounds!(constants[0]; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        for constants in &constants[1..3] {
+            rounds!(constants; 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+        }
+        rounds!(constants[3]; 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63);
+        for state in &mut states {
+            for (word, initial) in state.iter_mut().zip(initial) {
+                *word = sum([*word, initial]);
+            }
         }
     }
-    state
+    states
 }
 
-/// Round `T`. A step is as long as its longest path, so each sum adds last what is ready last.
+/// A round. A step is as long as its longest path, so each sum adds last what is ready last.
+/// `T` is the round's number, or the first that shares its code.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn round<const T: usize>([a, b, c, d, e, f, g, h]: [__m512i; 8], word: __m512i) -> [__m512i; 8] {
+fn round<const T: usize>(
+    [a, b, c, d, e, f, g, h]: [__m512i; 8],
+    word: __m512i,
+    constant: u32,
+) -> [__m512i; 8] {
     let choice = _mm512_ternarylogic_epi32::<CH>(e, f, g);
     let majority = _mm512_ternarylogic_epi32::<MAJ>(a, b, c);
     let (sigma_e, sigma_a) = (big_sigma::<6, 11, 25>(e), big_sigma::<2, 13, 22>(a));
-    let next_e = in_order::<T, _>(word, [splat(ROUND_CONSTANTS[T]), h, d, choice, sigma_e]);
-    // `next_e` is FIPS 180-4's `d + T1`.
-    let next_a = in_order::<T, _>(pin::<T>(_mm512_sub_epi32(majority, d)), [sigma_a, next_e]);
+    let next_e = in_order::<T, _>(word, [splat(constant), h, d, choice, sigma_e]);
+    let t1 = pin::<T>(_mm512_sub_epi32(next_e, d));
+    let next_a = in_order::<T, _>(t1, [majority, sigma_a]);
     [next_a, a, b, c, next_e, e, f, g]
 }
 

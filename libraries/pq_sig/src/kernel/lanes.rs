@@ -13,21 +13,20 @@ pub(super) trait Lanes {
     fn load(&mut self, lane: usize, chain: &Chain);
     fn step(&mut self, count: u32);
     fn store(&self, lane: usize, value: &mut [u32; 8]);
-
-    /// The least of the lanes' `times`, and a bit for each lane that has it.
-    #[inline(always)]
-    fn earliest(&self, times: &[u32]) -> (u32, u32) {
-        let least = times.iter().copied().fold(u32::MAX, u32::min);
-        let bit = |(lane, &time)| u32::from(time == least) << lane;
-        (least, times.iter().enumerate().map(bit).sum())
-    }
 }
 
 /// The steps that `chains` still need: in all, and in the longest one.
 #[inline(never)] // Inlined into a kernel, this becomes gathers, which are slower.
 pub(super) fn work(chains: &[Chain]) -> (u32, u32) {
-    let lengths = chains.iter().map(remaining);
-    (lengths.clone().sum(), lengths.max().unwrap_or(0))
+    let add = |(total, longest): (u32, u32), length| (total + length, longest.max(length));
+    chains.iter().map(remaining).fold((0, 0), add)
+}
+
+/// Whether all `chains` need as many steps.
+#[cfg(any(test, target_arch = "x86_64"))]
+pub(super) fn are_even(chains: &[Chain]) -> bool {
+    let length = chains.first().map(remaining);
+    chains.iter().all(|chain| Some(remaining(chain)) == length)
 }
 
 /// Groups of equally long chains that need no schedule, and the rest. No step is wasted by that.
@@ -36,7 +35,7 @@ pub(super) fn split_even<const WIDTH: usize>(
     chains: &mut [Chain],
 ) -> (&mut [[Chain; WIDTH]], &mut [Chain]) {
     let length = chains.first().map_or(0, remaining);
-    let groups = match chains.iter().all(|chain| remaining(chain) == length) {
+    let groups = match are_even(chains) {
         // A part of a group needs a whole one to share the lanes with.
         true if length > 1 && !chains.len().is_multiple_of(WIDTH) => {
             (chains.len() / WIDTH).saturating_sub(1)
@@ -48,7 +47,7 @@ pub(super) fn split_even<const WIDTH: usize>(
     (even.as_chunks_mut().0, rest)
 }
 
-/// Lets `wide` take the chains only as far as they keep seven eighths of its `WIDTH` lanes busy.
+/// Lets `wide` take the chains only as far as they keep three quarters of its `WIDTH` lanes busy.
 /// `narrow` finishes the few that are left, sooner than a kernel that is mostly idle would.
 #[cfg(any(test, target_arch = "x86_64"))]
 pub(super) fn relay<const WIDTH: usize>(
@@ -61,7 +60,7 @@ pub(super) fn relay<const WIDTH: usize>(
     let Some(ends) = ends.get_mut(..chains.len()) else {
         return wide(chains);
     };
-    let (busy, (mut total, mut limit)) = (WIDTH as u32 * 7 / 8, work(chains));
+    let (busy, (mut total, mut limit)) = (WIDTH as u32 * 3 / 4, work(chains));
     if total >= busy * limit {
         return wide(chains);
     }
@@ -85,15 +84,19 @@ pub(super) fn run<const WIDTH: usize>(lanes: &mut impl Lanes, chains: &mut [Chai
     let (total, longest) = work(chains);
     let share = longest.max(total.div_ceil(WIDTH as u32));
 
-    // The chain in each lane, and the time at which the lane is done with it.
+    // The chain in each lane, and for each time, a bit for each lane whose chain is then done.
+    // Those times are less than a chain's length ahead, so they fit in a ring.
+    assert!(WIDTH <= 16 && longest < 256, "`w` is at most 256");
     let mut holds = [chains.len(); WIDTH];
-    let mut until = [share; WIDTH];
+    let mut calendar = [0_u16; 256];
+    let slot = |time: u32| usize::from(time as u8);
     let (mut lane, mut offset) = (0, 0);
     for (index, chain) in chains.iter_mut().enumerate() {
         offset += remaining(chain);
         let cut = lane as u32 * share;
         if offset > cut {
-            (holds[lane], until[lane]) = (index, offset - cut);
+            holds[lane] = index;
+            calendar[slot(offset - cut)] |= 1 << lane;
             lanes.load(lane, chain);
             chain.step += offset - cut;
             lane += 1;
@@ -102,25 +105,23 @@ pub(super) fn run<const WIDTH: usize>(lanes: &mut impl Lanes, chains: &mut [Chai
 
     let mut now = 0;
     while now < share {
-        // A bit for each lane, as a branch for each would be mispredicted.
-        let (next, mut due) = lanes.earliest(&until);
+        let is_due = |&time: &u32| calendar[slot(time)] != 0;
+        let next = (now + 1..share).find(is_due).unwrap_or(share);
         lanes.step(next - now);
         now = next;
+        let mut due = core::mem::take(&mut calendar[slot(now)]);
         // Downwards, so that a cut chain is put back before the lane below picks it up.
         while let Some(lane) = due.checked_ilog2().map(|lane| lane as usize) {
             due ^= 1 << lane;
-            let Some((done, rest)) = chains[holds[lane]..].split_first_mut() else {
-                continue;
-            };
-            lanes.store(lane, &mut done.value);
-            until[lane] = share;
+            let (done, rest) = chains[holds[lane]..].split_at_mut(1);
+            lanes.store(lane, &mut done[0].value);
             if now == share {
                 continue;
             }
             let skipped = rest.iter().take_while(|c| remaining(c) == 0).count();
             holds[lane] += 1 + skipped;
             if let Some(chain) = rest.get_mut(skipped) {
-                until[lane] = now + remaining(chain);
+                calendar[slot(now + remaining(chain))] |= 1 << lane;
                 lanes.load(lane, chain);
                 chain.step = chain.end;
             }

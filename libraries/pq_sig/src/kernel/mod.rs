@@ -225,7 +225,8 @@ impl Kernel {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512 if has_sha_ni::get() => lanes::relay::<{ avx512::WIDTH }>(
-                chains,
+                // SAFETY: `available` made this kernel only after it had found AVX-512F.
+                unsafe { avx512::advance_pairs::<N>(midstate, chains) },
                 // SAFETY: `available` made this kernel only after it had found AVX-512F.
                 |chains| unsafe { avx512::advance::<N>(midstate, chains) },
                 // SAFETY: this arm's guard found SHA, SSSE3 and SSE4.1.

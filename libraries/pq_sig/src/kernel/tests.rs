@@ -11,7 +11,7 @@ use super::*;
 
 /// Few or many chains, of one length or of all lengths from none to the most.
 fn random_chains(rng: &mut StdRng) -> Vec<Chain> {
-    let count = [0, 1, 2, 3, 16, 18, 35, 64, 67, 140][rng.random_range(0..10)];
+    let count = [0, 1, 2, 3, 16, 18, 35, 51, 64, 67, 140][rng.random_range(0..11)];
     let last = [1, 15, 63, 255][rng.random_range(0..4)];
     let uneven = rng.random_bool(0.8);
     let chain = |_| {
@@ -63,17 +63,29 @@ fn every_kernel_matches_the_portable_one() {
     }
 }
 
+/// A processor with SHA-NI gives this kernel only a part of the chains.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn avx512_needs_no_other_kernel() {
+    if has_avx512::get() {
+        assert_match_portable(16, &["AVX-512 alone"], |_, midstate, chains| {
+            // SAFETY: the processor has AVX-512F.
+            unsafe { avx512::advance::<4>(midstate, chains) }
+        });
+    }
+}
+
 #[test]
 fn a_wide_kernel_runs_only_while_it_is_busy_and_a_narrow_one_finishes() {
     assert_match_portable(16, &[Kernel::current()], |kernel, midstate, chains| {
         let advance = |chains: &mut [Chain]| kernel.advance(midstate, 16, chains);
         let wide = |chains: &mut [Chain]| {
             let (total, longest) = lanes::work(chains);
-            assert!(total >= 14 * longest);
+            assert!(total >= 12 * longest);
             advance(chains);
         };
         let narrow = |chains: &mut [Chain]| {
-            assert!(chains.iter().filter(|chain| chain.step < chain.end).count() < 14);
+            assert!(chains.iter().filter(|chain| chain.step < chain.end).count() < 12);
             advance(chains);
         };
         lanes::relay::<16>(chains, wide, narrow);
