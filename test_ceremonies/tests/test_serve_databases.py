@@ -120,6 +120,22 @@ def test_a_damaged_database_is_not_replaced_under_a_running_server(pqsk_server, 
     assert not list(pqsk_server.database.parent.glob("pqsk.db.damaged-*"))
 
 
+def test_a_server_serves_nothing_from_a_database_that_was_replaced(pqsk_user, tmp_path):
+    alice, server = pqsk_user, pqsk_user.server
+    alice.register()
+    admin(server, "backup", tmp_path / "archive")
+    assert call_as(alice, "GET", "/api/session").status == 200
+    for file in server.database.parent.glob("pqsk.db*"):
+        file.unlink()
+    admin(server, "restore", tmp_path / "archive")
+    for route in "/api/session", "/healthz":
+        assert call_as(alice, "GET", route).status == 503
+    eventually(lambda: "restart the server" in server.output)
+    server.restart()
+    assert call_as(alice, "GET", "/api/session").status == 401
+    alice.sign_in()
+
+
 @pytest.mark.parametrize("accident", ["crash", "copied back", "overwritten", "deleted"])
 def test_restoring_sqlite_after_an_accident(pqsk_user, tmp_path, accident):
     alice, server, archive = pqsk_user, pqsk_user.server, tmp_path / "what? 100%.db"

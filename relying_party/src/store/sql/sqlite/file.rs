@@ -159,12 +159,18 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
 #[cfg(unix)]
 fn lock_out_others(file: &Path) -> Fallible<fs::File> {
     use rustix::fs::{FlockOperation::NonBlockingLockExclusive, fcntl_lock};
+    use rustix::io::Errno;
 
     let held = OpenOptions::new().write(true).open(file);
     let held = held.map_err(|error| cannot("set aside", file, error))?;
-    let cause = "it is damaged, and a server has it open; stop that first";
-    fcntl_lock(&held, NonBlockingLockExclusive).map_err(|_| cannot("set aside", file, cause))?;
-    Ok(held)
+    match fcntl_lock(&held, NonBlockingLockExclusive) {
+        Ok(()) => Ok(held),
+        Err(Errno::AGAIN | Errno::ACCESS) => {
+            let cause = "it is damaged, and a server has it open; stop that first";
+            Err(cannot("set aside", file, cause))
+        }
+        Err(error) => Err(cannot("set aside", file, error)),
+    }
 }
 
 impl SqlStore {
@@ -203,14 +209,17 @@ impl Location {
         // SQLite would pass over a misspelt parameter, and has some under which a server would not
         // see what an operator changes. Only a database in memory can share its cache.
         let is_safe = |pair: &str| {
-            pair.starts_with("mode=")
+            pair.is_empty()
+                || pair.starts_with("mode=")
                 || pair == "cache=private"
                 || pair == "cache=shared" && (query.contains("mode=memory") || path == ":memory:")
         };
-        match query.split_terminator('&').find(|pair| !is_safe(pair)) {
-            Some(pair) => Err(StoreError::Url(format!("remove the parameter {pair:?}"))),
-            None => Ok(Self::of(&*path, query)),
-        }
+        let Some(pair) = query.split('&').find(|pair| !is_safe(pair)) else {
+            return Ok(Self::of(&*path, query));
+        };
+        // Its value may be a secret.
+        let name = pair.split_once('=').map_or(pair, |(name, _)| name);
+        Err(StoreError::Url(format!("remove the parameter {name:?}")))
     }
 
     fn connect(&self) -> rusqlite::Result<Connection> {

@@ -7,6 +7,7 @@
 mod file;
 mod group;
 mod marks;
+mod place;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -21,6 +22,7 @@ pub(crate) use self::file::{
 };
 use self::group::Member;
 use self::marks::{Confirmed, unchanged};
+use self::place::Place;
 use super::archive::{BATCH, Incoming, Outgoing};
 use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
 
@@ -36,6 +38,8 @@ pub(crate) struct Sqlite {
     confirmed: Vec<Mutex<Confirmed>>,
     writer: Arc<Slot>,
     commits: mpsc::Sender<Member>,
+    /// Only a database with readers has one, as no other is shared with a running server.
+    place: Option<Place>,
 }
 
 /// A connection, until it is closed. A panic leaves it sound, as a dropped transaction rolls back.
@@ -44,8 +48,10 @@ type Slot = Mutex<Option<Connection>>;
 impl Sqlite {
     fn new(writer: Connection, readers: Vec<Connection>) -> Fallible<Arc<Self>> {
         let slot = |connection| Slot::new(Some(connection));
+        let place = writer.path().filter(|_| !readers.is_empty()).map(Place::of);
         let writer = Arc::new(slot(writer));
         Ok(Arc::new(Self {
+            place,
             confirmed: readers.iter().map(|_| Mutex::default()).collect(),
             readers: readers.into_iter().map(slot).collect(),
             commits: group::start(Arc::downgrade(&writer)).map_err(failed)?,
@@ -57,6 +63,7 @@ impl Sqlite {
         self: &Arc<Self>,
         places: &[(&str, &str)],
     ) -> Fallible<Vec<Entry>> {
+        self.check_place()?;
         let at_once = |reader: &Slot| get(reader.try_lock()?.as_ref()?, places).ok();
         if let Some(entries) = self.readers.iter().find_map(at_once) {
             return Ok(entries);
@@ -67,6 +74,7 @@ impl Sqlite {
     }
 
     pub(super) async fn unchanged(self: &Arc<Self>, marks: &[(&str, &str, i64)]) -> Fallible<bool> {
+        self.check_place()?;
         let at_once = |(reader, confirmed): (&Slot, &Mutex<Confirmed>)| {
             let reader = reader.try_lock()?;
             confirmed.lock().unchanged(reader.as_ref()?, marks).ok()
@@ -96,6 +104,7 @@ impl Sqlite {
     }
 
     pub(super) async fn commit(&self, changes: &[Change]) -> Fallible<bool> {
+        self.check_place()?;
         let (changes, (reply, outcome)) = (changes.to_vec(), oneshot::channel());
         (self.commits.send(Member { changes, reply })).map_err(failed)?;
         outcome.await.map_err(failed)?
@@ -174,11 +183,16 @@ impl Sqlite {
         let _ = off_thread(close).await;
     }
 
+    fn check_place(&self) -> Fallible<()> {
+        self.place.as_ref().map_or(Ok(()), Place::check)
+    }
+
     /// Runs `job` on a reader, waiting for one and for the database if it must.
     async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         job: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Fallible<T> {
+        self.check_place()?;
         if self.readers.is_empty() {
             return self.write(|connection| job(connection)).await;
         }
@@ -200,6 +214,7 @@ impl Sqlite {
         &self,
         job: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Fallible<T> {
+        self.check_place()?;
         let writer = self.writer.clone();
         off_thread(move || with_open(writer.lock(), job).map_err(failed)).await
     }
