@@ -223,7 +223,7 @@ unsafe fn compress<const SETS: usize>(
     }
     // SAFETY: the caller has the feature.
     unsafe {
-        // The middle rounds are a loop, so that both kernels fit in the processor's caches.
+        // The middle rounds are a loop, so that the code for one set and for two fits in the caches.
         let constants = ROUND_CONSTANTS.as_chunks::<16>().0;
         rounds!(constants[0]; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
         for constants in &constants[1..3] {

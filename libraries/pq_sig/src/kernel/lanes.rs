@@ -85,8 +85,9 @@ pub(super) fn run<const WIDTH: usize>(lanes: &mut impl Lanes, chains: &mut [Chai
     let share = longest.max(total.div_ceil(WIDTH as u32));
 
     // The chain in each lane, and for each time, a bit for each lane whose chain is then done.
-    // Those times are less than a chain's length ahead, so they fit in a ring.
-    assert!(WIDTH <= 16 && longest < 256, "`w` is at most 256");
+    // Those times are at most a chain's length ahead, so they fit in a ring.
+    const { assert!(WIDTH <= u16::BITS as usize) };
+    assert!(longest < 256, "`w` is at most 256");
     let mut holds = [chains.len(); WIDTH];
     let mut calendar = [0_u16; 256];
     let slot = |time: u32| usize::from(time as u8);
