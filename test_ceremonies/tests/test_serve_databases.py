@@ -124,7 +124,7 @@ def test_a_server_serves_nothing_from_a_database_that_was_replaced(pqsk_user, tm
     alice, server = pqsk_user, pqsk_user.server
     alice.register()
     admin(server, "backup", tmp_path / "archive")
-    assert call_as(alice, "GET", "/api/session").status == 200
+    assert call_as(alice, "GET", "/api/session").json["username"] == "alice"
     for file in server.database.parent.glob("pqsk.db*"):
         file.unlink()
     admin(server, "restore", tmp_path / "archive")
@@ -132,7 +132,7 @@ def test_a_server_serves_nothing_from_a_database_that_was_replaced(pqsk_user, tm
         assert call_as(alice, "GET", route).status == 503
     eventually(lambda: "restart the server" in server.output)
     server.restart()
-    assert call_as(alice, "GET", "/api/session").status == 401
+    assert call_as(alice, "GET", "/api/session").json["username"] is None
     alice.sign_in()
 
 
