@@ -130,10 +130,21 @@ def test_a_server_serves_nothing_from_a_database_that_was_replaced(pqsk_user, tm
     admin(server, "restore", tmp_path / "archive")
     for route in "/api/session", "/healthz":
         assert call_as(alice, "GET", route).status == 503
-    eventually(lambda: "restart the server" in server.output)
+    eventually(lambda: "put it back" in server.output)
     server.restart()
     assert call_as(alice, "GET", "/api/session").json["username"] is None
     alice.sign_in()
+
+
+@pytest.mark.parametrize("name", ["link.db", "real.db", "real.db-wal", "real.db-shm"])
+def test_a_server_waits_for_a_file_that_was_moved(pqsk_start_server, tmp_path, name):
+    (tmp_path / "real.db").touch(0o600)
+    (tmp_path / "link.db").symlink_to("real.db")
+    server = pqsk_start_server("--database", f"sqlite:{tmp_path}/link.db")
+    moved = (tmp_path / name).rename(tmp_path / "moved")
+    eventually(lambda: call(server.address, "GET", "/healthz").status == 503)
+    moved.rename(tmp_path / name)
+    eventually(lambda: call(server.address, "GET", "/healthz").status == 200)
 
 
 @pytest.mark.parametrize("accident", ["crash", "copied back", "overwritten", "deleted"])

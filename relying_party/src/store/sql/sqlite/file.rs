@@ -10,7 +10,7 @@ use std::{io, thread};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use rusqlite::{Connection, ErrorCode};
 
-use super::{Fallible, Sqlite, VERSION, WAIT, failed, off_thread};
+use super::{Fallible, Place, Sqlite, VERSION, WAIT, failed, off_thread};
 use crate::store::sql::archive::cannot;
 use crate::store::sql::{Driver, SqlStore, StoreError, upgrade};
 
@@ -60,7 +60,7 @@ pub(crate) async fn create_archive(file: &Path) -> Fallible<SqlStore> {
         let connection = location.connect().map_err(failed)?;
         let settings = format!("PRAGMA journal_mode = MEMORY; PRAGMA application_id = {ARCHIVE}");
         connection.execute_batch(&settings).map_err(failed)?;
-        Sqlite::new(connection, Vec::new())
+        Sqlite::alone(connection)
     });
     SqlStore(Driver::Sqlite(driver.await?)).migrated(true).await
 }
@@ -81,7 +81,7 @@ pub(crate) async fn read_back(file: &Path) -> Fallible<u64> {
 
 /// An empty store in a temporary file that has no name, and so goes however the process ends.
 pub(crate) async fn scratch() -> Fallible<SqlStore> {
-    let driver = Sqlite::new(Connection::open("").map_err(failed)?, Vec::new())?;
+    let driver = Sqlite::alone(Connection::open("").map_err(failed)?)?;
     SqlStore(Driver::Sqlite(driver)).migrated(true).await
 }
 
@@ -106,7 +106,7 @@ pub(crate) async fn open_archive(file: &Path) -> Fallible<SqlStore> {
         let connection = location.connect().map_err(unreadable)?;
         let found = connection.query_row(VERSION, [], |row| row.get(0));
         upgrade(Some(found.map_err(|error| unusable(&error))?), false, "")?;
-        let driver = Sqlite::new(connection, Vec::new())?;
+        let driver = Sqlite::alone(connection)?;
         Ok(SqlStore(Driver::Sqlite(driver)))
     })
     .await
@@ -184,7 +184,7 @@ impl SqlStore {
 }
 
 /// The name of `file` with `suffix` added.
-fn beside(file: &Path, suffix: &str) -> PathBuf {
+pub(super) fn beside(file: &Path, suffix: &str) -> PathBuf {
     let mut name = file.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -244,12 +244,17 @@ impl Location {
             }
         }
         let writer = self.writer().map_err(|error| cannot_open(&error))?;
-        let readers = (0..if in_memory { 0 } else { READERS }).map(|_| {
+        if in_memory {
+            return Sqlite::alone(writer);
+        }
+        let readers = (0..READERS).map(|_| {
             let reader = self.connect()?;
             reader.busy_timeout(Duration::ZERO).map(|()| reader)
         });
         let readers = readers.collect::<rusqlite::Result<_>>();
-        Sqlite::new(writer, readers.map_err(|error| cannot_open(&error))?)
+        let readers = readers.map_err(|error| cannot_open(&error))?;
+        let place = Place::of(&self.path).map_err(|error| cannot_open(&error))?;
+        Sqlite::new(writer, readers, Some(place))
     }
 
     fn open_to_read(&self) -> Fallible<SqlStore> {
@@ -270,7 +275,7 @@ impl Location {
         });
         let (found, connection) = opened.map_err(|error| cannot_open(&error))?;
         upgrade(Some(found), false, "")?;
-        let driver = Sqlite::new(connection, Vec::new())?;
+        let driver = Sqlite::alone(connection)?;
         Ok(SqlStore(Driver::Sqlite(driver)))
     }
 
@@ -287,8 +292,9 @@ impl Location {
 
     fn writer(&self) -> rusqlite::Result<Connection> {
         // In WAL mode anything less than FULL can lose the last commits in a power cut.
-        const SETTINGS: &str =
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY";
+        // The last statement reads, and so opens the log, which `Place` needs to see.
+        const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+            PRAGMA temp_store = MEMORY; PRAGMA schema_version";
         let (writer, started) = (self.connect()?, Instant::now());
         if is_archive(&writer) {
             writer.execute_batch("PRAGMA application_id = 0")?;

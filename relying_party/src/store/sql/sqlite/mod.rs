@@ -38,7 +38,7 @@ pub(crate) struct Sqlite {
     confirmed: Vec<Mutex<Confirmed>>,
     writer: Arc<Slot>,
     commits: mpsc::Sender<Member>,
-    /// Only a database with readers has one, as no other is shared with a running server.
+    /// Where a database is that others may share.
     place: Option<Place>,
 }
 
@@ -46,9 +46,17 @@ pub(crate) struct Sqlite {
 type Slot = Mutex<Option<Connection>>;
 
 impl Sqlite {
-    fn new(writer: Connection, readers: Vec<Connection>) -> Fallible<Arc<Self>> {
+    /// A database on one connection: an archive, one to read, or one in memory.
+    fn alone(connection: Connection) -> Fallible<Arc<Self>> {
+        Self::new(connection, Vec::new(), None)
+    }
+
+    fn new(
+        writer: Connection,
+        readers: Vec<Connection>,
+        place: Option<Place>,
+    ) -> Fallible<Arc<Self>> {
         let slot = |connection| Slot::new(Some(connection));
-        let place = writer.path().filter(|_| !readers.is_empty()).map(Place::of);
         let writer = Arc::new(slot(writer));
         Ok(Arc::new(Self {
             place,

@@ -1,34 +1,55 @@
-//! Notices that a database's file was deleted, moved or replaced while it is open.
+//! Notices that a database's files were deleted, moved or replaced while it is open.
 //!
-//! SQLite would go on with the old file. A server would then admit what an operator has revoked in
-//! the new one, and lose all that it commits.
+//! SQLite would go on with the old files. A server would then admit what an operator has revoked in
+//! the new ones, and lose all that it commits.
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::{self, Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
+use super::file::beside;
 use super::{Fallible, failed};
 
-/// A path, and the file that was there at first.
+/// How long one look holds. It is less than a command needs to start and commit.
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// The names of an open database's files, and which file each one named at first.
 pub(super) struct Place {
-    path: PathBuf,
-    file: Option<(u64, u64)>,
+    files: Vec<(PathBuf, (u64, u64))>,
+    looked: Mutex<Instant>,
 }
 
 impl Place {
-    pub(super) fn of(path: &str) -> Self {
-        Self {
-            path: path.into(),
-            file: identity(path.as_ref()),
-        }
+    /// `path` stays as it was written, so that a link that changes is noticed too.
+    pub(super) fn of(path: &Path) -> io::Result<Self> {
+        let real = path.canonicalize()?;
+        let [log, index] = ["-wal", "-shm"].map(|suffix| beside(&real, suffix));
+        let names = [path::absolute(path)?, log, index].into_iter();
+        let files = names.filter_map(|name| identity(&name).map(|file| (name, file)));
+        Ok(Self {
+            files: files.collect(),
+            looked: Mutex::new(Instant::now()),
+        })
     }
 
     pub(super) fn check(&self) -> Fallible<()> {
-        if identity(&self.path) == self.file {
+        let now = Instant::now();
+        if now.duration_since(*self.looked.lock()) < PAUSE {
             return Ok(());
         }
-        Err(failed(format!(
-            "{} was deleted, moved or replaced while it was open; restart the server",
-            self.path.display()
-        )))
+        for (name, file) in &self.files {
+            if identity(name) != Some(*file) {
+                return Err(failed(format!(
+                    "{} was deleted, moved or replaced; put it back, or stop the server and \
+                     restore an archive",
+                    name.display()
+                )));
+            }
+        }
+        *self.looked.lock() = now;
+        Ok(())
     }
 }
 
