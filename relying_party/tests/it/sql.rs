@@ -149,13 +149,20 @@ mod sqlite {
         assert!(refusal(&url(&folder)).await.contains("rp.db"));
         assert_eq!(std::fs::read_to_string(&path).unwrap(), essay);
 
-        for pair in ["immutable=1", "vfs=unix-none", "cache=shared", "key=secret"] {
+        for pair in [
+            "immutable=1",
+            "vfs=unix-none",
+            "cache=shared",
+            "mod=ro",
+            "key=secret",
+        ] {
             let refused = refusal(&format!("{}?mode=rw&&{pair}", url(&folder))).await;
             let name = pair.split_once('=').unwrap().0;
             assert!(
                 refused.contains(&format!("parameter {name:?}")),
                 "{refused}"
             );
+            assert!(!refused.contains("secret"), "{refused}");
         }
         assert!(refusal("sqlite:").await.contains("file name"));
         let foreign = refusal("mysql://user:hunter2@localhost/db").await;
