@@ -91,6 +91,23 @@ mod sqlite {
     }
 
     #[tokio::test]
+    async fn reads_pass_a_crowd_of_commits_that_wait_and_a_lone_commit_follows_it() {
+        let ([store, _], folder) = open().await;
+        let insert = |key: &str| [Change::Insert(entry("test", key, "1"))];
+        let crowd = Vec::from_iter((0..600).map(|n| insert(&n.to_string())));
+        let blocker = connect(&folder);
+        blocker.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let commits = futures_util::future::join_all(crowd.iter().map(|it| store.commit(it)));
+        let (outcomes, ()) = tokio::join!(biased; commits, async {
+            assert_eq!(store.get("test", "0").await.unwrap(), None);
+            drop(blocker);
+        });
+        assert!(outcomes.into_iter().all(Result::unwrap));
+        assert!(store.commit(&insert("lone")).await.unwrap());
+        assert_eq!(store.list("test", "", 999).await.unwrap().len(), 601);
+    }
+
+    #[tokio::test]
     async fn a_column_of_the_wrong_type_damages_one_account_which_can_be_deleted() {
         for column in ["version", "expires"] {
             let ([store, _], folder) = open().await;

@@ -247,11 +247,7 @@ impl Location {
         if in_memory {
             return Sqlite::alone(writer);
         }
-        let readers = (0..READERS).map(|_| {
-            let reader = self.connect()?;
-            reader.busy_timeout(Duration::ZERO).map(|()| reader)
-        });
-        let readers = readers.collect::<rusqlite::Result<_>>();
+        let readers: rusqlite::Result<_> = (0..READERS).map(|_| self.connect()).collect();
         let readers = readers.map_err(|error| cannot_open(&error))?;
         let place = Place::of(&self.path).map_err(|error| cannot_open(&error))?;
         Sqlite::new(writer, readers, Some(place))

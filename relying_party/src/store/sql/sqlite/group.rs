@@ -4,10 +4,11 @@
 //! and holds up no other. Nobody hears an outcome before the whole group is durable: a conflict may
 //! be with a member before it.
 
-use std::sync::{Weak, mpsc};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{io, iter, thread};
+use std::{io, thread};
 
+use parking_lot::{Condvar, Mutex};
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::oneshot;
 
@@ -15,41 +16,101 @@ use super::{Change, Fallible, Slot, apply, failed, with_open};
 
 const MAX_MEMBERS: usize = 256;
 /// A group waits to be as large as the last, until this long after that one began. A quick disk
-/// would otherwise keep a busy server's groups small, and each costs a sync and the readers' caches.
+/// would otherwise keep a busy server's groups small, and each costs a sync.
 const PATIENCE: Duration = Duration::from_millis(3);
 
-/// One call to `commit`.
-pub(super) struct Member {
-    pub(super) changes: Vec<Change>,
-    pub(super) reply: oneshot::Sender<Fallible<bool>>,
+/// The way to the thread that commits, which ends when this is dropped.
+pub(super) struct Commits(Arc<Queue>);
+
+/// Unlike a channel, it wakes the thread once for a group, and not for each member.
+#[derive(Default)]
+struct Queue {
+    waiting: Mutex<Waiting>,
+    filled: Condvar,
 }
 
-/// Starts the thread that commits. It ends with the store.
-pub(super) fn start(writer: Weak<Slot>) -> io::Result<mpsc::Sender<Member>> {
-    let (sender, queue) = mpsc::channel::<Member>();
-    thread::Builder::new()
-        .name("pqsk-commit".into())
-        .spawn(move || {
-            let (mut last_len, mut last_began) = (0, Instant::now());
-            while let (Ok(first), Some(writer)) = (queue.recv(), writer.upgrade()) {
-                let patience = || PATIENCE.saturating_sub(last_began.elapsed());
-                let awaited = (1..last_len).map_while(|_| queue.recv_timeout(patience()).ok());
-                let gathered = Vec::from_iter(iter::once(first).chain(awaited));
-                let writer = writer.lock();
-                // A caller that has run out of time needs no commit.
-                let waiting = gathered.into_iter().chain(queue.try_iter());
-                let waiting = waiting.filter(|member| !member.reply.is_closed());
-                let group = Vec::from_iter(waiting.take(MAX_MEMBERS));
-                (last_len, last_began) = (group.len(), Instant::now());
-                let outcomes = with_open(writer, |connection| commit(connection, &group));
-                let outcomes = outcomes
-                    .unwrap_or_else(|cause| group.iter().map(|_| Err(failed(&cause))).collect());
-                for (member, outcome) in group.into_iter().zip(outcomes) {
-                    let _ = member.reply.send(outcome);
-                }
+#[derive(Default)]
+struct Waiting {
+    members: Vec<Member>,
+    wanted: usize,
+    is_closed: bool,
+}
+
+/// One call to `commit`.
+struct Member {
+    changes: Vec<Change>,
+    reply: oneshot::Sender<Fallible<bool>>,
+}
+
+impl Commits {
+    pub(super) fn start(writer: Weak<Slot>) -> io::Result<Self> {
+        let queue = Arc::<Queue>::default();
+        let (thread, served) = (thread::Builder::new(), queue.clone());
+        (thread.name("pqsk-commit".into())).spawn(move || served.serve(&writer))?;
+        Ok(Self(queue))
+    }
+
+    pub(super) async fn make(&self, changes: Vec<Change>) -> Fallible<bool> {
+        let (reply, outcome) = oneshot::channel();
+        self.0
+            .change(|it| it.members.push(Member { changes, reply }));
+        outcome.await.map_err(failed)?
+    }
+}
+
+impl Drop for Commits {
+    fn drop(&mut self) {
+        self.0.change(|it| it.is_closed = true);
+    }
+}
+
+impl Waiting {
+    fn is_short(&mut self) -> bool {
+        self.members.len() < self.wanted && !self.is_closed
+    }
+}
+
+impl Queue {
+    fn change(&self, change: impl FnOnce(&mut Waiting)) {
+        let mut waiting = self.waiting.lock();
+        change(&mut waiting);
+        if !waiting.is_short() {
+            self.filled.notify_one();
+        }
+    }
+
+    /// Waits for one member, and until `deadline` for `wanted`. Says whether the queue is open.
+    fn gather(&self, wanted: usize, deadline: Instant) -> bool {
+        let mut waiting = self.waiting.lock();
+        waiting.wanted = wanted.max(1);
+        (self.filled).wait_while_until(&mut waiting, Waiting::is_short, deadline);
+        waiting.wanted = 1;
+        self.filled.wait_while(&mut waiting, Waiting::is_short);
+        !waiting.is_closed
+    }
+
+    fn take(&self) -> Vec<Member> {
+        let members = &mut self.waiting.lock().members;
+        // A caller that has run out of time needs no commit.
+        members.retain(|member| !member.reply.is_closed());
+        Vec::from_iter(members.drain(..members.len().min(MAX_MEMBERS)))
+    }
+
+    fn serve(&self, writer: &Weak<Slot>) {
+        let (mut last_len, mut last_began) = (0, Instant::now());
+        while self.gather(last_len, last_began + PATIENCE)
+            && let Some(writer) = writer.upgrade()
+        {
+            let (writer, group) = (writer.lock(), self.take());
+            (last_len, last_began) = (group.len(), Instant::now());
+            let outcomes = with_open(writer, |connection| commit(connection, &group));
+            let outcomes = outcomes
+                .unwrap_or_else(|cause| group.iter().map(|_| Err(failed(&cause))).collect());
+            for (member, outcome) in group.into_iter().zip(outcomes) {
+                let _ = member.reply.send(outcome);
             }
-        })?;
-    Ok(sender)
+        }
+    }
 }
 
 fn commit(connection: &mut Connection, group: &[Member]) -> rusqlite::Result<Vec<Fallible<bool>>> {

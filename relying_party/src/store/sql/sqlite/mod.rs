@@ -9,18 +9,17 @@ mod group;
 mod marks;
 mod place;
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, Row, TransactionBehavior, params, params_from_iter};
-use tokio::sync::oneshot;
 
 pub(crate) use self::file::{
     clear_the_way, create_archive, open, open_archive, open_damaged, open_to_read, read_back,
     scratch,
 };
-use self::group::Member;
+use self::group::Commits;
 use self::marks::{Confirmed, unchanged};
 use self::place::Place;
 use super::archive::{BATCH, Incoming, Outgoing};
@@ -37,7 +36,7 @@ pub(crate) struct Sqlite {
     /// One for each reader.
     confirmed: Vec<Mutex<Confirmed>>,
     writer: Arc<Slot>,
-    commits: mpsc::Sender<Member>,
+    commits: Commits,
     /// Where a database is that others may share.
     place: Option<Place>,
 }
@@ -56,13 +55,16 @@ impl Sqlite {
         readers: Vec<Connection>,
         place: Option<Place>,
     ) -> Fallible<Arc<Self>> {
+        for connection in readers.iter().chain([&writer]) {
+            connection.busy_timeout(Duration::ZERO).map_err(failed)?;
+        }
         let slot = |connection| Slot::new(Some(connection));
         let writer = Arc::new(slot(writer));
         Ok(Arc::new(Self {
             place,
             confirmed: readers.iter().map(|_| Mutex::default()).collect(),
             readers: readers.into_iter().map(slot).collect(),
-            commits: group::start(Arc::downgrade(&writer)).map_err(failed)?,
+            commits: Commits::start(Arc::downgrade(&writer)).map_err(failed)?,
             writer,
         }))
     }
@@ -72,8 +74,11 @@ impl Sqlite {
         places: &[(&str, &str)],
     ) -> Fallible<Vec<Entry>> {
         self.check_place()?;
-        let at_once = |reader: &Slot| get(reader.try_lock()?.as_ref()?, places).ok();
-        if let Some(entries) = self.readers.iter().find_map(at_once) {
+        let at_once = |slot: &Slot| get(slot.try_lock()?.as_ref()?, places).ok();
+        // The writer is first, as each of its commits empties the other connections' caches.
+        if let Some(entries) =
+            at_once(&self.writer).or_else(|| self.readers.iter().find_map(at_once))
+        {
             return Ok(entries);
         }
         let owned = |&(kind, key): &(&str, &str)| (kind.to_owned(), key.to_owned());
@@ -113,9 +118,7 @@ impl Sqlite {
 
     pub(super) async fn commit(&self, changes: &[Change]) -> Fallible<bool> {
         self.check_place()?;
-        let (changes, (reply, outcome)) = (changes.to_vec(), oneshot::channel());
-        (self.commits.send(Member { changes, reply })).map_err(failed)?;
-        outcome.await.map_err(failed)?
+        self.commits.make(changes.to_vec()).await
     }
 
     pub(super) async fn delete(
@@ -208,12 +211,7 @@ impl Sqlite {
         off_thread(move || {
             let idle = this.readers.iter().find_map(Slot::try_lock);
             let any = || this.readers[rand::random_range(..this.readers.len())].lock();
-            with_open(idle.unwrap_or_else(any), |connection| {
-                connection.busy_timeout(WAIT)?;
-                let outcome = job(connection);
-                connection.busy_timeout(Duration::ZERO).and(outcome)
-            })
-            .map_err(failed)
+            with_open(idle.unwrap_or_else(any), |connection| job(connection)).map_err(failed)
         })
         .await
     }
@@ -228,11 +226,14 @@ impl Sqlite {
     }
 }
 
+/// Runs `job` with leave to wait for the database's locks, which a connection otherwise lacks.
 fn with_open<T>(
     mut slot: MutexGuard<'_, Option<Connection>>,
     job: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
 ) -> Result<T, String> {
-    job(slot.as_mut().ok_or("it was closed")?).map_err(|error| error.to_string())
+    let connection = slot.as_mut().ok_or("it was closed")?;
+    let outcome = connection.busy_timeout(WAIT).and_then(|()| job(connection));
+    (connection.busy_timeout(Duration::ZERO).and(outcome)).map_err(|error| error.to_string())
 }
 
 async fn off_thread<T: Send + 'static>(
