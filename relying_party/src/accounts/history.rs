@@ -3,9 +3,10 @@
 //! They would be most of an account's JSON, which every sign-in reads and writes whole. So each
 //! leaves out the members that say nothing, and they are parsed only when asked for.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
 
 use crate::SignIn;
 
@@ -23,7 +24,7 @@ impl History {
     }
 
     pub(crate) fn add(&mut self, sign_in: &SignIn) {
-        let (latest, mut all) = (raw(&brief(sign_in)), self.unparsed());
+        let (latest, mut all) = (raw(&brief(&raw(sign_in))), self.unparsed());
         all.insert(0, &latest);
         all.truncate(MAX_LEN);
         self.0 = raw(&all);
@@ -36,7 +37,7 @@ impl History {
 
 impl Default for History {
     fn default() -> Self {
-        Self(raw(&json!([])))
+        Self(raw(&[(); 0]))
     }
 }
 
@@ -44,20 +45,22 @@ impl Serialize for History {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         // Formats 1 and 2 spelt out every member.
         match self.0.get().contains("false") {
-            true => to.collect_seq(self.iter().map(|sign_in| brief(&sign_in))),
+            true => to.collect_seq(self.unparsed().into_iter().filter_map(brief)),
             false => self.0.serialize(to),
         }
     }
 }
 
-fn brief(sign_in: &SignIn) -> Value {
-    let mut json = json!(sign_in);
-    let is_default = |name: &str, value: &Value| {
-        value.is_null() || *value == false || *value == 0 && ["skipped", "counter"].contains(&name)
-    };
-    let members = json.as_object_mut().expect("a struct is an object");
-    members.retain(|name, value| !is_default(name, value));
-    json
+/// The members of a sign-in that say something, unless it is damaged.
+fn brief(sign_in: &RawValue) -> Option<BTreeMap<&str, &RawValue>> {
+    let mut members: BTreeMap<&str, &RawValue> = serde_json::from_str(sign_in.get()).ok()?;
+    members.retain(|&name, value| {
+        !matches!(
+            (name, value.get()),
+            (_, "null" | "false") | ("skipped" | "counter", "0")
+        )
+    });
+    Some(members)
 }
 
 fn raw(value: &impl Serialize) -> Box<RawValue> {
