@@ -28,6 +28,9 @@ pub(super) fn advance<const N: usize>(midstate: &[u32; 8], chains: &mut [Chain])
 
 /// Advances equally long chains on two sets of lanes, and returns those that are left over.
 /// One set often waits for its own results, and the other fills those gaps.
+///
+/// This pays only if a narrow kernel takes what is left: three of a key's 35 chains would keep
+/// sixteen lanes for as long as a full set does.
 #[target_feature(enable = "avx512f")]
 pub(super) fn advance_pairs<'a, const N: usize>(
     midstate: &[u32; 8],

@@ -61,12 +61,8 @@ fn every_kernel_matches_the_portable_one() {
     for n in [16, 24, 32] {
         assert_match_portable(n, &others, |kernel, m, c| kernel.advance(m, n, c));
     }
-}
-
-/// A processor with SHA-NI gives this kernel only a part of the chains.
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn avx512_needs_no_other_kernel() {
+    // Beside SHA-NI, this kernel had only a part of the chains.
+    #[cfg(target_arch = "x86_64")]
     if has_avx512::get() {
         assert_match_portable(16, &["AVX-512 alone"], |_, midstate, chains| {
             // SAFETY: the processor has AVX-512F.
