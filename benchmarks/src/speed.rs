@@ -52,7 +52,8 @@ pub fn measure() -> Speed {
         batches.extend(subject.batches);
     }
     for &kernel in &kernels {
-        batches.push(on(kernel, chain_step));
+        let [.., verify_compact] = ours(Suite::Sdmss128Compact, kernel).batches;
+        batches.extend([on(kernel, chain_step), verify_compact]);
     }
     // The best kernel's times are among the suites' already.
     for &kernel in &kernels[1..] {
@@ -72,7 +73,8 @@ pub fn measure() -> Speed {
     let times = medians(ROUNDS, &mut batches);
     let (times, backups) = times.split_last_chunk::<4>().unwrap();
     let (by_scheme, rest) = times.split_at(3 * labels.len());
-    let (steps, rest) = rest.split_at(kernels.len());
+    let (own, rest) = rest.split_at(2 * kernels.len());
+    let own = own.as_chunks::<2>().0;
     let (by_scheme, slower) = (by_scheme.as_chunks::<3>().0, rest.as_chunks::<3>().0);
     let row = Suite::ALL
         .iter()
@@ -85,9 +87,10 @@ pub fn measure() -> Speed {
         let [keygen, sign, verify] = times.map(figure);
         format!("{name} | {key} | {signature} | {keygen} | {sign} | {verify}")
     };
-    let kernel = |((kernel, step), &[keygen, sign, verify]): ((&Kernel, &f64), &[f64; 3])| {
+    let kernel = |((kernel, own), times): ((&Kernel, &[f64; 2]), &[f64; 3])| {
+        let ([step, compact], [keygen, sign, verify]) = (*own, *times);
         format!(
-            "{} | {:.1} | {:.1} / {:.1} / {:.1} | {:.2} / {:.1} | {:.2} / {:.2}",
+            "{} | {:.1} | {:.1} / {:.1} / {:.1} | {:.2} / {:.1} | {:.2} | {:.2} / {:.2}",
             kernel.name(),
             step * 1e3,
             p256[2] / verify,
@@ -95,6 +98,7 @@ pub fn measure() -> Speed {
             falcon[2] / verify,
             p256[1] / sign,
             ml_dsa[1] / sign,
+            p256[2] / compact,
             keygen / (keygen_steps as f64 * step),
             sign / (sign_steps as f64 * step),
         )
@@ -106,8 +110,9 @@ pub fn measure() -> Speed {
         ),
         kernels: table(
             "kernel | raw step (ns) | verify, times as fast as `aws-lc-rs`'s P-256 / its ML-DSA-44 / `fn-dsa`'s Falcon-512 \
-             | sign, times as fast as `aws-lc-rs`'s P-256 / its ML-DSA-44 | key generation / sign, over their steps at the raw rate",
-            kernels.iter().zip(steps).zip(by_kernel).map(kernel),
+             | sign, times as fast as `aws-lc-rs`'s P-256 / its ML-DSA-44 \
+             | `sdmss-128-compact` verifies, times as fast as that P-256 | key generation / sign, over their steps at the raw rate",
+            kernels.iter().zip(own).zip(by_kernel).map(kernel),
         ),
         backups: table(
             "backup signature | µs | times as long as `aws-lc-rs`'s P-256 and ML-DSA-44 together",
