@@ -22,6 +22,7 @@ from serve_rig import (
     keys_of,
     logged,
     ready,
+    refused_start,
     register_as,
     running,
 )
@@ -138,13 +139,43 @@ def test_a_server_serves_nothing_from_a_database_that_was_replaced(pqsk_user, tm
 
 @pytest.mark.parametrize("name", ["link.db", "real.db", "real.db-wal", "real.db-shm"])
 def test_a_server_waits_for_a_file_that_was_moved(pqsk_start_server, tmp_path, name):
-    (tmp_path / "real.db").touch(0o600)
     (tmp_path / "link.db").symlink_to("real.db")
     server = pqsk_start_server("--database", f"sqlite:{tmp_path}/link.db")
+    assert stat.S_IMODE((tmp_path / "real.db").stat().st_mode) == 0o600
     moved = (tmp_path / name).rename(tmp_path / "moved")
     eventually(lambda: call(server.address, "GET", "/healthz").status == 503)
     moved.rename(tmp_path / name)
     eventually(lambda: call(server.address, "GET", "/healthz").status == 200)
+
+
+@pytest.mark.parametrize("pattern", ["pqsk.db-shm", "pqsk.db-*"])
+def test_no_command_writes_past_a_server_whose_log_was_deleted(pqsk_bin, tmp_path, pattern):
+    url, archive = f"sqlite:{tmp_path}/pqsk.db", tmp_path / "archive"
+    commands = [("delete", "alice"), ("backup", tmp_path / "second"), ("restore", archive)]
+    with running([pqsk_bin, "serve", "--listen", "127.0.0.1:0"], tmp_path) as process:
+        address, _ = ready(process)
+        admin(url, "backup", archive)
+        admin(url, "enrol", "--new", "alice")
+        for file in tmp_path.glob(pattern):
+            file.unlink()
+        with ThreadPoolExecutor() as pool:
+            for refused in pool.map(lambda words: admin(url, *words, check=False), commands):
+                assert (refused.returncode, "no -shm file" in refused.stderr) == (1, True)
+        assert call(address, "GET", "/healthz").status == 503
+        process.terminate()
+        assert "start it again" in process.communicate(timeout=PATIENCE)[1]
+    assert names(url) == ["alice"]
+
+
+def test_a_log_outlasts_a_start_without_its_file(pqsk_user, tmp_path):
+    alice, server = pqsk_user, pqsk_user.server
+    alice.register()
+    server.stop()
+    moved = server.database.rename(tmp_path / "moved")
+    assert "holds its last commits" in refused_start(server.database.parent)
+    moved.rename(server.database)
+    server.start()
+    alice.sign_in()
 
 
 @pytest.mark.parametrize("accident", ["crash", "copied back", "overwritten", "deleted"])
@@ -176,6 +207,8 @@ def test_restoring_sqlite_after_an_accident(pqsk_user, tmp_path, accident):
     assert (names(server), archive.read_bytes()) == (["alice"], saved)
     if accident == "overwritten":
         assert list(server.database.parent.glob("pqsk.db.damaged-*"))
+    elif accident == "deleted":
+        assert list(server.database.parent.glob("pqsk.db.damaged-*-wal"))
 
     server.start()
     assert call_as(alice, "GET", "/api/keys").status == 401

@@ -26,7 +26,10 @@ pub(super) async fn restore(database: &str, file: &Path, out: &mut impl Write) -
     let restored = SqlStore::restore(database, file).await?;
     if let Some(damaged) = restored.set_aside {
         let damaged = damaged.display();
-        writeln!(out, "The database was damaged, and is kept as {damaged}.")?;
+        writeln!(
+            out,
+            "The database was damaged, and what was left is kept as {damaged}."
+        )?;
     }
     writeln!(
         out,

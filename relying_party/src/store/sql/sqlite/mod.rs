@@ -6,6 +6,7 @@
 
 mod file;
 mod group;
+mod location;
 mod marks;
 mod place;
 

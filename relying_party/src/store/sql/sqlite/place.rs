@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::file::beside;
+use super::location::beside;
 use super::{Fallible, failed};
 
 /// How long one look holds. It is less than a command needs to start and commit.
@@ -39,11 +39,15 @@ impl Place {
         if now.duration_since(*self.looked.lock()) < PAUSE {
             return Ok(());
         }
-        for (name, file) in &self.files {
+        for (index, (name, file)) in self.files.iter().enumerate() {
             if identity(name) != Some(*file) {
+                // A clean stop folds the open log into the database, which is first here.
+                let remedy = match index {
+                    0 => "restore an archive",
+                    _ => "start it again",
+                };
                 return Err(failed(format!(
-                    "{} was deleted, moved or replaced; put it back, or stop the server and \
-                     restore an archive",
+                    "{} was deleted, moved or replaced; put it back, or stop the server and {remedy}",
                     name.display()
                 )));
             }
