@@ -1,12 +1,15 @@
 """Databases as operators really have them: tuned, full, damaged, saved and restored."""
 
 import json
+import os
 import resource
 import shutil
 import signal
+import sqlite3
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -139,7 +142,8 @@ def test_a_server_serves_nothing_from_a_database_that_was_replaced(pqsk_user, tm
 
 @pytest.mark.parametrize("name", ["link.db", "real.db", "real.db-wal", "real.db-shm"])
 def test_a_server_waits_for_a_file_that_was_moved(pqsk_start_server, tmp_path, name):
-    (tmp_path / "link.db").symlink_to("real.db")
+    (tmp_path / "link.db").symlink_to("between")
+    (tmp_path / "between").symlink_to("real.db")
     server = pqsk_start_server("--database", f"sqlite:{tmp_path}/link.db")
     assert stat.S_IMODE((tmp_path / "real.db").stat().st_mode) == 0o600
     moved = (tmp_path / name).rename(tmp_path / "moved")
@@ -148,10 +152,11 @@ def test_a_server_waits_for_a_file_that_was_moved(pqsk_start_server, tmp_path, n
     eventually(lambda: call(server.address, "GET", "/healthz").status == 200)
 
 
-@pytest.mark.parametrize("pattern", ["pqsk.db-shm", "pqsk.db-*"])
+@pytest.mark.parametrize("pattern", ["pqsk.db-wal", "pqsk.db-shm", "pqsk.db-*"])
 def test_no_command_writes_past_a_server_whose_log_was_deleted(pqsk_bin, tmp_path, pattern):
     url, archive = f"sqlite:{tmp_path}/pqsk.db", tmp_path / "archive"
-    commands = [("delete", "alice"), ("backup", tmp_path / "second"), ("restore", archive)]
+    commands = [(url, "delete", "alice"), (url, "restore", archive)]
+    commands += [(url + mode, "backup", tmp_path / "second") for mode in ("", "?mode=ro")]
     with running([pqsk_bin, "serve", "--listen", "127.0.0.1:0"], tmp_path) as process:
         address, _ = ready(process)
         admin(url, "backup", archive)
@@ -159,12 +164,28 @@ def test_no_command_writes_past_a_server_whose_log_was_deleted(pqsk_bin, tmp_pat
         for file in tmp_path.glob(pattern):
             file.unlink()
         with ThreadPoolExecutor() as pool:
-            for refused in pool.map(lambda words: admin(url, *words, check=False), commands):
-                assert (refused.returncode, "no -shm file" in refused.stderr) == (1, True)
+            for refused in pool.map(lambda words: admin(*words, check=False), commands):
+                assert (refused.returncode, "file is missing" in refused.stderr) == (1, True)
         assert call(address, "GET", "/healthz").status == 503
         process.terminate()
         assert "start it again" in process.communicate(timeout=PATIENCE)[1]
     assert names(url) == ["alice"]
+
+
+def test_a_server_that_is_not_the_last_to_stop_saves_a_deleted_log(pqsk_bin, tmp_path):
+    url, serve = f"sqlite:{tmp_path}/pqsk.db", [pqsk_bin, "serve", "--listen", "127.0.0.1:0"]
+    with running(serve, tmp_path) as first, running(serve, tmp_path) as second:
+        ready(first), ready(second)
+        with closing(sqlite3.connect(tmp_path / "pqsk.db")) as database, database:
+            database.execute("CREATE TABLE written (since)")
+        for file in tmp_path.glob("pqsk.db-*"):
+            file.unlink()
+        for process, stop in (first, signal.SIGTERM), (second, signal.SIGKILL):
+            process.send_signal(stop)
+            process.communicate(timeout=PATIENCE)
+    with closing(sqlite3.connect(tmp_path / "pqsk.db")) as database:
+        assert database.execute("SELECT * FROM written").fetchall() == []
+    assert names(url) == []
 
 
 def test_a_log_outlasts_a_start_without_its_file(pqsk_user, tmp_path):
@@ -202,6 +223,8 @@ def test_restoring_sqlite_after_an_accident(pqsk_user, tmp_path, accident):
         server.database.with_name("pqsk.db-wal").write_bytes(b"\xff" * 100_000)
     elif accident == "deleted":
         server.database.unlink()
+        owner = os.geteuid() or 4321
+        os.chown(server.database.with_name("pqsk.db-wal"), owner, -1)
     admin(server, "restore", archive)
     assert sql(server, "PRAGMA integrity_check") == [("ok",)]
     assert (names(server), archive.read_bytes()) == (["alice"], saved)
@@ -209,6 +232,7 @@ def test_restoring_sqlite_after_an_accident(pqsk_user, tmp_path, accident):
         assert list(server.database.parent.glob("pqsk.db.damaged-*"))
     elif accident == "deleted":
         assert list(server.database.parent.glob("pqsk.db.damaged-*-wal"))
+        assert server.database.stat().st_uid == owner
 
     server.start()
     assert call_as(alice, "GET", "/api/keys").status == 401

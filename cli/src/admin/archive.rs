@@ -28,7 +28,7 @@ pub(super) async fn restore(database: &str, file: &Path, out: &mut impl Write) -
         let damaged = damaged.display();
         writeln!(
             out,
-            "The database was damaged, and what was left is kept as {damaged}."
+            "The database was damaged, and is kept as {damaged}, with any -wal file beside it."
         )?;
     }
     writeln!(

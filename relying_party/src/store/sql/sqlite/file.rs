@@ -103,6 +103,8 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
     if !file.exists() && location.stray_log().is_none() {
         return Ok(None);
     }
+    #[cfg(unix)]
+    let old = (file.metadata()).or_else(|_| beside(&file, "-wal").metadata());
     touch(&file, true).map_err(|error| cannot("write", &file, error))?;
     if archive.canonicalize().is_ok_and(|archive| archive == file) {
         return Err(cannot("restore", archive, "it is the database itself"));
@@ -137,7 +139,7 @@ pub(crate) async fn clear_the_way(location: &str, archive: &Path) -> Fallible<Op
     }
     touch(&file, true).map_err(|error| cannot("write", &file, error))?;
     #[cfg(unix)]
-    if let Ok(old) = aside.metadata() {
+    if let Ok(old) = old {
         use std::os::unix::fs::{MetadataExt, chown};
         // Only root can, and only root needs to, give the new file to the server's user.
         let _ = chown(&file, Some(old.uid()), Some(old.gid()));

@@ -5,9 +5,10 @@ use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, iter, thread};
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode};
 
 use super::{Fallible, Place, Sqlite, VERSION, WAIT, failed};
@@ -21,9 +22,11 @@ pub(super) const ALONE: &str = "mode=ro&immutable=1";
 const STRAY_LOG: &str = "it is an archive, and the -wal file beside it is another database's; \
     put the archive elsewhere, and use `pqsk admin restore`";
 const LONE_LOG: &str = "it is missing or empty, and the -wal file beside it holds its last commits; \
-    put it back, use `pqsk admin restore`, or delete that file to start afresh";
-const LOST_INDEX: &str = "another process holds it, and no -shm file is beside it; \
-    if that file was moved, put it back, or else stop that process first";
+    put the database back to keep them, or else use `pqsk admin restore` or delete the -wal file";
+const LOST_LOG: &str = "another process holds it, and its -wal or -shm file is missing; \
+    put back what was moved, or else stop that process with SIGTERM first";
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
 /// Between two tries for a lock for which SQLite does not wait.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -43,8 +46,10 @@ pub(super) fn beside(file: &Path, suffix: &str) -> PathBuf {
 
 /// The file that `path` leads to, even if it is missing.
 pub(super) fn target(path: &Path) -> PathBuf {
-    let linked = |_| path.read_link().map(|to| path.with_file_name(to));
-    path.canonicalize().or_else(linked).unwrap_or(path.into())
+    let follow = |link: &PathBuf| Some(link.with_file_name(link.read_link().ok()?));
+    let links = iter::successors(follow(&path.into()), follow).take(MOST_LINKS);
+    let file = path.canonicalize().ok().or_else(|| links.last());
+    file.unwrap_or(path.into())
 }
 
 impl Location {
@@ -137,12 +142,13 @@ impl Location {
     /// Refuses files that SQLite would open without complaint, and then lose commits.
     pub(super) fn check_files(&self) -> Fallible<()> {
         (self.stray_log()).map_or(Ok(()), |cause| Err(self.cannot_open(cause)))?;
-        // With a log's index of its own, each process would write over the other's commits. One
-        // that is opening or closing the database has no index for a moment.
+        // With a log or an index of its own, each process would write over the other's commits.
+        // One that is opening or closing the database lacks them for a moment.
+        let lacks_one = || self.len("-wal").and(self.len("-shm")).is_none();
         let started = Instant::now();
-        while self.len("") > Some(0) && self.len("-shm").is_none() && self.is_held() {
+        while self.len("") > Some(0) && lacks_one() && self.is_held() {
             if started.elapsed() > WAIT {
-                return Err(self.cannot_open(LOST_INDEX));
+                return Err(self.cannot_open(LOST_LOG));
             }
             thread::sleep(PAUSE);
         }
@@ -159,9 +165,13 @@ impl Location {
         is_archive(&alone).then_some(STRAY_LOG)
     }
 
-    /// Whether another connection has it open. In this mode, SQLite makes no index.
+    /// Whether another connection has it open. Only a writer can take the lock that tells, but
+    /// this one makes no index and leaves the log as it was.
     fn is_held(&self) -> bool {
-        let read = self.connect().and_then(|connection| {
+        let has_log = self.len("-wal").is_some();
+        let writer = Self::of(&self.path, "mode=rw").connect();
+        let read = writer.and_then(|connection| {
+            connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
             connection.busy_timeout(Duration::ZERO)?;
             connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA schema_version")
         });

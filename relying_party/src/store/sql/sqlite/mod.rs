@@ -185,12 +185,17 @@ impl Sqlite {
 
     pub(super) async fn close(self: &Arc<Self>) {
         let this = self.clone();
-        // The writer goes last, as the last to close folds the log into the file.
         let close = move || {
-            for slot in this.readers.iter().chain([&*this.writer]) {
-                slot.lock().take();
+            for reader in &this.readers {
+                reader.lock().take();
             }
-            Ok(())
+            // The last to close folds the log into the file, but two that close at once may each
+            // leave that to the other.
+            match (this.writer.lock().take(), &this.place) {
+                (Some(writer), Some(_)) => writer.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"),
+                _ => Ok(()),
+            }
+            .map_err(failed)
         };
         let _ = off_thread(close).await;
     }

@@ -43,11 +43,11 @@ impl Place {
             if identity(name) != Some(*file) {
                 // A clean stop folds the open log into the database, which is first here.
                 let remedy = match index {
-                    0 => "restore an archive",
-                    _ => "start it again",
+                    0 => "and restore an archive",
+                    _ => "with SIGTERM and start it again",
                 };
                 return Err(failed(format!(
-                    "{} was deleted, moved or replaced; put it back, or stop the server and {remedy}",
+                    "{} was deleted, moved or replaced; put it back, or stop the server {remedy}",
                     name.display()
                 )));
             }
