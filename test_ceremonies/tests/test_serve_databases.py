@@ -9,7 +9,7 @@ import sqlite3
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -186,6 +186,34 @@ def test_a_server_that_is_not_the_last_to_stop_saves_a_deleted_log(pqsk_bin, tmp
     with closing(sqlite3.connect(tmp_path / "pqsk.db")) as database:
         assert database.execute("SELECT * FROM written").fetchall() == []
     assert names(url) == []
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_deleted_log_is_saved_whole_or_not_at_all(pqsk_bin, tmp_path, is_killed):
+    url, serve = f"sqlite:{tmp_path}/pqsk.db", [pqsk_bin, "serve", "--listen", "127.0.0.1:0"]
+    with running(serve, tmp_path) as process:
+        ready(process)
+        for name in range(20):
+            admin(url, "enrol", "--new", f"user{name}")
+        before = (tmp_path / "pqsk.db").read_bytes()
+        with closing(sqlite3.connect(f"file:{tmp_path}/pqsk.db?mode=ro", uri=True)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM pqsk_entries")
+            # These rewrite some of the reader's pages, and leave others.
+            for name in range(20, 24):
+                admin(url, "enrol", "--new", f"user{name}")
+            (tmp_path / "pqsk.db-wal").unlink()
+            process.terminate()
+            # The reader outlasts the five seconds that the server gives a close.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(6)
+            if is_killed:
+                process.kill()
+                process.wait()
+        process.communicate(timeout=PATIENCE)
+    if is_killed:
+        assert (tmp_path / "pqsk.db").read_bytes() == before
+    else:
+        assert len(names(url)) == 24
 
 
 def test_a_log_outlasts_a_start_without_its_file(pqsk_user, tmp_path):

@@ -28,7 +28,7 @@ pub(super) async fn restore(database: &str, file: &Path, out: &mut impl Write) -
         let damaged = damaged.display();
         writeln!(
             out,
-            "The database was damaged, and is kept as {damaged}, with any -wal file beside it."
+            "The database was damaged or missing. What was left is in {damaged} and any -wal file beside it."
         )?;
     }
     writeln!(

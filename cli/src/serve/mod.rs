@@ -28,7 +28,10 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let _ = rustix::thread::disable_transparent_huge_pages(true);
     let _flush_on_exit = log::start(&args.monitoring);
     log::unknown_variables();
-    tokio::runtime::Runtime::new()?.block_on(serve(args))
+    // As it ends, the runtime waits for SQLite's close, which may be saving a deleted log.
+    tokio::runtime::Runtime::new()?.block_on(serve(args))?;
+    tracing::info!("stopped");
+    Ok(())
 }
 
 async fn serve(args: Args) -> Result<()> {
@@ -93,9 +96,8 @@ async fn serve(args: Args) -> Result<()> {
     // A service may have nobody reading its output.
     let _ = writeln!(stdout(), "Listening on {address}. Open {origin}");
     server.run(stop).await;
-    // Closing folds SQLite's log into its file. A database that has hung must not hold up the exit.
+    // A PostgreSQL that has hung must not hold up the exit.
     let _ = tokio::time::timeout(Duration::from_secs(5), store.close()).await;
-    tracing::info!("stopped");
     Ok(())
 }
 

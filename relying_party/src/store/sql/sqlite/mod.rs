@@ -22,7 +22,7 @@ pub(crate) use self::file::{
 };
 use self::group::Commits;
 use self::marks::{Confirmed, unchanged};
-use self::place::Place;
+use self::place::{Place, save_log};
 use super::archive::{BATCH, Incoming, Outgoing};
 use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
 
@@ -189,15 +189,15 @@ impl Sqlite {
             for reader in &this.readers {
                 reader.lock().take();
             }
-            // The last to close folds the log into the file, but two that close at once may each
-            // leave that to the other.
-            match (this.writer.lock().take(), &this.place) {
-                (Some(writer), Some(_)) => writer.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"),
+            // The writer goes last, as the last to close folds the log into the file.
+            match this.writer.lock().take() {
+                Some(writer) if this.check_place().is_err() => save_log(&writer).map_err(failed),
                 _ => Ok(()),
             }
-            .map_err(failed)
         };
-        let _ = off_thread(close).await;
+        if let Err(error) = off_thread(close).await {
+            tracing::error!(%error, "the last commits may be lost");
+        }
     }
 
     fn check_place(&self) -> Fallible<()> {

@@ -3,11 +3,12 @@
 //! SQLite would go on with the old files. A server would then admit what an operator has revoked in
 //! the new ones, and lose all that it commits.
 
-use std::io;
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use parking_lot::Mutex;
+use rusqlite::Connection;
 
 use super::location::beside;
 use super::{Fallible, failed};
@@ -55,6 +56,19 @@ impl Place {
         *self.looked.lock() = now;
         Ok(())
     }
+}
+
+/// Folds the open log into the database, as it may have no name left. SQLite leaves that to the
+/// last to close, who may only read, or be killed.
+pub(super) fn save_log(writer: &Connection) -> rusqlite::Result<()> {
+    tracing::warn!("saving the -wal file's commits once other programs have finished reading");
+    // A checkpoint that gives up on a reader folds in only some pages, which corrupts the file.
+    writer.busy_timeout(Duration::from_millis(i32::MAX as u64))?;
+    // SQLite does not wait for another's checkpoint, but answers that it is busy.
+    while writer.query_row("PRAGMA wal_checkpoint(FULL)", [], |row| row.get("busy"))? {
+        thread::sleep(PAUSE);
+    }
+    Ok(())
 }
 
 #[cfg(unix)]
