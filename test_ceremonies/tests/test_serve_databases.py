@@ -189,7 +189,7 @@ def test_a_server_that_is_not_the_last_to_stop_saves_a_deleted_log(pqsk_bin, tmp
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_a_deleted_log_is_saved_whole_or_not_at_all(pqsk_bin, tmp_path, is_killed):
+def test_a_stop_saves_all_of_a_deleted_log_or_none(pqsk_bin, tmp_path, is_killed):
     url, serve = f"sqlite:{tmp_path}/pqsk.db", [pqsk_bin, "serve", "--listen", "127.0.0.1:0"]
     with running(serve, tmp_path) as process:
         ready(process)
@@ -214,6 +214,18 @@ def test_a_deleted_log_is_saved_whole_or_not_at_all(pqsk_bin, tmp_path, is_kille
         assert (tmp_path / "pqsk.db").read_bytes() == before
     else:
         assert len(names(url)) == 24
+
+
+def test_a_stop_leaves_a_whole_file_though_a_reader_has_it_open(pqsk_bin, tmp_path):
+    file = tmp_path / "pqsk.db"
+    with running([pqsk_bin, "serve", "--listen", "127.0.0.1:0"], tmp_path) as process:
+        ready(process)
+        with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as reader:
+            reader.execute("SELECT * FROM pqsk_entries").fetchall()
+            admin(f"sqlite:{file}", "enrol", "--new", "alice")
+            process.terminate()
+            process.communicate(timeout=PATIENCE)
+    assert names(f"sqlite:{file.rename(tmp_path / 'moved')}") == ["alice"]
 
 
 def test_a_log_outlasts_a_start_without_its_file(pqsk_user, tmp_path):

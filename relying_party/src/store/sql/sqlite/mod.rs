@@ -22,7 +22,7 @@ pub(crate) use self::file::{
 };
 use self::group::Commits;
 use self::marks::{Confirmed, unchanged};
-use self::place::{Place, save_log};
+use self::place::Place;
 use super::archive::{BATCH, Incoming, Outgoing};
 use super::{Change, Entry, Fallible, LIST, SELECT, VERSION, WAIT, failed, upgrade};
 
@@ -189,14 +189,13 @@ impl Sqlite {
             for reader in &this.readers {
                 reader.lock().take();
             }
-            // The writer goes last, as the last to close folds the log into the file.
-            match this.writer.lock().take() {
-                Some(writer) if this.check_place().is_err() => save_log(&writer).map_err(failed),
+            match (this.writer.lock().take(), &this.place) {
+                (Some(writer), Some(place)) => place.fold_log(&writer).map_err(failed),
                 _ => Ok(()),
             }
         };
         if let Err(error) = off_thread(close).await {
-            tracing::error!(%error, "the last commits may be lost");
+            tracing::error!(%error, "cannot fold the -wal file into the database");
         }
     }
 

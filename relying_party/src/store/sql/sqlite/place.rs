@@ -56,19 +56,22 @@ impl Place {
         *self.looked.lock() = now;
         Ok(())
     }
-}
 
-/// Folds the open log into the database, as it may have no name left. SQLite leaves that to the
-/// last to close, who may only read, or be killed.
-pub(super) fn save_log(writer: &Connection) -> rusqlite::Result<()> {
-    tracing::warn!("saving the -wal file's commits once other programs have finished reading");
-    // A checkpoint that gives up on a reader folds in only some pages, which corrupts the file.
-    writer.busy_timeout(Duration::from_millis(i32::MAX as u64))?;
-    // SQLite does not wait for another's checkpoint, but answers that it is busy.
-    while writer.query_row("PRAGMA wal_checkpoint(FULL)", [], |row| row.get("busy"))? {
-        thread::sleep(PAUSE);
+    /// Folds the log into the database before a close. SQLite leaves that to the last to close, who
+    /// may only read, or be killed, or close at the same moment.
+    pub(super) fn fold_log(&self, writer: &Connection) -> rusqlite::Result<()> {
+        let Err(cause) = self.check() else {
+            return writer.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        };
+        tracing::warn!(%cause, "saving the last commits when no other program reads; do not kill this");
+        // A checkpoint that gives up on a reader folds in only some pages, and needs the log after.
+        writer.busy_timeout(Duration::from_millis(i32::MAX as u64))?;
+        // SQLite does not wait for another's checkpoint, but answers that it is busy.
+        while writer.query_row("PRAGMA wal_checkpoint(FULL)", [], |row| row.get("busy"))? {
+            thread::sleep(PAUSE);
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 #[cfg(unix)]
