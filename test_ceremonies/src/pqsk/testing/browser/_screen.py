@@ -24,8 +24,11 @@ from ._tools import find_tool
 T = TypeVar("T")
 
 # AT-SPI's numbers for roles, and the bits of its state set.
-_ALERT, _DIALOG, _MENU_ITEM, _PASSWORD, _BUTTON, _TOOL_BAR, _WEB_PAGE = 2, 16, 35, 40, 43, 63, 95
+_ALERT, _DIALOG, _INTERNAL_FRAME, _MENU_ITEM = 2, 16, 28, 35
+_PASSWORD, _BUTTON, _TOOL_BAR, _WEB_PAGE = 40, 43, 63, 95
 _ENABLED, _FOCUSED, _SHOWING = 1 << 8, 1 << 12, 1 << 25
+# Firefox at times calls its PIN dialog a panel. The frame around it holds only a dialog or a page.
+_AROUND_DIALOGS = _ALERT, _DIALOG, _INTERNAL_FRAME
 
 
 @dataclass(frozen=True)
@@ -135,11 +138,12 @@ class Screen:
                 if not state & _SHOWING:
                     continue
                 role = self._call(new_method_call(address, "GetRole"))
+                if role in (_TOOL_BAR, _WEB_PAGE):
+                    continue
                 if in_dialog:
                     _, name = self._call(Properties(address).get("Name"))
                     yield Control(program, path, role, name, state)
-                if role not in (_TOOL_BAR, _WEB_PAGE):
-                    yield from self._under(program, path, in_dialog or role in (_ALERT, _DIALOG))
+                yield from self._under(program, path, in_dialog or role in _AROUND_DIALOGS)
 
     def _state(self, address: DBusAddress) -> int:
         with suppress(DBusErrorResponse):
