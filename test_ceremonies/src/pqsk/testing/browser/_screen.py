@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,11 +25,9 @@ from ._tools import find_tool
 T = TypeVar("T")
 
 # AT-SPI's numbers for roles, and the bits of its state set.
-_ALERT, _DIALOG, _INTERNAL_FRAME, _MENU_ITEM = 2, 16, 28, 35
+_ALERT, _DIALOG, _INTERNAL_FRAME, _MENU_ITEM, _PANEL = 2, 16, 28, 35, 39
 _PASSWORD, _BUTTON, _TOOL_BAR, _WEB_PAGE = 40, 43, 63, 95
 _ENABLED, _FOCUSED, _SHOWING = 1 << 8, 1 << 12, 1 << 25
-# Firefox at times calls its PIN dialog a panel. The frame around it holds only a dialog or a page.
-_AROUND_DIALOGS = _ALERT, _DIALOG, _INTERNAL_FRAME
 
 
 @dataclass(frozen=True)
@@ -127,9 +126,12 @@ class Screen:
         """All that is showing in the browser's own dialogs."""
         for program in self._call(message_bus.ListNames()):
             if program.startswith(":") and program != self._bus.unique_name:
-                yield from self._under(program, "/org/a11y/atspi/accessible/root", False)
+                yield from self._under(program, "/org/a11y/atspi/accessible/root", [])
 
-    def _under(self, program: str, parent: str, in_dialog: bool) -> Iterator[Control]:
+    def _under(self, program: str, parent: str, roles: list[int]) -> Iterator[Control]:
+        """`roles` are those of the controls from the top down to `parent`."""
+        # Firefox at times calls its PIN dialog a panel, which a page in such a frame never is.
+        in_dialog = {_ALERT, _DIALOG} & {*roles} or (_INTERNAL_FRAME, _PANEL) in pairwise(roles)
         with suppress(DBusErrorResponse):  # A control can vanish at any moment.
             children = new_method_call(_address(program, parent, "Accessible"), "GetChildren")
             for _, path in self._call(children):
@@ -138,12 +140,11 @@ class Screen:
                 if not state & _SHOWING:
                     continue
                 role = self._call(new_method_call(address, "GetRole"))
-                if role in (_TOOL_BAR, _WEB_PAGE):
-                    continue
                 if in_dialog:
                     _, name = self._call(Properties(address).get("Name"))
                     yield Control(program, path, role, name, state)
-                yield from self._under(program, path, in_dialog or role in _AROUND_DIALOGS)
+                if role not in (_TOOL_BAR, _WEB_PAGE):
+                    yield from self._under(program, path, [*roles, role])
 
     def _state(self, address: DBusAddress) -> int:
         with suppress(DBusErrorResponse):
