@@ -93,6 +93,11 @@ def running(command, folder, **environment):
             process.kill()
 
 
+def serving(folder, **environment):
+    """`pqsk serve` on a free port, for a test that signals it or reads its pipes."""
+    return running([find_binary(), "serve", "--listen", "127.0.0.1:0"], folder, **environment)
+
+
 def ready(process):
     return re.fullmatch(r"Listening on (\S+)\. Open (\S+)\n", process.stdout.readline()).groups()
 

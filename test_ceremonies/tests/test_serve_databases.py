@@ -28,6 +28,7 @@ from serve_rig import (
     refused_start,
     register_as,
     running,
+    serving,
 )
 from support import REPOSITORY, sql
 
@@ -153,11 +154,11 @@ def test_a_server_waits_for_a_file_that_was_moved(pqsk_start_server, tmp_path, n
 
 
 @pytest.mark.parametrize("pattern", ["pqsk.db-wal", "pqsk.db-shm", "pqsk.db-*"])
-def test_no_command_writes_past_a_server_whose_log_was_deleted(pqsk_bin, tmp_path, pattern):
+def test_no_command_writes_past_a_server_whose_log_was_deleted(tmp_path, pattern):
     url, archive = f"sqlite:{tmp_path}/pqsk.db", tmp_path / "archive"
     commands = [(url, "delete", "alice"), (url, "restore", archive)]
     commands += [(url + mode, "backup", tmp_path / "second") for mode in ("", "?mode=ro")]
-    with running([pqsk_bin, "serve", "--listen", "127.0.0.1:0"], tmp_path) as process:
+    with serving(tmp_path) as process:
         address, _ = ready(process)
         admin(url, "backup", archive)
         admin(url, "enrol", "--new", "alice")
@@ -172,26 +173,24 @@ def test_no_command_writes_past_a_server_whose_log_was_deleted(pqsk_bin, tmp_pat
     assert names(url) == ["alice"]
 
 
-def test_a_server_that_is_not_the_last_to_stop_saves_a_deleted_log(pqsk_bin, tmp_path):
-    url, serve = f"sqlite:{tmp_path}/pqsk.db", [pqsk_bin, "serve", "--listen", "127.0.0.1:0"]
-    with running(serve, tmp_path) as first, running(serve, tmp_path) as second:
+def test_a_server_that_is_not_the_last_to_stop_saves_a_deleted_log(tmp_path):
+    url = f"sqlite:{tmp_path}/pqsk.db"
+    with serving(tmp_path) as first, serving(tmp_path) as second:
         ready(first), ready(second)
-        with closing(sqlite3.connect(tmp_path / "pqsk.db")) as database, database:
-            database.execute("CREATE TABLE written (since)")
+        sql(tmp_path / "pqsk.db", "CREATE TABLE written (since)")
         for file in tmp_path.glob("pqsk.db-*"):
             file.unlink()
         for process, stop in (first, signal.SIGTERM), (second, signal.SIGKILL):
             process.send_signal(stop)
             process.communicate(timeout=PATIENCE)
-    with closing(sqlite3.connect(tmp_path / "pqsk.db")) as database:
-        assert database.execute("SELECT * FROM written").fetchall() == []
+    assert sql(tmp_path / "pqsk.db", "SELECT * FROM written") == []
     assert names(url) == []
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_a_stop_saves_all_of_a_deleted_log_or_none(pqsk_bin, tmp_path, is_killed):
-    url, serve = f"sqlite:{tmp_path}/pqsk.db", [pqsk_bin, "serve", "--listen", "127.0.0.1:0"]
-    with running(serve, tmp_path) as process:
+def test_a_stop_saves_all_of_a_deleted_log_or_none(tmp_path, is_killed):
+    url = f"sqlite:{tmp_path}/pqsk.db"
+    with serving(tmp_path) as process:
         ready(process)
         for name in range(20):
             admin(url, "enrol", "--new", f"user{name}")
@@ -216,9 +215,9 @@ def test_a_stop_saves_all_of_a_deleted_log_or_none(pqsk_bin, tmp_path, is_killed
         assert len(names(url)) == 24
 
 
-def test_a_stop_leaves_a_whole_file_though_a_reader_has_it_open(pqsk_bin, tmp_path):
+def test_a_stop_leaves_a_whole_file_though_a_reader_has_it_open(tmp_path):
     file = tmp_path / "pqsk.db"
-    with running([pqsk_bin, "serve", "--listen", "127.0.0.1:0"], tmp_path) as process:
+    with serving(tmp_path) as process:
         ready(process)
         with closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as reader:
             reader.execute("SELECT * FROM pqsk_entries").fetchall()

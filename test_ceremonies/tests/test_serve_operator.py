@@ -22,6 +22,7 @@ from serve_rig import (
     refused_start,
     register_as,
     running,
+    serving,
 )
 from support import REPOSITORY
 
@@ -131,9 +132,8 @@ def test_variables_are_read_as_people_write_them_and_the_log_says_what_holds(pqs
         assert process.wait(PATIENCE) == 0
 
 
-def test_a_trial_that_is_told_not_to_open_registration_closes_it(pqsk_bin, tmp_path):
-    command = [pqsk_bin, "serve", "--listen", "127.0.0.1:0"]
-    with running(command, tmp_path, PQSK_OPEN_REGISTRATION="no") as process:
+def test_a_trial_that_is_told_not_to_open_registration_closes_it(tmp_path):
+    with serving(tmp_path, PQSK_OPEN_REGISTRATION="no") as process:
         answer = call(ready(process)[0], "POST", "/api/register/start", {"username": "a"})
     assert answer.refusal == (403, "registration_closed")
 
@@ -160,8 +160,8 @@ def test_names_in_any_script_can_be_pasted_back(pqsk_server):
     assert admin(pqsk_server, "list", "--json").stdout == ""
 
 
-def test_shutdown_finishes_the_request_in_flight(pqsk_bin, tmp_path):
-    with running([pqsk_bin, "serve", "--listen", "127.0.0.1:0"], tmp_path) as process:
+def test_shutdown_finishes_the_request_in_flight(tmp_path):
+    with serving(tmp_path) as process:
         address, origin = ready(process)
         assert origin == "http://" + address.replace("127.0.0.1", "localhost")
         with connect(address) as idle, connect(address) as busy:
