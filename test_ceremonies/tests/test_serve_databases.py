@@ -227,6 +227,19 @@ def test_a_stop_leaves_a_whole_file_though_a_reader_has_it_open(tmp_path):
     assert names(f"sqlite:{file.rename(tmp_path / 'moved')}") == ["alice"]
 
 
+@pytest.mark.parametrize("name", ["copy", "link"])
+def test_a_copy_is_restored_with_its_log(pqsk_user, tmp_path, name):
+    server, url = pqsk_user.server, f"sqlite:{tmp_path}/restored.db"
+    admin(server, "list")  # It folds the log in, so that the file alone is a sound, older store.
+    pqsk_user.register()
+    server.stop()
+    for suffix in "", "-wal":
+        shutil.copy(f"{server.database}{suffix}", tmp_path / f"copy{suffix}")
+    (tmp_path / "link").symlink_to("copy")
+    admin(url, "restore", tmp_path / name)
+    assert names(url) == ["alice"]
+
+
 def test_a_log_outlasts_a_start_without_its_file(pqsk_user, tmp_path):
     alice, server = pqsk_user, pqsk_user.server
     alice.register()

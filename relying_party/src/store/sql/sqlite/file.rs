@@ -73,7 +73,7 @@ pub(crate) async fn open_archive(file: &Path) -> Fallible<SqlStore> {
     file.metadata()
         .map_err(|error| cannot("restore", file, error))?;
     // A copy made with its log has commits there. Without one, nothing needs to be made beside it.
-    let location = match beside(file, "-wal").exists() {
+    let location = match beside(&target(file), "-wal").exists() {
         true => Location::of(file, "mode=ro"),
         false => Location::of(file, ALONE),
     };
